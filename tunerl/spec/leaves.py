@@ -1,0 +1,113 @@
+"""Finds the places in a spec that hold a distribution, a schedule or a condition."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from tunerl.errors import suggest
+from tunerl.spec import tree
+from tunerl.spec.distributions import KINDS, Distribution, is_number, parse_distribution
+from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted
+
+SCHEDULES = ("constant", "linear")
+SCHEDULABLE = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
+_MODIFIERS = ("when", "schedule")
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A mapping that stands for one value: drawn if it has a `distribution`, else the fixed `value`."""
+
+    path: KeyPath
+    distribution: Distribution | None
+    value: Any
+    when: dict[str, Any]
+    schedule: Any
+
+    @property
+    def name(self) -> str:
+        return dotted(self.path)
+
+
+def find_leaves(data: dict[str, Any]) -> Iterator[Leaf]:
+    env = data["env"]
+    containers: list[KeyPath] = [("env", "kwargs"), ("hyperparams",)]
+    containers += [
+        ("env", "wrappers", index, next(iter(wrapper)))
+        for index, wrapper in enumerate(env["wrappers"])
+        if isinstance(wrapper, dict)
+    ]
+    for key in ("n_envs", "normalize", "frame_stack"):
+        yield from _walk(env.get(key), ("env", key))
+    for container in containers:
+        if (arguments := tree.get(data, container)) is not ABSENT:
+            for key, node in arguments.items():
+                yield from _walk(node, (*container, key))
+    for key, node in env["eval_kwargs"].items():
+        _refuse_distributions(node, ("env", "eval_kwargs", key))
+    for key, node in data["baseline"].items():
+        _refuse_distributions(node, ("baseline", key))
+    _refuse_distributions(data["callbacks"], ("callbacks",))
+
+
+def _is_leaf(node: Any, path: KeyPath) -> bool:
+    if not isinstance(node, dict):
+        return False
+    if "value" in node:
+        # An env's argument may well be a plain mapping with a key of this name.
+        return path[0] == "hyperparams" or "when" in node
+    return any(key in KINDS for key in node)
+
+
+def _walk(node: Any, path: KeyPath) -> Iterator[Leaf]:
+    if _is_leaf(node, path):
+        yield from _parse(node, path)
+    elif isinstance(node, dict):
+        for key, child in node.items():
+            if isinstance(child, list) and len(node.keys() - _MODIFIERS) == 1:
+                cutoff = 0.7 if path[0] == "hyperparams" else 0.85
+                if get_close_matches(str(key).lower(), KINDS, cutoff=cutoff):
+                    raise SpecError(path, f"unknown distribution '{key}'. {suggest(key, KINDS)}", node)
+            yield from _walk(child, (*path, key))
+    elif isinstance(node, list):
+        for index, child in enumerate(node):
+            yield from _walk(child, (*path, index))
+
+
+def _refuse_distributions(node: Any, path: KeyPath) -> None:
+    for leaf in _walk(node, path):
+        if leaf.distribution:
+            raise SpecError(leaf.path, "a distribution can't stand here. Give one fixed value.")
+
+
+def _parse(node: dict[str, Any], path: KeyPath) -> Iterator[Leaf]:
+    for key in node:
+        if key not in (known := (*KINDS, "value", *_MODIFIERS)):
+            raise SpecError((*path, key), f"unknown key. {suggest(key, known)}", node[key])
+    kind, *others = (key for key in node if key not in _MODIFIERS)
+    if others:
+        raise SpecError(path, f"has both {kind} and {others[0]}. Keep one.", node)
+    _refuse_distributions(node[kind], (*path, kind))
+    distribution = None if kind == "value" else parse_distribution(kind, node[kind], path)
+    when = node.get("when", {})
+    if not isinstance(when, dict):
+        raise SpecError((*path, "when"), "must be a mapping, such as {use_sde: true}.", when)
+    yield Leaf(path, distribution, node.get("value", ABSENT), when, node.get("schedule", ABSENT))
+    if "schedule" in node:
+        inner = list(_walk(node["schedule"], (*path, "schedule")))
+        drawn = inner[0].distribution if inner else None
+        for start in distribution.extremes() if distribution else [node["value"]]:
+            for schedule in drawn.extremes() if drawn else [node["schedule"]]:
+                check_schedule(path, start, schedule)
+        yield from inner
+
+
+def check_schedule(path: KeyPath, start: Any, schedule: Any) -> None:
+    here = (*path, "schedule")
+    if schedule not in SCHEDULES:
+        raise SpecError(here, f"unknown schedule. {suggest(schedule, SCHEDULES)}", schedule)
+    if str(path[-1]).rpartition(".")[2] not in SCHEDULABLE or path[0] == "env":
+        raise SpecError(here, f"only {', '.join(SCHEDULABLE)} take a schedule. Remove it.", schedule)
+    if not is_number(start):
+        raise SpecError(path, "a schedule starts from a number. Give one.", start)

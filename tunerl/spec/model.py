@@ -1,0 +1,283 @@
+"""The typed form of a space file. Each key is declared here once, with its type, default and help."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from tunerl.errors import suggest
+from tunerl.spec.values import (
+    Algorithm,
+    CheckpointInterval,
+    Component,
+    Count,
+    Duration,
+    Metric,
+    Number,
+    Seed,
+    Word,
+    lower_case,
+)
+
+MAX_ENVS = 1000
+MAX_EPISODES = 10_000
+MAX_EVALUATIONS = 10_000
+Mode = Literal["max", "min"]
+Objective = Literal["final", "best", "mean"]
+Reduction = Literal["sum", "mean", "min", "max", "last"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out_empty_keys(cls, data: Any) -> Any:
+        """A key with nothing after it, or an optional key set to `none`, takes its default."""
+        if not isinstance(data, dict):
+            return data
+
+        def empty(key: str, value: Any) -> bool:
+            field = cls.model_fields.get(key)
+            return field is not None and (value is None or (value == "none" and field.default is None))
+
+        return {key: value for key, value in data.items() if not empty(key, value)}
+
+
+class Env(Section):
+    id: str | None = None
+    """A Gymnasium id. "module:Id" imports the module first."""
+    factory: str | None = None
+    """In place of `id`: the import path of a class or function that returns an env."""
+    kwargs: dict[str, Any] = {}
+    """Arguments of the env."""
+    eval_kwargs: dict[str, Any] = {}
+    """Laid over `kwargs`, for evaluation only."""
+    wrappers: list[Component] = []
+    """Gymnasium wrappers, from the inside to the outside."""
+    n_envs: Any = 1
+    """Envs that train side by side."""
+    vec_env: Annotated[Literal["dummy", "subproc"], Word] = "dummy"
+    """Whether the envs share the trial's process, or get one each."""
+    normalize: Any = False
+    """true, false, or VecNormalize's arguments."""
+    frame_stack: Any = None
+    """Observations to stack."""
+    index_kwarg: str | None = None
+    """This argument of the env gets a number that no other live env on the machine has."""
+    single_instance: bool = False
+    """Never have two envs alive in one trial."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.id is None) == (self.factory is None):
+            raise ValueError("give exactly one of `id` and `factory`.")
+        return self
+
+    @property
+    def label(self) -> str:
+        return self.id or self.factory or ""
+
+
+class Eval(Section):
+    every: Count | None = None
+    """Env steps between evaluations. A tenth of `total_timesteps` by default."""
+    episodes: Annotated[Count, Field(le=MAX_EPISODES)] = 10
+    """Episodes in each evaluation."""
+    deterministic: bool = True
+    """Take the policy's likeliest action."""
+    max_episode_steps: Count | None = None
+    """Cut longer episodes. By default the env's own limit, else 10,000."""
+    seed: Seed | None = None
+    """In a config: episode i is seeded with this plus i."""
+
+
+class Tpe(Section):
+    name: Literal["tpe"] = "tpe"
+    startup_trials: Count = 10
+    """Trials drawn at random before the model takes over."""
+
+
+class Random(Section):
+    name: Literal["random"]
+
+
+class Grid(Section):
+    name: Literal["grid"]
+
+
+class Asha(Section):
+    name: Literal["asha"] = "asha"
+    grace: Count = 2
+    """Evaluations before a trial can be stopped."""
+    reduction_factor: Annotated[Number, Field(gt=1)] = 3
+    """About one trial in so many passes each rung."""
+
+    def rungs(self, evaluations: int) -> list[int]:
+        """The evaluations after which a trial may be stopped."""
+        rungs, rung = set(), float(self.grace)
+        while math.ceil(rung) < evaluations:
+            rungs.add(math.ceil(rung))
+            rung *= self.reduction_factor
+        return sorted(rungs)
+
+
+class Median(Section):
+    name: Literal["median"]
+    grace: Count = 2
+    """Evaluations before a trial can be stopped."""
+    min_trials: Count = 3
+    """Other trials needed for a median."""
+
+
+class Population(Section):
+    name: Literal["pbt", "pb2"]
+    interval: Count = 1
+    """Evaluations between exploits."""
+    quantile: Annotated[Number, Field(gt=0, le=0.5)] = 0.25
+    """The share of the population that is replaced, and the share that is copied."""
+
+
+class NoScheduler(Section):
+    name: Literal["none"]
+
+
+def _named(*names: str) -> BeforeValidator:
+    def as_mapping(value: Any) -> Any:
+        if isinstance(value, Section):
+            return value
+        options = value if isinstance(value, dict) else {"name": value}
+        name = lower_case(options.get("name", names[0]))
+        if name not in names:
+            raise ValueError(f"unknown name. {suggest(name, names)}")
+        return options | {"name": name}
+
+    return BeforeValidator(as_mapping)
+
+
+class Search(Section):
+    trials: Annotated[Count, Field(le=100_000)] = 40
+    """Trials in the search phase, the baseline among them. With pbt and pb2, the population's size."""
+    time_budget: Duration | None = None
+    """For the whole command, confirmation included."""
+    searcher: Annotated[Tpe | Random | Grid, Field(discriminator="name"), _named("tpe", "random", "grid")] = (
+        Tpe()
+    )
+    """How the next config is chosen."""
+    scheduler: Annotated[
+        Asha | Median | Population | NoScheduler,
+        Field(discriminator="name"),
+        _named("asha", "median", "pbt", "pb2", "none"),
+    ] = Asha()
+    """How weak trials are stopped or replaced."""
+    metric: Metric = "mean_reward"
+    """mean_reward, success_rate, mean_length or info/<key>."""
+    mode: Annotated[Mode, Word] = "max"
+    """Whether a high or a low metric is good."""
+    objective: Annotated[Objective, Word] = "final"
+    """Which of a trial's evaluations make its score."""
+    target: Number | None = None
+    """The search phase ends once a completed trial scores this well."""
+    seeds_per_trial: Annotated[Count, Field(le=100)] = 1
+    """Seeds that each trial trains in step. Their mean is its result."""
+    seed: Seed = 0
+    """All other seeds derive from this one."""
+    trial_timeout: Duration | None = None
+    """A trial that has worked this long is ended."""
+
+    @property
+    def sign(self) -> int:
+        """Multiplied by this, a larger metric is always better."""
+        return 1 if self.mode == "max" else -1
+
+
+class Confirm(Section):
+    top: Count = 3
+    """Completed configs that are trained again."""
+    seeds: Annotated[Count, Field(le=1000)] = 3
+    """Fresh seeds for each of them. The best mean wins."""
+    test_seeds: Annotated[Count, Field(ge=2, le=1000)] = 5
+    """Further seeds for the winner and for the baseline."""
+
+
+class Resources(Section):
+    cpus: Annotated[Number, Field(ge=0.01)] = 1
+    """CPUs for each trial."""
+    gpus: Annotated[Number, Field(ge=0)] = 0
+    """GPUs for each trial. A fraction shares one."""
+    max_concurrent: Count | None = None
+    """Trials at a time. By default, as many as fit."""
+
+    @model_validator(mode="after")
+    def _whole_above_one(self) -> Self:
+        if any(amount > 1 and amount != int(amount) for amount in (self.cpus, self.gpus)):
+            raise ValueError("Ray takes a fraction only below 1. Round `cpus` and `gpus` to whole numbers.")
+        return self
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+
+class Log(Section):
+    info: dict[str, Reduction] | Literal["auto"] = {}
+    """Step infos to reduce for each episode, or `auto` for every numeric one."""
+    info_skip: list[str] = []
+    """Keys, or patterns with *, that `auto` leaves out."""
+    checkpoint_every: CheckpointInterval | None = None
+    """Also keep a model every so many steps, or "100 episodes"."""
+
+
+class Spec(Section):
+    """A space, or, when it holds no distribution, the config of one training."""
+
+    name: str = "search"
+    """The file's stem by default."""
+    root: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    """Where modules and relative paths are found: the first of these folders that exists, else the file's."""
+    env: Annotated[Env, BeforeValidator(lambda v: {"id": v} if isinstance(v, str) else v)]
+    """A Gymnasium id, or a mapping."""
+    algo: Algorithm
+    """An algorithm's short name, or module:Class."""
+    policy: str | None = None
+    """A policy's name or import path. Chosen from the observation space by default."""
+    init_from: str | None = None
+    """An export folder or an SB3 zip whose weights every trial starts from."""
+    total_timesteps: Count
+    """Env steps of one full trial, for each seed."""
+    engine: Annotated[Literal["auto", "fast", "sb3"], Word] = "auto"
+    """`auto` takes the fast engine where it applies."""
+    seed: Seed | None = None
+    """In a config: the training seed."""
+    hyperparams: dict[str, Any] | None = None
+    """The algorithm's constructor arguments. Without this key, a search uses the built-in space."""
+    constraints: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    """Comparisons that every draw must satisfy."""
+    baseline: dict[str, Any] = {}
+    """What the winner must beat, laid over the fixed values and SB3's defaults."""
+    eval: Eval = Eval()
+    search: Search = Search()
+    confirm: Annotated[Confirm | Literal[False], BeforeValidator(lambda v: {} if v is True else v)] = (
+        Confirm()
+    )
+    """How the winner is chosen and tested on fresh seeds, or false."""
+    resources: Resources = Resources()
+    log: Log = Log()
+    callbacks: list[Component] = []
+    """SB3 callbacks, written as wrappers are."""
+
+    @property
+    def eval_every(self) -> int:
+        return self.eval.every or math.ceil(self.total_timesteps / 10)
+
+    @property
+    def n_evaluations(self) -> int:
+        return math.ceil(self.total_timesteps / self.eval_every)
+
+    def mark(self, index: int) -> int:
+        """The step count that evaluation `index`, counted from 1, waits for."""
+        return min(index * self.eval_every, self.total_timesteps)
+
+    def to_data(self) -> dict[str, Any]:
+        """Plain data with every default spelled out, so that a later change of default can't alter it."""
+        return self.model_dump(exclude_none=True)

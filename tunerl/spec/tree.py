@@ -1,0 +1,40 @@
+"""Reading and writing nested data by key path."""
+
+from typing import Any
+
+from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted
+
+
+def get(tree: Any, path: KeyPath) -> Any:
+    for part in path:
+        keys = range(len(tree)) if isinstance(tree, list) else tree if isinstance(tree, dict) else ()
+        if part not in keys:
+            return ABSENT
+        tree = tree[part]
+    return tree
+
+
+def put(tree: Any, path: KeyPath, value: Any) -> None:
+    for depth, part in enumerate(path):
+        if isinstance(tree, list) and not (isinstance(part, int) and part < len(tree)):
+            problem = f"{dotted(path[:depth])} is a list of {len(tree)}. Name an item by its number, from 0."
+            raise SpecError(path, problem, value)
+        if depth == len(path) - 1:
+            tree[part] = value
+        elif not isinstance(get(tree, (part,)), dict | list):
+            tree[part] = {}
+        tree = tree[part]
+
+
+def split(name: str, tree: Any) -> KeyPath:
+    """The path that a dotted name means in `tree`, whose keys, such as import paths, may hold dots."""
+    parts = name.split(".")
+    path: list[str | int] = []
+    while parts:
+        length = next(
+            (n for n in range(len(parts), 1, -1) if get(tree, (".".join(parts[:n]),)) is not ABSENT), 1
+        )
+        key = ".".join(parts[:length])
+        path.append(int(key) if isinstance(tree, list) and key.isdecimal() else key)
+        tree, parts = get(tree, (path[-1],)), parts[length:]
+    return tuple(path)

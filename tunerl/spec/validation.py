@@ -1,0 +1,166 @@
+"""Builds a `Spec` from plain data, and words pydantic's findings for the user."""
+
+import typing
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from tunerl.errors import InputError, suggest
+from tunerl.spec import tree
+from tunerl.spec.distributions import is_number
+from tunerl.spec.model import MAX_ENVS, MAX_EVALUATIONS, Population, Spec
+from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError, dotted
+from tunerl.spec.space import Space
+
+_MAX_REPORTED = 8
+_EXAMPLES = {"env": "CartPole-v1", "algo": "ppo", "total_timesteps": "100_000"}
+_OTHER_TOOLS_KEYS = {
+    "n_timesteps": "total_timesteps",
+    "n_trials": "trials",
+    "num_samples": "trials",
+    "eval_freq": "every",
+    "n_eval_episodes": "episodes",
+    "env_wrapper": "wrappers",
+    "sampler": "searcher",
+    "pruner": "scheduler",
+}
+_WORDING = {
+    "model_type": "must be a mapping. Write its keys below it, indented.",
+    "dict_type": "must be a mapping. Write its keys below it, indented.",
+    "list_type": "must be a list. Write it in [brackets].",
+    "string_type": "must be text. Put it in quotes.",
+    "int_parsing": "must be a whole number, such as 10, 100_000 or 1e6.",
+    "int_type": "must be a whole number, such as 10, 100_000 or 1e6.",
+    "int_from_float": "must be a whole number. Round it, and write thousands as 100_000.",
+    "bool_parsing": "must be true or false.",
+}
+# Changing one of these in mid-training would leave weights, optimiser or buffer with the wrong shape.
+_STRUCTURAL = {"policy_kwargs", "use_sde", "use_rms_prop", "buffer_size", "optimize_memory_usage"}
+_STRUCTURAL |= {f"{kind}_buffer_{part}" for kind in ("replay", "rollout") for part in ("class", "kwargs")}
+
+
+def validate(data: Any, origin: Origin) -> Spec:
+    if not isinstance(data, dict):
+        example = ", ".join(f"'{key}: {value}'" for key, value in _EXAMPLES.items())
+        raise InputError(f"{origin.name}: holds no keys. The shortest file has the lines {example}.")
+    try:
+        spec = Spec.model_validate(data)
+    except ValidationError as error:
+        problems = [_reword(finding, data) for finding in error.errors()]
+        # A value that fits no member of a union is reported for each member: the deepest says the most.
+        problems = [p for p in problems if not any(_is_below(q.path, p.path) for q in problems)]
+        first_at_key = {problem.path: problem for problem in reversed(problems)}
+        lines = [origin.describe(problem) for problem in reversed(first_at_key.values())]
+        raise InputError("\n".join(lines[:_MAX_REPORTED])) from None
+    with origin.locating():
+        check_combinations(spec)
+    return spec
+
+
+def check_combinations(spec: Spec) -> None:
+    """What no single key can show, and the keys that may hold a distribution."""
+    space = Space(spec)
+    for key, most in (("n_envs", MAX_ENVS), ("frame_stack", 1000)):
+        for value in space.possible_values(("env", key)):
+            if value is None and key == "frame_stack":
+                continue
+            if not (is_number(value) and 1 <= value <= most and value == int(value)):
+                raise SpecError(("env", key), f"must be a whole number from 1 to {most}.", value)
+            if key == "n_envs" and value > 1 and spec.env.single_instance:
+                raise SpecError(("env", key), "single_instance allows one env. Set n_envs to 1.", value)
+        _refuse_fractions(space, f"env.{key}")
+    for value in space.possible_values(("env", "normalize")):
+        if not isinstance(value, bool | dict):
+            raise SpecError(("env", "normalize"), "must be true, false or VecNormalize's arguments.", value)
+    if spec.n_evaluations > MAX_EVALUATIONS:
+        least = -(-spec.total_timesteps // MAX_EVALUATIONS)
+        problem = (
+            f"makes more than {MAX_EVALUATIONS:,} evaluations. It counts env steps: use {least} or more."
+        )
+        raise SpecError(("eval", "every"), problem, spec.eval.every)
+    if spec.log.info_skip and spec.log.info != "auto":
+        raise SpecError(("log", "info_skip"), "applies to `info: auto` only. Remove it.", spec.log.info_skip)
+    if spec.search.searcher.name == "grid":
+        space.check_grid()
+    if isinstance(spec.search.scheduler, Population):
+        _check_mutable(space)
+    space.check_satisfiable()
+    space.baseline({})
+
+
+def _refuse_fractions(space: Space, name: str) -> None:
+    if name in space.parameters and space.parameters[name].distribution.values() is None:
+        raise SpecError(space.parameters[name].path, "takes whole numbers. Use int, pow2 or choice.")
+
+
+def _check_mutable(space: Space) -> None:
+    for parameter in space.parameters.values():
+        path = parameter.path
+        if is_structural(path):
+            problem = "can't change while a model trains, as pbt and pb2 require. Give it one fixed value."
+            raise SpecError(path, problem)
+        if path[-1] == "ent_coef" and len({is_number(v) for v in parameter.distribution.extremes()}) > 1:
+            raise SpecError(path, "can't switch between auto and a number while a model trains. Keep one.")
+
+
+def is_structural(path: KeyPath) -> bool:
+    if path[0] == "env":
+        return path[1] not in ("kwargs", "wrappers")
+    return path[1] in _STRUCTURAL
+
+
+def _is_below(path: KeyPath, other: KeyPath) -> bool:
+    return len(path) > len(other) and path[: len(other)] == other
+
+
+def _reword(finding: Any, data: Any) -> SpecError:
+    kind, value, location = finding["type"], finding["input"], finding["loc"]
+    if kind == "missing":
+        return SpecError(
+            location, f"is missing. Add a line such as '{location[0]}: {_EXAMPLES[location[0]]}'."
+        )
+    path = _path_in(data, location)
+    if kind in ("extra_forbidden", "invalid_key"):
+        return SpecError(path, f"unknown key. {_suggest_key(location)}", value)
+    if kind == "value_error":
+        return SpecError(path, str(finding["ctx"]["error"]), value)
+    if kind == "literal_error":
+        allowed = finding["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        return SpecError(path, f"unknown value. {suggest(value, allowed)}", value)
+    if path == ("log", "info"):
+        return SpecError(path, "must be `auto`, or a mapping such as {damage: sum}.", value)
+    return SpecError(path, _WORDING.get(kind, finding["msg"].replace("Input should", "must") + "."), value)
+
+
+def _path_in(data: Any, location: KeyPath) -> KeyPath:
+    """Pydantic's location, less the names of union members, which are not keys of the file."""
+    path = []
+    for part in location:
+        if (inner := tree.get(data, (part,))) is not ABSENT:
+            path.append(part)
+            data = inner
+    return tuple(path)
+
+
+def _sections(annotation: Any) -> list[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return [annotation]
+    return [section for argument in typing.get_args(annotation) for section in _sections(argument)]
+
+
+def _suggest_key(location: KeyPath) -> str:
+    sections: list[type[BaseModel]] = [Spec]
+    for part in location[:-1]:
+        if part in sections[0].model_fields:
+            sections = _sections(sections[0].model_fields[str(part)].annotation)
+        else:
+            named = [s for s in sections if "name" in s.model_fields]
+            sections = [
+                s for s in named if part in typing.get_args(s.model_fields["name"].annotation)
+            ] or sections
+    key = _OTHER_TOOLS_KEYS.get(str(location[-1]), str(location[-1]))
+    if key not in sections[0].model_fields:
+        for name, field in Spec.model_fields.items():
+            if any(key in section.model_fields for section in _sections(field.annotation)):
+                return f"Did you mean '{dotted((name, key))}'? Write it under `{name}`."
+    return suggest(key, sections[0].model_fields)

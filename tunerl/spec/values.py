@@ -1,0 +1,106 @@
+"""The kinds of single value that a spec holds: counts, durations, names."""
+
+import math
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from tunerl.errors import suggest
+from tunerl.spec.distributions import is_number
+
+# The short name of each algorithm, and the import path of its class.
+ALGORITHMS = {
+    "a2c": "stable_baselines3:A2C",
+    "ddpg": "stable_baselines3:DDPG",
+    "dqn": "stable_baselines3:DQN",
+    "ppo": "stable_baselines3:PPO",
+    "sac": "stable_baselines3:SAC",
+    "td3": "stable_baselines3:TD3",
+    "ars": "sb3_contrib:ARS",
+    "crossq": "sb3_contrib:CrossQ",
+    "maskable_ppo": "sb3_contrib:MaskablePPO",
+    "qrdqn": "sb3_contrib:QRDQN",
+    "recurrent_ppo": "sb3_contrib:RecurrentPPO",
+    "tqc": "sb3_contrib:TQC",
+    "trpo": "sb3_contrib:TRPO",
+}
+METRICS = ("mean_reward", "success_rate", "mean_length")
+_SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+_SECONDS |= {"d": 86400, "day": 86400}
+_DURATION_PART = re.compile(r"\s*([0-9]+\.?[0-9]*)\s*([a-z]+?)s?(?![a-z])")
+
+
+def parse_duration(value: Any) -> float:
+    """Seconds, from a number of them or from text such as `1h30m`."""
+    seconds = 0.0
+    text = str(value).lower().strip()
+    if is_number(value) or re.fullmatch(r"[0-9]+\.?[0-9]*", text):
+        seconds = float(value)
+    elif not _DURATION_PART.sub("", text):
+        parts = _DURATION_PART.findall(text)
+        if all(unit in _SECONDS and not text.endswith("ms") for _, unit in parts):
+            seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+    if not 0 < seconds < math.inf:
+        raise ValueError("is not a length of time above zero. Write it like 90s, 30m, 2h or 1h30m.")
+    return seconds
+
+
+def _algorithm(value: Any) -> str:
+    if isinstance(value, str):
+        for name, path in ALGORITHMS.items():
+            if value == path or re.sub("[-_ ]", "", value.lower()) == name.replace("_", ""):
+                return name
+        if ":" in value or "." in value:
+            return value
+    raise ValueError(f"unknown algorithm. {suggest(value, ALGORITHMS)} Or name a class as module:Class.")
+
+
+def _metric(value: Any) -> str:
+    if value in METRICS or (isinstance(value, str) and re.fullmatch("info/.+", value)):
+        return value
+    raise ValueError(f"unknown metric. {suggest(value, [*METRICS, 'info/<key>'])}")
+
+
+def _not_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number. Give one, or leave the key out.")
+    return value
+
+
+def _checkpoint_interval(value: Any) -> int | str:
+    if is_number(value) and value >= 1 and float(value).is_integer():
+        return int(value)
+    if found := re.fullmatch(r"([1-9][0-9_]*) *(episode|step)s?", str(value).strip().lower()):
+        return f"{int(found[1])} episodes" if found[2] == "episode" else int(found[1])
+    raise ValueError('give a number of steps, such as 2e5, or of episodes, such as "100 episodes".')
+
+
+def _component(value: Any) -> str | dict[str, dict[str, Any]]:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict) and len(value) == 1:
+        [(path, arguments)] = value.items()
+        if isinstance(path, str) and isinstance(arguments, dict | None):
+            return value if arguments else path
+    raise ValueError("write an import path, or one with its arguments: module.Class: {argument: value}.")
+
+
+def lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def split_component(component: str | dict[str, dict[str, Any]]) -> tuple[str, dict[str, Any]]:
+    """The import path and the arguments of a wrapper or a callback."""
+    return (component, {}) if isinstance(component, str) else next(iter(component.items()))
+
+
+Word = BeforeValidator(lower_case)
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_bool)]
+Seed = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_bool)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_bool)]
+Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})]
+Algorithm = Annotated[str, BeforeValidator(_algorithm)]
+Metric = Annotated[str, BeforeValidator(_metric)]
+CheckpointInterval = Annotated[int | str, BeforeValidator(_checkpoint_interval)]
+Component = Annotated[str | dict[str, dict[str, Any]], BeforeValidator(_component)]
