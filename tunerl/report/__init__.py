@@ -1,0 +1,1 @@
+"""Shows a run: in the terminal, as one HTML file, and as a live page."""

@@ -1,0 +1,139 @@
+"""Numbers and findings in words, the same in the terminal and on the page."""
+
+import json
+import math
+
+from tunerl.analysis.intervals import Interval
+from tunerl.runs.ranking import Best, SeedScores
+from tunerl.runs.state import RunState
+from tunerl.spec.model import Population
+
+NOTHING = "\N{EN DASH}"
+
+
+def number(value: float | None) -> str:
+    """A score or a measure, to about four digits."""
+    if value is None or not math.isfinite(value):
+        return NOTHING
+    if 999.95 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return _short_exponent(f"{value + 0.0:.4g}" if abs(value) >= 10 else _significant(value + 0.0, 3))
+
+
+def setting(value: object) -> str:
+    """A parameter's value, much as a space file would hold it, to three digits."""
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, float) or not math.isfinite(value):
+        return json.dumps(value, ensure_ascii=False)
+    if 0.9 < value < 1:
+        # What counts in a discount is its distance from 1, so 0.9997 must not become 1.
+        return f"{value:.{1 - math.floor(math.log10(1 - value))}f}".rstrip("0")
+    return f"{value:.0f}" if 100 <= abs(value) < 1e12 else _short_exponent(_significant(value, 3))
+
+
+def _significant(value: float, digits: int) -> str:
+    if 0 < abs(value) < 0.001:
+        mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
+        return f"{float(mantissa):g}e{exponent}"
+    return f"{value:.{digits}g}"
+
+
+def _short_exponent(text: str) -> str:
+    return text.replace("e-0", "e-").replace("e+", "e")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    if round(seconds) < 60:
+        return f"{round(seconds)} s"
+    if round(seconds) < 3600:
+        return "{} min {:02} s".format(*divmod(round(seconds), 60))
+    return "{} h {:02} min".format(*divmod(round(seconds / 60), 60))
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def with_interval(interval: Interval) -> str:
+    return f"{number(interval.mean)} (95% interval {number(interval.low)} to {number(interval.high)})"
+
+
+def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
+    """What the run found and how far to trust it. The first sentence holds the score to quote."""
+    if best is None:
+        so_far = "has completed yet" if state.status in ("running", "interrupted") else "completed"
+        return [f"No trial {so_far}, so there is no winner."]
+    if best.test and best.baseline:
+        sentences = _tested(state, best, best.test, best.baseline)
+    else:
+        sentences = _untested(state, best)
+    return sentences + _after_population(state)
+
+
+def _tested(state: RunState, best: Best, test: SeedScores, baseline: SeedScores) -> list[str]:
+    score = f"{with_interval(test.interval)} on {count(len(test.scores), 'fresh seed')}"
+    if best.is_baseline or best.difference is None:
+        sentences = [f"The baseline won: no config that was tried did better. It scores {score}."]
+    else:
+        outcome = {
+            "better": "The winner is better than the baseline",
+            "worse": "The winner is worse than the baseline, so keep the baseline",
+        }.get(best.verdict or "", "These seeds can't tell the winner from the baseline")
+        sentences = [
+            f"Trial {best.trial} scores {score}, and the baseline {with_interval(baseline.interval)}.",
+            f"{outcome}: the difference is {with_interval(best.difference)}.",
+            *_failed_seeds("winner", test),
+        ]
+    sentences += _failed_seeds("baseline", baseline)
+    planned = state.spec.confirm.test_seeds if state.spec.confirm else 0
+    if min(len(test.scores), len(baseline.scores)) < planned:
+        sentences.append(f"Not all {planned} test seeds have ended{_why_unfinished(state)}.")
+    return sentences
+
+
+def _failed_seeds(side: str, seeds: SeedScores) -> list[str]:
+    if not (failed := seeds.scores.count(None)):
+        return []
+    return [
+        f"{failed} of the {side}'s {len(seeds.scores)} test seeds failed, and "
+        f"{'counts' if failed == 1 else 'each counts'} as {number(seeds.failed_as)}: the worst result "
+        "of the search, of these seeds and of a random policy."
+    ]
+
+
+def _untested(state: RunState, best: Best) -> list[str]:
+    score = f"a search score of {number(best.search_score)}"
+    verb = "won" if state.status == "finished" else "leads"
+    lead = f"Trial {best.trial} {verb}, with {score}."
+    if best.is_baseline:
+        lead = f"The baseline {verb}, with {score}: no config that was tried did better."
+    reason = _why_unfinished(state) if state.spec.confirm else ", as `confirm` is off"
+    return [
+        lead,
+        f"It has not been tested on fresh seeds{reason}.",
+        "A search score is optimistic: it was picked for being the best, luck included.",
+    ]
+
+
+def _why_unfinished(state: RunState) -> str:
+    if state.status == "running":
+        return " yet"
+    if state.status == "finished" and state.deadline is not None:
+        return ", as the time budget ran out"
+    return ", as the run stopped early; `tunerl resume` goes on with it"
+
+
+def _after_population(state: RunState) -> list[str]:
+    scheduler = state.spec.search.scheduler
+    if not isinstance(scheduler, Population):
+        return []
+    sentences = [f"With {scheduler.name}, the settings changed during training; these are the final values."]
+    if state.spec.confirm:
+        sentences.append(
+            "Confirm and test train those values from scratch and hold them constant, "
+            "so they do not confirm the schedule."
+        )
+    return [*sentences, "best/ holds the population's own model, which was trained on that schedule."]

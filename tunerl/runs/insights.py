@@ -1,0 +1,124 @@
+"""What a run's trials say about their own learning, and about the space."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import fmean
+
+from tunerl.analysis import fitness
+from tunerl.analysis.edges import crowded_edges
+from tunerl.analysis.importance import parameter_importance, trials_needed
+from tunerl.runs.records import Evaluation, Trial
+from tunerl.runs.state import RunState
+from tunerl.spec.distributions import Distribution
+from tunerl.spec.model import Population
+from tunerl.spec.space import Params, short_name
+
+# Worst first. A crash or a timeout may have nothing to do with the settings, so neither is evidence.
+_INFORMATIVE_STATES = ("diverged", "pruned", "completed")
+
+
+@dataclass(frozen=True)
+class Fitness:
+    """One trial's diagnostics, which docs/method.md defines. None stands for undefined."""
+
+    strength: float | None = None
+    max_strength: float | None = None
+    final_strength: float | None = None
+    sample_efficiency: float | None = None
+    training_efficiency: float | None = None
+    stability: float | None = None
+    consistency: float | None = None
+    steps_to_target: float | None = None
+    seconds_to_target: float | None = None
+
+
+def fitness_by_trial(state: RunState) -> dict[str, Fitness]:
+    repeats = defaultdict(list)
+    for trial in state.trials.values():
+        if trial.source and trial.state == "completed" and trial.params == state.trials[trial.source].params:
+            repeats[trial.source].append(trial)
+    return {trial.id: _fitness(state, trial, repeats[trial.id]) for trial in state.trials.values()}
+
+
+def _fitness(state: RunState, trial: Trial, repeats: list[Trial]) -> Fitness:
+    marks = _grouped(trial.evaluations, "index")
+    if not marks:
+        return Fitness()
+
+    def over_seeds(name: str) -> list[float]:
+        return [fmean([getattr(evaluation, name) for evaluation in mark]) for mark in marks]
+
+    returns, steps, seconds = map(over_seeds, ("mean_reward", "timesteps", "train_seconds"))
+    search = state.spec.search
+    goal, values, sign = state.reward_threshold, returns, 1
+    if search.target is not None:
+        goal, values, sign = search.target, [point.value for point in trial.curve], search.sign
+    floor = state.random_policy["mean_reward"]
+    strengths = [value - floor for value in returns]
+    seeds = [repeat.evaluations for repeat in repeats]
+    if len(trial.seeds) > 1 or len(seeds) < 2:
+        seeds = _grouped(trial.evaluations, "seed") + (seeds if len(trial.seeds) == 1 else [])
+    return Fitness(
+        strength=fmean(strengths),
+        max_strength=max(strengths),
+        final_strength=strengths[-1],
+        sample_efficiency=fitness.efficiency(strengths, steps),
+        training_efficiency=fitness.efficiency(strengths, over_seeds("gradient_steps")),
+        stability=fitness.stability(strengths),
+        consistency=fitness.consistency([[e.mean_reward - floor for e in seed] for seed in seeds]),
+        steps_to_target=None if goal is None else fitness.cost_to_reach(goal, values, steps, sign),
+        seconds_to_target=None if goal is None else fitness.cost_to_reach(goal, values, seconds, sign),
+    )
+
+
+def _grouped(evaluations: Iterable[Evaluation], key: str) -> list[list[Evaluation]]:
+    groups = defaultdict(list)
+    for evaluation in evaluations:
+        groups[getattr(evaluation, key)].append(evaluation)
+    return list(groups.values())
+
+
+def _evidence(state: RunState) -> tuple[dict[str, Distribution], list[Params], list[float]]:
+    """The space, the ended trials' draws, and their ranks, in which trials that did alike tie.
+
+    A pruned trial's score is from fewer steps than a completed one's, so only the order can be compared.
+    """
+    distributions = {name: parameter.distribution for name, parameter in state.space.parameters.items()}
+    if isinstance(state.spec.search.scheduler, Population):
+        return distributions, [], []
+    sign = state.spec.search.sign
+
+    def standing(trial: Trial) -> tuple[float, ...]:
+        result = () if trial.score is None else (trial.index, sign * trial.score, sign * trial.area)
+        return _INFORMATIVE_STATES.index(trial.state), *result
+
+    trials = [trial for trial in state.in_phase("search") if trial.state in _INFORMATIVE_STATES]
+    standings = [standing(trial) for trial in trials]
+    rank = {each: float(place) for place, each in enumerate(sorted(set(standings)))}
+    return distributions, [trial.params for trial in trials], [rank[each] for each in standings]
+
+
+def importance(state: RunState) -> dict[str, float] | None:
+    """Each parameter's share by its full name, largest first. For None, see `why_no_importance`."""
+    return parameter_importance(*_evidence(state))
+
+
+def why_no_importance(state: RunState) -> str:
+    distributions, draws, _ = _evidence(state)
+    if isinstance(state.spec.search.scheduler, Population):
+        return "The members of a population copy each other, so importance can't be measured."
+    if len(distributions) < 2:
+        return "Importance compares parameters, so it needs two or more of them."
+    if len(draws) < (needed := trials_needed(len(distributions))):
+        return f"Importance needs {needed} ended trials for this space, and this run has {len(draws)}."
+    return "The trials differ too little to tell which parameters mattered."
+
+
+def edge_warnings(state: RunState) -> list[str]:
+    return [
+        f"{edge.near} of the best {edge.top} trials lie near the {edge.side} end of {short_name(edge.name)}, "
+        f"so better values may lie beyond it. "
+        f"Try {{{edge.wider.kind}: [{edge.wider.low:.12g}, {edge.wider.high:.12g}]}}."
+        for edge in crowded_edges(*_evidence(state))
+    ]

@@ -1,0 +1,83 @@
+"""A run as two tables: one of trials, and one of evaluations."""
+
+import csv
+import io
+import json
+from dataclasses import fields
+from typing import Any
+
+import pandas as pd
+
+from tunerl.runs.csv_text import text_cell
+from tunerl.runs.folder import RunFolder, write_atomically
+from tunerl.runs.insights import Fitness, fitness_by_trial
+from tunerl.runs.ranking import ranked
+from tunerl.runs.records import Evaluation
+from tunerl.runs.state import RunState
+
+Row = dict[str, Any]
+_FITNESS = [field.name for field in fields(Fitness)]
+_MEASURES = [field.name for field in fields(Evaluation) if field.name not in ("index", "seed", "info")]
+
+
+def trials_table(state: RunState) -> pd.DataFrame:
+    """A row for each trial of every phase. `rank` orders the completed search trials, from 1."""
+    columns, rows = _trial_rows(state)
+    numbers = dict.fromkeys(("score", *_FITNESS), "float64")
+    return pd.DataFrame(rows, columns=columns).astype(numbers | {"rank": "Int64"})
+
+
+def evaluations_table(state: RunState) -> pd.DataFrame:
+    """A row for each trial, seed and evaluation."""
+    columns, rows = _evaluation_rows(state)
+    return pd.DataFrame(rows, columns=columns).astype({"success_rate": "float64"})
+
+
+def write_tables(folder: RunFolder, state: RunState) -> None:
+    write_atomically(folder.path / "trials.csv", _as_csv(*_trial_rows(state)))
+    write_atomically(folder.path / "evaluations.csv", _as_csv(*_evaluation_rows(state)))
+
+
+def _trial_rows(state: RunState) -> tuple[list[str], list[Row]]:
+    trials = state.trials.values()
+    # A baseline may set values that are not searched.
+    parameters = dict.fromkeys([*state.space.parameters, *(name for t in trials for name in t.params)])
+    ranks = {trial.id: rank for rank, trial in enumerate(ranked(state), 1)}
+    fitness = fitness_by_trial(state)
+    first = ("phase", "state", "source", "score", "timesteps", "seconds", "seeds")
+    last = ("engine", "error")
+    rows = [
+        {"trial": trial.id, "rank": ranks.get(trial.id)}
+        | {name: getattr(trial, name) for name in (*first, *last)}
+        | trial.params
+        | vars(fitness[trial.id])
+        for trial in trials
+    ]
+    return ["trial", "rank", *first, *parameters, *_FITNESS, *last], rows
+
+
+def _evaluation_rows(state: RunState) -> tuple[list[str], list[Row]]:
+    rows = [
+        {"trial": trial.id, "phase": trial.phase, "seed": evaluation.seed, "evaluation": evaluation.index}
+        | {name: getattr(evaluation, name) for name in _MEASURES}
+        | {f"info/{key}": value for key, value in evaluation.info.items()}
+        for trial in state.trials.values()
+        for evaluation in trial.evaluations
+    ]
+    info = sorted({name for row in rows for name in row if name.startswith("info/")})
+    return ["trial", "phase", "seed", "evaluation", *_MEASURES, *info], rows
+
+
+def _as_csv(columns: list[str], rows: list[Row]) -> str:
+    # Not through pandas, which would write 64 as 64.0 in the column of a conditional parameter.
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return text_cell(value) if isinstance(value, str) else value
