@@ -1,0 +1,10 @@
+"""The fast engine: SB3's own algorithms, with the hot methods replaced for small MLPs on the CPU.
+
+Numba is imported when the first fast model is built, not before.
+"""
+
+from tunerl.fast.choice import Choice, choose
+from tunerl.fast.model import predictor
+from tunerl.fast.vec_env import FastVecEnv
+
+__all__ = ["Choice", "FastVecEnv", "choose", "predictor"]

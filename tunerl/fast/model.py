@@ -1,0 +1,66 @@
+"""The base of the fast subclasses: it ties an SB3 model to its learner."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
+
+from tunerl.fast.support import obstacle
+
+
+class FastModel(BaseAlgorithm):
+    """Comes before the SB3 algorithm among a subclass's bases."""
+
+    # "module.Class" in this package. It is named, not imported, because importing it loads Numba.
+    learner_name: ClassVar[str]
+    _learner: Any = None
+
+    def _setup_model(self) -> None:
+        # `load` can bring settings that `choose` never saw.
+        problem = obstacle(
+            type(self), self.policy_class, vars(self), self.observation_space, self.action_space, self.device
+        )
+        if problem is not None:
+            raise ValueError(f"The fast engine does not support {problem}. Use SB3's own class.")
+        super()._setup_model()  # type: ignore[safe-super]
+        self.learner()
+
+    def learner(self) -> Any:
+        """The learner, rebuilt if loading a state has given a tensor other memory."""
+        if self._learner is None or not self._learner.serves(self):
+            module, name = self.learner_name.split(".")
+            self._learner = getattr(importlib.import_module(f"{__package__}.{module}"), name)(self)
+        return self._learner
+
+    def train(self, *args: Any, **kwargs: Any) -> None:
+        with np.errstate(all="ignore"):  # The learner raises FloatingPointError, so NumPy need not warn.
+            self.learner().train(self, *args, **kwargs)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_learner"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy of the learner would no longer share memory with the copy of the policy.
+        return {name: value for name, value in vars(self).items() if name != "_learner"}
+
+
+def needs_steps(callback: BaseCallback) -> bool:
+    """Whether anything would notice if `on_step` were not called."""
+    if type(callback) is CallbackList:
+        return any(map(needs_steps, callback.callbacks))
+    if type(callback) is ConvertCallback:
+        return callback.callback is not None
+    return getattr(callback, "needs_steps", True)
+
+
+def predictor(model: BaseAlgorithm) -> Callable[[np.ndarray], np.ndarray] | None:
+    """A quick `model.predict(batch, deterministic=True)[0]` for a fast model, or None for any other.
+
+    It always uses the current weights, draws no random numbers, and raises FloatingPointError on NaN.
+    """
+    if not isinstance(model, FastModel):
+        return None
+    return lambda observations: model.learner().predict(observations)

@@ -1,0 +1,123 @@
+"""DQN, SAC, TD3 and DDPG as SB3 models, with a collection loop that does not touch torch's modules."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3 import DDPG, DQN, SAC, TD3
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.vec_env import VecEnv
+
+from tunerl.fast.model import FastModel, needs_steps
+
+_PLAIN_BUFFERS = (ReplayBuffer, NStepReplayBuffer)
+
+
+class FastOffPolicy(FastModel, OffPolicyAlgorithm):
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        """SB3's loop, which also draws the same random numbers.
+
+        Callbacks read the local variables by name, so those names are SB3's.
+        """
+        n_envs, by_step = env.num_envs, train_freq.unit is TrainFrequencyUnit.STEP
+        if train_freq.frequency < 1 or (n_envs > 1 and not by_step):
+            raise ValueError(f"train_freq must be positive, and count steps with several envs: {train_freq}")
+        callback.on_rollout_start()
+        learner = self.learner()
+        watched = needs_steps(callback)
+        # `load_replay_buffer` can bring a buffer of any kind.
+        is_plain = type(replay_buffer) in _PLAIN_BUFFERS and not replay_buffer.optimize_memory_usage
+        num_collected_steps = num_collected_episodes = 0
+        continue_training = True
+        if self.use_sde:
+            learner.sde.redraw(n_envs)
+
+        while (num_collected_steps if by_step else num_collected_episodes) < train_freq.frequency:
+            if self.use_sde and self.sde_sample_freq > 0 and num_collected_steps % self.sde_sample_freq == 0:
+                learner.sde.redraw(n_envs)
+            if self.num_timesteps < learning_starts and not (self.use_sde and self.use_sde_at_warmup):
+                actions, buffer_actions = self._sample_action(learning_starts, action_noise, n_envs)
+            else:
+                actions, buffer_actions = learner.explore(self, action_noise)
+            new_obs, rewards, dones, infos = env.step(actions)
+            self.num_timesteps += n_envs
+            num_collected_steps += 1
+
+            if watched:
+                callback.update_locals(locals())
+                if not callback.on_step():
+                    return RolloutReturn(num_collected_steps * n_envs, num_collected_episodes, False)
+
+            self._update_info_buffer(infos, dones)
+            ended = np.flatnonzero(dones).tolist() if True in dones.tolist() else []
+            if ended or not is_plain:
+                self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)  # type: ignore[arg-type]
+            else:
+                self._store_ordinary(replay_buffer, buffer_actions, new_obs, rewards)
+            self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+            self._on_step()
+
+            for index in ended:
+                num_collected_episodes += 1
+                self._episode_num += 1
+                if action_noise is not None:
+                    action_noise.reset(**({"indices": [index]} if n_envs > 1 else {}))
+                if log_interval is not None and self._episode_num % log_interval == 0:
+                    self.dump_logs()
+
+        callback.on_rollout_end()
+        return RolloutReturn(num_collected_steps * n_envs, num_collected_episodes, continue_training)
+
+    def _store_ordinary(self, buffer: ReplayBuffer, actions: np.ndarray, new_obs: Any, rewards: Any) -> None:
+        """`_store_transition` for the usual step, on which no episode ends."""
+        normalizer, row = self._vec_normalize_env, buffer.pos
+        before: Any
+        if normalizer is None:
+            before = self._last_original_obs = self._last_obs
+            after = new_obs
+        else:
+            before, rewards = self._last_original_obs, normalizer.get_original_reward()
+            after = self._last_original_obs = normalizer.get_original_obs()
+        self._last_obs = new_obs
+        if before.ndim == 1:  # The buffer has an axis for a Discrete observation.
+            before, after = before[:, None], after[:, None]
+        buffer.observations[row], buffer.next_observations[row] = before, after
+        buffer.actions[row], buffer.rewards[row] = actions.reshape(len(before), -1), rewards
+        buffer.dones[row] = buffer.timeouts[row] = 0
+        buffer.pos = (row + 1) % buffer.buffer_size
+        buffer.full = buffer.full or buffer.pos == 0
+
+
+class FastDQN(FastOffPolicy, DQN):
+    learner_name = "dqn.DqnLearner"
+
+    def _on_step(self) -> None:
+        self._n_calls += 1
+        if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
+            self.learner().update_target(self.tau)
+        self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
+        self.logger.record("rollout/exploration_rate", self.exploration_rate)
+
+
+class FastSAC(FastOffPolicy, SAC):
+    learner_name = "sac.SacLearner"
+
+
+class FastTD3(FastOffPolicy, TD3):
+    learner_name = "td3.Td3Learner"
+
+
+class FastDDPG(FastOffPolicy, DDPG):
+    learner_name = "td3.Td3Learner"

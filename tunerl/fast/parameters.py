@@ -1,0 +1,145 @@
+"""Torch parameters kept in one flat array, and the optimiser that updates them."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from tunerl.fast.compiler import kernel
+from tunerl.fast.learner import require_finite
+
+# A dead unit's moments decay into subnormal numbers, which many processors handle a hundred times slower.
+_NEGLIGIBLE = np.float32(1e-30)
+_ZERO = np.float32(0)
+
+
+def aligned_zeros(size: int) -> np.ndarray:
+    """Float32 zeros that start on a cache line, so that no vector straddles two."""
+    block = np.zeros(size + 16, np.float32)
+    start = -block.ctypes.data % 64 // 4
+    return block[start : start + size]
+
+
+class Parameters:
+    """Moves tensors into one array, in the given order. They stay the module's own and share its memory."""
+
+    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
+        self.tensors = list(tensors)
+        self.positions: dict[torch.Tensor, int] = {}
+        size = 0
+        for tensor in self.tensors:
+            self.positions[tensor] = size
+            size += tensor.numel()
+        self.values = aligned_zeros(size)
+        # Backward passes add to these, and an optimiser step clears them.
+        self.gradients = aligned_zeros(size)
+        for tensor in self.tensors:
+            tensor.data = torch.from_numpy(self.part(self.values, tensor)).copy_(tensor.data)
+        self._addresses = list(map(torch.Tensor.data_ptr, self.tensors))
+
+    def part(self, flat: np.ndarray, tensor: torch.Tensor) -> np.ndarray:
+        """The view that belongs to `tensor` of any array laid out like `values`."""
+        start = self.positions[tensor]
+        return flat[start : start + tensor.numel()].reshape(tensor.shape)
+
+    def is_shared(self) -> bool:
+        """False once a tensor has been given other memory, as `load_from_vector` does."""
+        return list(map(torch.Tensor.data_ptr, self.tensors)) == self._addresses
+
+    def follow(self, source: "Parameters", tau: float) -> None:
+        """Polyak averaging: values = (1 - tau) values + tau source."""
+        _blend(self.values, source.values, 1 - tau, tau)
+
+
+class Optimizer:
+    """Takes the steps of a torch Adam or RMSprop, whose settings it reads and whose state it shares.
+
+    Adam:  m = b1 m + (1 - b1) g,  v = b2 v + (1 - b2) g^2,
+           p -= lr m / (1 - b1^t) / (sqrt(v / (1 - b2^t)) + eps).
+    RMSprop is the same with b1 = 0, b2 = alpha, and no correction of v.
+    """
+
+    def __init__(self, parameters: Parameters, original: torch.optim.Optimizer) -> None:
+        self._parameters = parameters
+        self._original = original
+        self._state = original.state
+        self._is_adam = isinstance(original, torch.optim.Adam)
+        self._mean = aligned_zeros(parameters.values.size)
+        self._square = aligned_zeros(parameters.values.size)
+        self._steps = np.zeros(len(parameters.tensors), np.float32)
+        moments = {"square_avg": self._square}
+        if self._is_adam:
+            moments = {"exp_avg": self._mean, "exp_avg_sq": self._square}
+        for index, tensor in enumerate(parameters.tensors):
+            views = {"step": self._steps[index, ...]}
+            views |= {name: parameters.part(flat, tensor) for name, flat in moments.items()}
+            shared = {name: torch.from_numpy(view) for name, view in views.items()}
+            for name, value in original.state[tensor].items():
+                shared[name].copy_(torch.as_tensor(value))
+            original.state[tensor] = shared
+
+    def is_shared(self) -> bool:
+        """False once `load_state_dict` has replaced the torch optimiser's state."""
+        return self._original.state is self._state
+
+    def step(self, max_grad_norm: float = math.inf) -> None:
+        """Clip the gradients as `clip_grad_norm_` does, apply them and clear them."""
+        group = self._original.param_groups[0]
+        beta1, beta2 = group["betas"] if self._is_adam else (0.0, group["alpha"])
+        magnitude = _step(
+            self._parameters.values, self._parameters.gradients, self._mean, self._square, self._steps,
+            group["lr"], beta1, beta2, group["eps"], group["weight_decay"], max_grad_norm, self._is_adam,
+        )  # fmt: skip
+        require_finite(magnitude, "weights")
+
+
+@kernel("f4(f4[::1], f4[::1], f4[::1], f4[::1], f4[::1], f8, f8, f8, f8, f4, f8, b1)")
+def _step(
+    values: np.ndarray,
+    gradients: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    steps: np.ndarray,
+    learning_rate: float,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    weight_decay: float,
+    max_norm: float,
+    corrected: bool,
+) -> np.float32:
+    """Returns the summed magnitude of the new values, which is finite only if they all are."""
+    scale = np.float32(1)
+    if max_norm < math.inf:
+        total = _ZERO
+        for i in range(gradients.size):
+            total += gradients[i] * gradients[i]
+        ratio = max_norm / (math.sqrt(total) + 1e-6)
+        if ratio < 1:
+            scale = np.float32(ratio)
+    for i in range(steps.size):
+        steps[i] += 1
+    correction = math.sqrt(1 - beta2 ** steps[0]) if corrected else 1.0
+    rate = np.float32(learning_rate * correction / (1 - beta1 ** steps[0]))
+    floor = np.float32(eps * correction)
+    keep1, take1 = np.float32(beta1), np.float32(1 - beta1)
+    keep2, take2 = np.float32(beta2), np.float32(1 - beta2)
+    magnitude = _ZERO
+    for i in range(values.size):
+        gradient = scale * gradients[i] + weight_decay * values[i]
+        first = keep1 * mean[i] + take1 * gradient
+        second = keep2 * square[i] + take2 * gradient * gradient
+        value = values[i] - rate * first / (np.sqrt(second) + floor)
+        values[i] = value
+        gradients[i] = _ZERO
+        mean[i] = _ZERO if abs(first) < _NEGLIGIBLE else first
+        square[i] = _ZERO if second < _NEGLIGIBLE else second
+        magnitude += abs(value)
+    return magnitude
+
+
+@kernel("void(f4[::1], f4[::1], f4, f4)")
+def _blend(target: np.ndarray, source: np.ndarray, keep: float, take: float) -> None:
+    for i in range(target.size):
+        target[i] = keep * target[i] + take * source[i]

@@ -1,0 +1,116 @@
+"""PPO's update.
+
+With r = exp(log p - old log p), A the advantage, R the return and c the clip range, a minibatch's loss is
+
+    mean(-min(A r, A clip(r, 1 - c, 1 + c))) - ent_coef mean(H) + vf_coef mean((V - R)^2).
+
+Its derivative by log p is -A r / n, or 0 where the clipped term is the smaller. By V it is
+2 vf_coef (V - R) / n, or 0 where `clip_range_vf` holds V near its old value.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tunerl.fast.actor_critic import (
+    ADVANTAGE,
+    OLD_LOG_PROB,
+    OLD_VALUE,
+    RETURN,
+    ActorCritic,
+    normalize_advantages,
+)
+from tunerl.fast.compiler import kernel
+from tunerl.fast.learner import require_finite
+
+
+class PpoLearner(ActorCritic):
+    def train(self, model: Any) -> None:
+        model._update_learning_rate(model.policy.optimizer)
+        progress = model._current_progress_remaining
+        clip_range = model.clip_range(progress)
+        clip_range_vf = math.inf if model.clip_range_vf is None else model.clip_range_vf(progress)
+        kl_limit = math.inf if model.target_kl is None else 1.5 * model.target_kl
+        table = self.samples(model.rollout_buffer)
+        batch_size = model.batch_size or len(table)
+        history = []
+
+        for epoch in range(model.n_epochs):
+            features, actions, targets = self.split(table.take(np.random.permutation(len(table)), axis=0))
+            divergences = []
+            for start in range(0, len(table), batch_size):
+                rows = slice(start, start + batch_size)
+                batch = targets[rows]
+                if model.normalize_advantage and len(batch) > 1:
+                    normalize_advantages(batch)
+                inputs = features[rows]
+                actor, critic = self.actor(inputs), self.critic(inputs)
+                log_probs, entropy = self.distribution.score(actor, actions[rows])
+                d_log_probs = np.empty_like(log_probs)
+                policy_loss, value_loss, clip_fraction, divergence = _loss(
+                    log_probs, critic.outputs, batch, clip_range, clip_range_vf, model.vf_coef,
+                    d_log_probs, critic.output_gradient,
+                )  # fmt: skip
+                loss = policy_loss - model.ent_coef * entropy + model.vf_coef * value_loss
+                require_finite(loss, "loss")
+                history.append((-entropy, policy_loss, value_loss, clip_fraction))
+                divergences.append(divergence)
+                if divergence > kl_limit:
+                    break
+                self.distribution.backward(actor, d_log_probs, -model.ent_coef / len(batch))
+                critic.backward()
+                self.optimizer.step(model.max_grad_norm)
+            model._n_updates += 1
+            if divergence > kl_limit:
+                if model.verbose >= 1:
+                    print(f"Epoch {epoch} ends this update: the KL divergence reached {divergence:.2f}")
+                break
+
+        record = model.logger.record
+        names = ("entropy_loss", "policy_gradient_loss", "value_loss", "clip_fraction")
+        for name, column in zip(names, zip(*history, strict=True), strict=True):
+            record(f"train/{name}", sum(column) / len(column))
+        record("train/approx_kl", sum(divergences) / len(divergences))
+        record("train/loss", loss)
+        record("train/clip_range", clip_range)
+        if model.clip_range_vf is not None:
+            record("train/clip_range_vf", clip_range_vf)
+        self.record_fit(model, self.split(table)[2])
+
+
+@kernel("UniTuple(f8, 4)(f4[::1], f4[:, :], f4[:, :], f8, f8, f8, f4[::1], f4[:, :])")
+def _loss(
+    log_probs: np.ndarray,
+    values: np.ndarray,
+    targets: np.ndarray,
+    clip_range: float,
+    clip_range_vf: float,
+    vf_coef: float,
+    d_log_probs: np.ndarray,
+    d_values: np.ndarray,
+) -> tuple[float, float, float, float]:
+    """Returns the policy loss, the value loss, the share of clipped ratios and the estimated KL divergence."""
+    share = 1 / len(targets)
+    policy_loss = value_loss = clipped = divergence = 0.0
+    for i in range(len(targets)):
+        log_ratio = log_probs[i] - targets[i, OLD_LOG_PROB]
+        ratio = math.exp(log_ratio)
+        gain = targets[i, ADVANTAGE] * np.float64(ratio)
+        d_log_probs[i] = -gain * share
+        if abs(ratio - 1) > clip_range:
+            clipped += 1
+            limit = targets[i, ADVANTAGE] * (1 + math.copysign(clip_range, ratio - 1))
+            if limit < gain:
+                gain, d_log_probs[i] = limit, 0
+        policy_loss -= gain
+        divergence += ratio - 1 - log_ratio
+
+        error = np.float64(values[i, 0]) - targets[i, RETURN]
+        d_values[i, 0] = 2 * vf_coef * error * share
+        change = values[i, 0] - targets[i, OLD_VALUE]
+        if abs(change) > clip_range_vf:
+            error = targets[i, OLD_VALUE] + math.copysign(clip_range_vf, change) - targets[i, RETURN]
+            d_values[i, 0] = 0
+        value_loss += error * error
+    return policy_loss * share, value_loss * share, clipped * share, divergence * share

@@ -1,0 +1,166 @@
+"""The inner loops of the MLP's matrix products, each of which keeps one tile of its result in registers.
+
+A BLAS call first copies both operands into a layout of its own, which for small layers takes as long as the
+product. The MLP stores its activations so that no copy is needed: one row for each unit, one column for each
+sample, and rows padded to whole vectors. Numba has no vector type, so these loops are written as portable
+LLVM vector instructions. Arrays are flat float32, and positions in them count elements.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from tunerl.fast.compiler import cpu_features
+
+# The sums and operands of a tile must fit the registers: 32 of 16 floats with AVX-512, 16 of 8 with AVX2.
+# NEON's 32 registers of 4 floats hold as much as AVX2's.
+_AVX512 = "+avx512f" in cpu_features()
+LANES = 16 if _AVX512 else 8
+WIDE_ROWS, WIDE_VECTORS = (6, 4) if _AVX512 else (6, 2)
+NARROW_ROWS = 8
+DOT_ROWS, DOT_COLUMNS = (4, 4) if _AVX512 else (2, 4)
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+class _Emitter:
+    """Shorthand for the few instructions that tiles are made of."""
+
+    def __init__(self, builder: ir.IRBuilder) -> None:
+        self.builder = builder
+
+    def address(self, pointer: Any, index: Any, step: Any = 1) -> Any:
+        index, step = (cgutils.intp_t(x) if isinstance(x, int) else x for x in (index, step))
+        return self.builder.gep(pointer, [self.builder.mul(index, step)])
+
+    def indices(self, count: int, available: Any) -> list[Any]:
+        """0, 1, ... count - 1, where a tile that overhangs its matrix repeats the last index."""
+        last = self.builder.sub(available, cgutils.intp_t(1))
+        wanted = [cgutils.intp_t(index) for index in range(count)]
+        return [self.builder.select(self.builder.icmp_signed("<", i, last), i, last) for i in wanted]
+
+    def load(self, pointer: Any, kind: ir.VectorType = _VECTOR) -> Any:
+        return self.builder.load(self.builder.bitcast(pointer, kind.as_pointer()), align=4)
+
+    def store(self, vector: Any, pointer: Any) -> None:
+        self.builder.store(vector, self.builder.bitcast(pointer, vector.type.as_pointer()), align=4)
+
+    def shuffle(self, left: Any, right: Any, lanes: list[int]) -> Any:
+        mask = ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), lanes)
+        return self.builder.shuffle_vector(left, right, mask)
+
+    def broadcast(self, pointer: Any) -> Any:
+        first = self.builder.insert_element(_VECTOR(None), self.builder.load(pointer), cgutils.int32_t(0))
+        return self.shuffle(first, first, [0] * LANES)
+
+    def variable(self, initial: Any) -> Any:
+        return cgutils.alloca_once_value(self.builder, initial)
+
+    def add_product(self, total: Any, left: Any, right: Any) -> None:
+        product = self.builder.fmul(left, right, flags=["contract"])
+        self.builder.store(self.builder.fadd(self.builder.load(total), product, flags=["contract"]), total)
+
+    def fold(self, left: Any, right: Any, group: int) -> Any:
+        """Add neighbouring groups of lanes, so that two vectors of partial sums become one."""
+        lanes = [lane for lane in range(2 * LANES) if lane // group % 2 == 0]
+        if group == 1:  # Shuffles that stay within four lanes are the cheap ones.
+            lanes = [start + lane for start in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
+        partners = [lane + group for lane in lanes]
+        return self.builder.fadd(self.shuffle(left, right, lanes), self.shuffle(left, right, partners))
+
+    def totals(self, vectors: list[Any]) -> Any:
+        """One vector with the sum of the lanes of each of these, which come in fours."""
+        for group in (1, 1, 4, 4)[: LANES.bit_length() - 1]:
+            vectors = [self.fold(*vectors[i : i + 2], group) for i in range(0, len(vectors), 2)]
+        return vectors[0]
+
+
+def _tile(emit: Callable[..., None]) -> Any:
+    """Make `emit` callable from a kernel, with a tuple of its arguments. Arrays reach it as pointers."""
+
+    def declare(typing_context: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+            unpacked = [
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Array)
+                else value
+                for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[0]), strict=True)
+            ]
+            emit(_Emitter(builder), *unpacked)
+
+        return types.void(arguments), generate
+
+    return intrinsic(declare)
+
+
+def _product_tile(rows: int, vectors: int) -> Any:
+    def emit(code: _Emitter, *arguments: Any) -> None:
+        """units[target + r * stride + c] = bias[r] + sum over k of matrix[r, k] * units[source + k * stride + c]
+
+        `matrix[r, k]` is `weights[start + r * row_step + k * depth_step]`, so it may be a transpose.
+        `bias[r]` is `weights[bias + r]`, or zero if `bias` is negative.
+        """
+        weights, start, row_step, depth_step, bias, rows_left, depth = arguments[:7]
+        units, source, target, stride = arguments[7:]
+        builder = code.builder
+        indices = code.indices(rows, rows_left)
+        sums = [[code.variable(_VECTOR(None)) for _ in range(vectors)] for _ in indices]
+        with builder.if_then(builder.icmp_signed(">=", bias, cgutils.intp_t(0))):
+            for row, row_sums in zip(indices, sums, strict=True):
+                initial = code.broadcast(code.address(weights, builder.add(bias, row)))
+                for total in row_sums:
+                    builder.store(initial, total)
+        matrix_rows = [code.address(code.address(weights, start), row, row_step) for row in indices]
+        with cgutils.for_range(builder, depth) as loop:
+            samples = code.address(code.address(units, source), loop.index, stride)
+            inputs = [code.load(code.address(samples, vector, LANES)) for vector in range(vectors)]
+            for matrix_row, row_sums in zip(matrix_rows, sums, strict=True):
+                weight = code.broadcast(code.address(matrix_row, loop.index, depth_step))
+                for total, vector in zip(row_sums, inputs, strict=True):
+                    code.add_product(total, weight, vector)
+        for row, row_sums in zip(indices, sums, strict=True):
+            outputs = code.address(code.address(units, target), row, stride)
+            for vector, total in enumerate(row_sums):
+                code.store(builder.load(total), code.address(outputs, vector, LANES))
+
+    return _tile(emit)
+
+
+wide_tile = _product_tile(WIDE_ROWS, WIDE_VECTORS)
+narrow_tile = _product_tile(NARROW_ROWS, 1)
+
+
+@_tile
+def dot_tile(code: _Emitter, *arguments: Any) -> None:
+    """result[start + r * row_step + c] += (row r of `left`) . (row c of `right`), over `vectors` vectors."""
+    left, left_start, rows_left, right, right_start, columns_left, stride, vectors = arguments[:8]
+    result, start, row_step = arguments[8:]
+    builder = code.builder
+    rows, columns = code.indices(DOT_ROWS, rows_left), code.indices(DOT_COLUMNS, columns_left)
+    left_rows = [code.address(code.address(left, left_start), row, stride) for row in rows]
+    right_rows = [code.address(code.address(right, right_start), column, stride) for column in columns]
+    sums = [[code.variable(_VECTOR(None)) for _ in columns] for _ in rows]
+    with cgutils.for_range(builder, vectors) as loop:
+        right_vectors = [code.load(code.address(row, loop.index, LANES)) for row in right_rows]
+        for left_row, row_sums in zip(left_rows, sums, strict=True):
+            left_vector = code.load(code.address(left_row, loop.index, LANES))
+            for total, right_vector in zip(row_sums, right_vectors, strict=True):
+                code.add_product(total, left_vector, right_vector)
+    totals = code.totals([builder.load(total) for row_sums in sums for total in row_sums])
+
+    for row in range(DOT_ROWS):
+        with builder.if_then(builder.icmp_signed(">", rows_left, cgutils.intp_t(row)), likely=True):
+            target = code.address(code.address(result, start), row, row_step)
+            part = code.shuffle(totals, totals, [row * DOT_COLUMNS + c for c in range(DOT_COLUMNS)])
+            is_whole = builder.icmp_signed(">=", columns_left, cgutils.intp_t(DOT_COLUMNS))
+            with builder.if_else(is_whole, likely=True) as (whole, overhanging):
+                with whole:
+                    code.store(builder.fadd(code.load(target, part.type), part), target)
+                with overhanging, cgutils.for_range(builder, columns_left) as loop:
+                    element = code.address(target, loop.index)
+                    addend = builder.extract_element(part, loop.index)
+                    builder.store(builder.fadd(builder.load(element), addend), element)

@@ -1,0 +1,44 @@
+"""SB3's DummyVecEnv, without the general-purpose copying that costs more than a small env's step."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+from stable_baselines3.common.vec_env.util import dict_to_obs
+
+_IMMUTABLE = frozenset({bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64})
+
+
+class FastVecEnv(DummyVecEnv):
+    """Steps its envs one after another. As with DummyVecEnv, the caller owns all that a step returns."""
+
+    def step_wait(self) -> VecEnvStepReturn:
+        actions, rewards, plain = self.actions, self.buf_rews, self.buf_obs.get(None)
+        dones = np.zeros(self.num_envs, bool)
+        infos = []
+        for index, env in enumerate(self.envs):
+            observation, rewards[index], terminated, truncated, info = env.step(actions[index])
+            info = {key: _snapshot(value) for key, value in info.items()} if info else {}
+            info["TimeLimit.truncated"] = truncated and not terminated
+            if terminated or truncated:
+                dones[index] = True
+                info["terminal_observation"] = _snapshot(observation)
+                observation, self.reset_infos[index] = env.reset()
+            if plain is None:
+                self._save_obs(index, observation)
+            else:
+                plain[index] = observation
+            infos.append(info)
+        self.buf_dones[...], self.buf_infos = dones, infos
+        if plain is None:
+            parts = {key: part.copy() for key, part in self.buf_obs.items()}
+            return dict_to_obs(self.observation_space, parts), rewards.copy(), dones, infos
+        return plain.copy(), rewards.copy(), dones, infos
+
+
+def _snapshot(value: Any) -> Any:
+    if type(value) in _IMMUTABLE:
+        return value
+    return value.copy() if type(value) is np.ndarray and value.dtype != object else deepcopy(value)
