@@ -10,7 +10,7 @@ from typing import Any
 
 from tunerl.spec.distributions import Choice, Distribution
 
-_TOP_SHARE = 0.2
+_TOP_SHARE = 1 / 3
 _LEAST_TOP_TRIALS = 5
 
 

@@ -57,6 +57,11 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
+def shortened(text: str, most: int) -> str:
+    """Both ends of a long text, as a traceback has its point at the end and a message at the start."""
+    return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-(most // 2) :]}"
+
+
 def with_interval(interval: Interval) -> str:
     return f"{number(interval.mean)} (95% interval {number(interval.low)} to {number(interval.high)})"
 

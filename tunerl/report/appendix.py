@@ -1,0 +1,140 @@
+"""The report's account of the method, with what a paper's appendix needs."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+from tunerl.report.wording import NOTHING, count, duration, number, setting, with_interval
+from tunerl.runs.ranking import Best
+from tunerl.runs.records import Phase
+from tunerl.runs.state import RunState
+from tunerl.spec import tree, yaml_io
+from tunerl.spec.distributions import Choice
+from tunerl.spec.model import Section
+from tunerl.spec.problems import ABSENT
+from tunerl.spec.space import Params, short_name
+
+_PHASES: tuple[Phase, ...] = ("search", "confirm", "test")
+_OBJECTIVES = {"final": "the last evaluation", "best": "the best evaluation", "mean": "the mean evaluation"}
+
+
+def space_rows(state: RunState) -> list[tuple[str, str, str]]:
+    """For each parameter: its name, its kind of distribution, and its values."""
+    data = state.spec.to_data()
+    rows: list[tuple[str, str, str]] = []
+    for name, parameter in state.space.parameters.items():
+        distribution, leaf = parameter.distribution, tree.get(data, parameter.path)
+        values = (", " if isinstance(distribution, Choice) else " to ").join(
+            f"{value:.12g}" if isinstance(value, float) else setting(value)
+            for value in distribution.extremes()
+        )
+        if "schedule" in leaf:
+            values += f"; {leaf['schedule']} schedule"
+        for parent, wanted in leaf.get("when", {}).items():
+            values += f"; when {parent} is {setting(wanted)}"
+        rows.append((short_name(name), distribution.kind, values))
+    return rows
+
+
+def setting_rows(state: RunState, configs: list[Params]) -> list[tuple[str, ...]]:
+    """For each value that any of the configs sets: its name, and what each of them trains with."""
+    data = [state.space.config(params).to_data() for params in configs]
+    names = dict.fromkeys(name for params in configs for name in params)
+    return [
+        (short_name(name), *(_value_in(config, name) for config in data))
+        for name in names
+        if not (name.endswith(".schedule") and name.removesuffix(".schedule") in names)
+    ]
+
+
+def _value_in(config: dict[str, Any], name: str) -> str:
+    value = tree.get(config, tree.split(name, config))
+    if isinstance(value, dict) and value.keys() == {"value", "schedule"}:
+        return f"{setting(value['value'])}, {value['schedule']}"
+    return NOTHING if value is ABSENT else setting(value)
+
+
+def _with_options(section: Section) -> str:
+    options = section.model_dump()
+    name = options.pop("name")
+    return f"{name} ({', '.join(f'{key} {setting(v)}' for key, v in options.items())})" if options else name
+
+
+def budget_rows(state: RunState) -> list[tuple[str, str]]:
+    spec, search, confirm = state.spec, state.spec.search, state.spec.confirm
+    actions = "deterministic" if spec.eval.deterministic else "stochastic"
+    ended_by = {"target": ", until the target was met", "time_budget": ", until time ran out"}
+    engines = sorted({trial.engine for trial in state.trials.values() if trial.engine})
+    rows = {
+        "Trials": f"{len(state.in_phase('search')):,} of {state.trial_limit:,}"
+        + ended_by.get(state.search_ended_by or "", ""),
+        "Each trial": f"up to {spec.total_timesteps:,} steps, on {count(search.seeds_per_trial, 'seed')}",
+        "Searcher": _with_options(search.searcher),
+        "Scheduler": _with_options(search.scheduler),
+        "Evaluation": f"{count(spec.eval.episodes, f'{actions} episode')} every {spec.eval_every:,} steps",
+        "Score": f"{search.metric} of {_OBJECTIVES[search.objective]}; "
+        f"{'higher' if search.mode == 'max' else 'lower'} is better",
+        "Target": "" if search.target is None else number(search.target),
+        "Confirm": f"the top {confirm.top}, on {count(confirm.seeds, 'seed')} each" if confirm else "off",
+        "Test": f"winner and baseline, on {confirm.test_seeds} seeds each" if confirm else "",
+        "Random policy": f"a return of {number(state.random_policy.get('mean_reward'))}",
+        "Time": f"{duration(state.elapsed)}, on {count(state.workers, 'worker')}"
+        + ("" if state.deadline is None else f"; the budget was {duration(state.deadline)}"),
+        "Engine": ", ".join(engines),
+    }
+    return [(name, text) for name, text in rows.items() if text]
+
+
+def seed_rows(state: RunState) -> list[tuple[str, str, str, str]]:
+    """For each phase that has begun: its name, training seeds, evaluation seeds and env steps."""
+    return [
+        (
+            phase.capitalize(),
+            _listed(seed for trial in trials for seed in trial.seeds),
+            _listed(trial.eval_seed for trial in trials),
+            f"{sum(trial.timesteps * len(trial.seeds) for trial in trials):,}",
+        )
+        for phase in _PHASES
+        if (trials := state.in_phase(phase))
+    ]
+
+
+def _listed(seeds: Iterable[int]) -> str:
+    unique = list(dict.fromkeys(seeds))
+    if len(unique) > 5 and len({after - before for before, after in pairwise(unique)}) == 1:
+        return f"{unique[0]}, {unique[1]}, \N{HORIZONTAL ELLIPSIS}, {unique[-1]} ({len(unique):,} seeds)"
+    return ", ".join(map(str, unique))
+
+
+def hardware_rows(state: RunState) -> list[tuple[str, str]]:
+    labels = {"cpu": "CPU", "memory_gb": "Memory, GB"}
+    return [(labels.get(key, key.capitalize()), setting(value)) for key, value in state.hardware.items()]
+
+
+def space_file(state: RunState) -> str:
+    """With every default spelled out, but without the folders of this machine."""
+    return yaml_io.dump({key: value for key, value in state.spec.to_data().items() if key != "root"})
+
+
+def quotation(state: RunState, best: Best | None) -> str | None:
+    """A paragraph for a paper, once there is a test score to quote."""
+    if not (best and best.test and best.baseline and best.difference):
+        return None
+    spec, search = state.spec, state.spec.search
+    trials = count(len(state.in_phase("search")), "trial")
+    text = (
+        f"We tuned {spec.algo} on {spec.env.label} with tunerl, in {trials} of up to "
+        f"{spec.total_timesteps:,} steps (searcher: {search.searcher.name}; scheduler: "
+        f"{search.scheduler.name}). Trained again on {len(best.test.scores)} seeds that played no "
+        f"part in the choice, the chosen settings scored a {search.metric} of "
+        f"{with_interval(best.test.interval)}"
+    )
+    if best.is_baseline:
+        text += ". They are the baseline's."
+    else:
+        text += f", against {with_interval(best.baseline.interval)} for the baseline."
+        text += f" The difference, by Welch's method, is {with_interval(best.difference)}."
+    failed = best.test.scores.count(None) + (0 if best.is_baseline else best.baseline.scores.count(None))
+    return text + (
+        f" {count(failed, 'seed')} failed, and counted as the worst result seen." if failed else ""
+    )

@@ -1,0 +1,214 @@
+"""What the page's scripts draw and list, as plain data. Every cell's text is worded here."""
+
+import math
+from collections import defaultdict
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+from tunerl.report.axes import ticks
+from tunerl.report.wording import NOTHING, duration, number, setting, shortened
+from tunerl.runs import ranking
+from tunerl.runs.insights import Fitness, fitness_by_trial
+from tunerl.runs.ranking import Best
+from tunerl.runs.records import Trial
+from tunerl.runs.state import BASELINE_ID, RunState
+from tunerl.spec.distributions import is_number
+from tunerl.spec.model import Asha
+from tunerl.spec.space import short_name
+
+Data = dict[str, Any]
+
+# Long curves are thinned, so that a page stays small enough to send.
+_POINTS_IN_ALL = 300_000
+_POINTS_IN_A_CURVE = 200
+_ERROR_LENGTH = 2000
+_FITNESS_COLUMNS = {
+    "strength": ("Strength", "Mean return over all evaluations, less that of a random policy"),
+    "sample_efficiency": ("Sample eff.", "Higher when strength comes in fewer env steps"),
+    "training_efficiency": ("Training eff.", "Higher when strength comes in fewer gradient steps"),
+    "stability": ("Stability", "1 when strength never falls"),
+    "consistency": ("Consistency", "1 when all seeds learn alike"),
+    "steps_to_target": ("Steps to target", "Until the target, or the env's reward threshold, is reached"),
+}
+
+
+def chart_data(state: RunState, best: Best | None) -> Data:
+    spec, scheduler = state.spec, state.spec.search.scheduler
+    rungs = scheduler.rungs(spec.n_evaluations) if isinstance(scheduler, Asha) else []
+    columns = [("Rank", "Finalists by their confirmed score, then other completed trials"), ("Trial", "")]
+    columns += [("State", ""), ("Score", "A search score is optimistic")]
+    columns += [("Confirmed", "Mean score on the confirm phase's fresh seeds"), ("Steps", "For each seed")]
+    columns += [*_FITNESS_COLUMNS.values(), *((short_name(name), name) for name in state.space.parameters)]
+    return {
+        "metric": spec.search.metric,
+        "sign": spec.search.sign,
+        "steps": spec.total_timesteps,
+        "rungs": [spec.mark(index) for index in rungs],
+        "winner": best and best.trial,
+        "columns": [{"label": label, "help": text} for label, text in columns],
+        "axes": [
+            {"label": short_name(name), "kind": p.distribution.kind, "ticks": ticks(p.distribution)}
+            for name, p in state.space.parameters.items()
+        ],
+        "trials": _trials(state),
+        "test": _test(best),
+        "bands": _bands(state, best),
+    }
+
+
+def _rounded(value: float | None) -> float | None:
+    return float(f"{value:.6g}") if value is not None and math.isfinite(value) else None
+
+
+def _thinned(items: list[Any], most: int) -> list[Any]:
+    """Evenly spaced items, with the first and the last among them."""
+    if len(items) <= most:
+        return items
+    return [items[round(place * (len(items) - 1) / (most - 1))] for place in range(most)]
+
+
+def _trials(state: RunState) -> list[Data]:
+    completed = ranking.ranked(state)
+    ranks = {trial.id: rank for rank, trial in enumerate(completed, 1)}
+    ordered = completed + [trial for trial in ranking.leaderboard(state) if trial.id not in ranks]
+    ordered += [trial for trial in state.trials.values() if trial.phase != "search"]
+    confirmed = {
+        source: fmean(scores)
+        for source in {trial.source or "" for trial in state.in_phase("confirm")}
+        if (scores := ranking.seed_scores(state, ranking.repeats(state, "confirm", source)).counted)
+    }
+    fitness = fitness_by_trial(state)
+    curves = sum(4 + len(t.seeds) + len(t.evaluations[-1].info) for t in ordered if t.evaluations)
+    points = min(max(_POINTS_IN_ALL // max(curves, 1), 2), _POINTS_IN_A_CURVE)
+    return [
+        _identity(state, trial)
+        | _curves(state, trial, points)
+        | {"cells": _cells(state, trial, ranks.get(trial.id), confirmed.get(trial.id), fitness[trial.id])}
+        | {"fitness": _fitness(fitness[trial.id])}
+        for trial in ordered
+    ]
+
+
+def _identity(state: RunState, trial: Trial) -> Data:
+    engine = f"{trial.engine} ({trial.engine_reason})" if trial.engine_reason else trial.engine
+    facts = {"Score": number(trial.score), "Steps": f"{trial.timesteps:,}", "Time": duration(trial.seconds)}
+    facts |= {"Seeds": ", ".join(map(str, trial.seeds)), "Engine": engine or NOTHING}
+    if cut := sum(evaluation.cut_episodes for evaluation in trial.evaluations):
+        facts["Episodes cut short"] = f"{cut:,}"
+    return {
+        "id": trial.id,
+        "phase": trial.phase,
+        "state": trial.state,
+        "source": trial.source,
+        "baseline": ranking.is_baseline(state, trial),
+        "score": _rounded(trial.score),
+        "endedAt": trial.ended_at,
+        "error": trial.error and shortened(trial.error, _ERROR_LENGTH),
+        "facts": list(facts.items()),
+        "settings": [(short_name(name), setting(value)) for name, value in trial.params.items()],
+        "places": [
+            round(p.distribution.to_unit(trial.params[name]), 4)
+            if name in trial.params and trial.params[name] in p.distribution
+            else None
+            for name, p in state.space.parameters.items()
+        ],
+        "exploits": [
+            {"x": e.timesteps, "y": _rounded(trial.curve[e.index - 1].value), "donor": e.donor}
+            | {"settings": ", ".join(f"{short_name(n)} {setting(v)}" for n, v in e.params.items())}
+            for e in trial.exploits
+        ],
+    }
+
+
+def _curves(state: RunState, trial: Trial, most: int) -> Data:
+    metric = state.spec.search.metric
+    points = _thinned(trial.curve, most)
+    by_index = defaultdict(list)
+    for evaluation in trial.evaluations:
+        by_index[evaluation.index].append(evaluation)
+    marks = [by_index[point.index] for point in points]
+    info = sorted({f"info/{key}" for mark in marks for evaluation in mark for key in evaluation.info})
+
+    def over_seeds(name: str) -> list[float | None]:
+        values = ([v for e in mark if (v := e.metric(name)) is not None] for mark in marks)
+        return [_rounded(sum(each) / len(each)) if each else None for each in values]
+
+    names = [name for name in ("mean_reward", "success_rate", "mean_length", *info) if name != metric]
+    seeds = zip(*marks, strict=False) if len(trial.seeds) > 1 else ()
+    return {
+        "x": [point.timesteps for point in points],
+        "y": [_rounded(point.value) for point in points],
+        "seedCurves": [[_rounded(evaluation.metric(metric)) for evaluation in seed] for seed in seeds],
+        "metrics": [(name, ys) for name in names if set(ys := over_seeds(name)) - {None}],
+    }
+
+
+def _cells(
+    state: RunState, trial: Trial, rank: int | None, confirmed: float | None, fitness: Fitness
+) -> list[tuple[str, float | str | None]]:
+    """For each column, the text and what it sorts by."""
+    measures = [rank, trial.score, confirmed, *(getattr(fitness, name) for name in _FITNESS_COLUMNS)]
+    cells: list[tuple[str, float | str | None]] = [(number(value), _rounded(value)) for value in measures]
+    cells[1:1] = [(trial.id, int(trial.id)), (trial.state.replace("_", " "), trial.state)]
+    cells.insert(5, (f"{trial.timesteps:,}", trial.timesteps))
+    for name in state.space.parameters:
+        if name not in trial.params:
+            cells.append((NOTHING, None))
+            continue
+        text = setting(value := trial.params[name])
+        cells.append((text, value if is_number(value) and math.isfinite(value) else text))
+    return cells
+
+
+def _fitness(fitness: Fitness) -> list[tuple[str, str]]:
+    return [(name.replace("_", " ").capitalize(), number(value)) for name, value in vars(fitness).items()]
+
+
+def _test(best: Best | None) -> list[Data]:
+    if best is None:
+        return []
+    sides = {"winner": None if best.is_baseline else best.test, "baseline": best.baseline}
+    return [
+        {"role": role, "seeds": seeds.seeds, "scores": seeds.counted}
+        | {"failed": [score is None for score in seeds.scores]}
+        | asdict(seeds.interval)
+        for role, seeds in sides.items()
+        if seeds
+    ]
+
+
+def _bands(state: RunState, best: Best | None) -> list[Data]:
+    if best is None:
+        return []
+    winner, first = state.trials[best.trial], state.trials[BASELINE_ID]
+    # For each side, the most trustworthy seeds come first.
+    sides = {
+        "baseline": [ranking.baseline_tests(state), [first] if ranking.is_baseline(state, first) else []]
+    }
+    sides["baseline" if best.is_baseline else "winner"] = [
+        ranking.winner_tests(state, winner),
+        ranking.repeats(state, "confirm", winner.id),
+        [winner],
+    ]
+    bands = []
+    for role, groups in sides.items():
+        usable = ([t for t in group if t.state in ("completed", "pruned") and t.curve] for group in groups)
+        if trials := next(filter(None, usable), None):
+            bands.append({"role": role} | _band(state, trials))
+    return bands
+
+
+def _band(state: RunState, trials: list[Trial]) -> Data:
+    values = defaultdict(list)
+    for evaluation in (evaluation for trial in trials for evaluation in trial.evaluations):
+        values[evaluation.index].append(evaluation.metric(state.spec.search.metric) or 0.0)
+    points = _thinned(trials[0].curve, _POINTS_IN_A_CURVE)
+    return {
+        "phase": trials[0].phase,
+        "seeds": sum(len(trial.seeds) for trial in trials),
+        "x": [point.timesteps for point in points],
+        "mean": [_rounded(fmean(values[point.index])) for point in points],
+        "low": [_rounded(min(values[point.index])) for point in points],
+        "high": [_rounded(max(values[point.index])) for point in points],
+    }

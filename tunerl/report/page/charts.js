@@ -1,0 +1,239 @@
+// The page's charts. Each takes the data that chart_data.py makes.
+
+const searched = (data) => data.trials.filter((trial) => trial.phase === "search");
+const scored = (data) => searched(data).filter((trial) => trial.score !== null);
+
+// Trials by how they are drawn, from the back to the front.
+function layers(data, trials) {
+  const crowding = Math.min(1, Math.max(0.3, Math.sqrt(60 / trials.length)));
+  const styles = {
+    pruned: { color: color("faint", 0.75 * crowding), width: 1, size: 6 },
+    failed: { color: color("bad", 0.7), width: 1, size: 6 },
+    completed: { color: color("winner", 0.45 * crowding), width: 1.4, size: 8 },
+    unfinished: { color: color("good"), width: 1.8, size: 7 },
+    baseline: { color: color("baseline"), width: 2.2, size: 10 },
+    winner: { color: color("winner"), width: 3, size: 11 },
+  };
+  const layerOf = (trial) => {
+    if (trial.baseline && !trial.exploits.length) return "baseline";
+    if (trial.id === data.winner) return "winner";
+    if (trial.state === "running" || trial.state === "pending") return "unfinished";
+    return trial.state in styles ? trial.state : "failed";
+  };
+  return Object.entries(styles)
+    .map(([name, style]) => ({ name, ...style, trials: trials.filter((trial) => layerOf(trial) === name) }))
+    .filter((layer) => layer.trials.length);
+}
+
+function dots(data, trials, xOf, textOf) {
+  return layers(data, trials).map((layer, place) => ({
+    name: layer.name,
+    uid: layer.name,
+    legendrank: 10 - place,
+    mode: "markers",
+    x: layer.trials.map(xOf),
+    y: layer.trials.map((trial) => trial.score),
+    customdata: layer.trials.map((trial) => trial.id),
+    text: layer.trials.map(textOf),
+    marker: { color: layer.color, size: layer.size * (trials.length > 300 && layer.size < 10 ? 0.7 : 1) },
+    hovertemplate: "Trial %{customdata}: %{y:.4~g}<br>%{text}<extra></extra>",
+  }));
+}
+
+function drawSeeds(data) {
+  const traces = data.test.flatMap((side, row) => [
+    {
+      mode: "lines",
+      x: [side.low, side.high],
+      y: [row, row],
+      line: { color: color(side.role, 0.16), width: 30 },
+      hoverinfo: "skip",
+    },
+    {
+      mode: "markers",
+      x: [side.mean],
+      y: [row],
+      marker: { symbol: "line-ns", size: 21, line: { color: color(side.role), width: 3 } },
+      hovertemplate: "mean %{x:.4~g}<extra></extra>",
+    },
+    {
+      mode: "markers",
+      x: side.scores,
+      // Seeds that tie would otherwise hide each other.
+      y: side.scores.map((_, place) => row + 0.44 * (place / (side.scores.length - 1) - 0.5)),
+      text: side.seeds.map((seed, place) => `seed ${seed}${side.failed[place] ? " failed, counted as" : ":"}`),
+      marker: {
+        size: 10,
+        symbol: side.failed.map((failed) => (failed ? "x" : "circle")),
+        color: side.failed.map((failed) => color(failed ? "bad" : side.role)),
+        line: { color: color("card"), width: 1.5 },
+      },
+      hovertemplate: "%{text} %{x:.4~g}<extra></extra>",
+    },
+  ]);
+  const rows = { tickvals: data.test.map((_, row) => row), ticktext: data.test.map((side) => capitalized(side.role)) };
+  return plot(byId("seeds"), traces, {
+    xaxis: axis(`${data.metric} of each test seed${data.sign < 0 ? " (lower is better)" : ""}`),
+    yaxis: axis("", { ...rows, range: [data.test.length - 0.5, -0.5], showgrid: false, fixedrange: true }),
+  });
+}
+
+function exploitMarks(trials) {
+  const marks = trials.flatMap((trial) => trial.exploits.map((exploit) => ({ ...exploit, id: trial.id })));
+  if (!marks.length) return [];
+  const column = (key) => marks.map((mark) => mark[key]);
+  return [
+    {
+      name: "copied another",
+      mode: "markers",
+      x: column("x"),
+      y: column("y"),
+      customdata: column("id"),
+      text: column("donor"),
+      marker: { symbol: "triangle-up", size: 9, color: color("text", 0.7) },
+      hovertemplate: "Trial %{customdata} copied trial %{text}<extra></extra>",
+    },
+  ];
+}
+
+function drawCurves(data) {
+  const trials = searched(data).filter((trial) => trial.x.length);
+  const traces = layers(data, trials).map((layer, place) =>
+    joined(layer.trials, (trial) => [trial.x, trial.y], {
+      name: layer.name,
+      uid: layer.name,
+      legendrank: 10 - place,
+      // One evaluation makes no line.
+      mode: layer.trials.some((trial) => trial.x.length === 1) ? "lines+markers" : "lines",
+      marker: { size: 4 },
+      line: { color: layer.color, width: layer.width },
+      hovertemplate: "Trial %{customdata}: %{y:.4~g}<br>%{x:,} steps<extra></extra>",
+    }),
+  );
+  const rung = (x) => ({
+    type: "line",
+    layer: "below",
+    x0: x,
+    x1: x,
+    yref: "paper",
+    y0: 0,
+    y1: 1,
+    line: { color: color("faint"), width: 1, dash: "dot" },
+    label: { text: " rung", textposition: "end", textangle: 0, xanchor: "left", yanchor: "top", font: { size: 11 } },
+  });
+  return plot(byId("curves"), [...traces, ...exploitMarks(trials)], {
+    showlegend: true,
+    legend,
+    shapes: data.rungs.map(rung),
+    xaxis: stepAxis(data),
+    yaxis: axis(data.metric),
+  });
+}
+
+function drawBands(data) {
+  const traces = data.bands.flatMap((band) => {
+    const edge = { x: band.x, mode: "lines", line: { width: 0 }, hoverinfo: "skip" };
+    const group = { legendgroup: band.role, showlegend: false };
+    return [
+      { ...edge, ...group, y: band.low },
+      { ...edge, ...group, y: band.high, fill: "tonexty", fillcolor: color(band.role, 0.16) },
+      {
+        name: `${band.role}, ${band.seeds} ${band.phase} seed${band.seeds === 1 ? "" : "s"}`,
+        legendgroup: band.role,
+        legendrank: band.role === "winner" ? 1 : 2,
+        x: band.x,
+        y: band.mean,
+        mode: band.x.length === 1 ? "markers" : "lines",
+        line: { color: color(band.role), width: 2.6 },
+        hovertemplate: "%{y:.4~g}<br>%{x:,} steps<extra></extra>",
+      },
+    ];
+  });
+  return plot(byId("bands"), traces, { showlegend: true, legend, xaxis: stepAxis(data), yaxis: axis(data.metric) });
+}
+
+function drawBestSoFar(data) {
+  const trials = scored(data).sort((a, b) => a.endedAt - b.endedAt);
+  const end = trials.at(-1)?.endedAt;
+  const [unit, seconds] = end > 7200 ? ["hours", 3600] : end > 300 ? ["minutes", 60] : ["seconds", 1];
+  const line = { name: "best so far", x: [], y: [], mode: "lines", hoverinfo: "skip", legendrank: 1 };
+  for (const trial of trials.filter((trial) => trial.state === "completed")) {
+    if (line.y.length && data.sign * trial.score <= data.sign * line.y.at(-1)) continue;
+    line.x.push(trial.endedAt / seconds);
+    line.y.push(trial.score);
+  }
+  const traces = dots(data, trials, (trial) => trial.endedAt / seconds, (trial) => trial.state);
+  if (line.y.length) {
+    const style = { color: color("text", 0.75), width: 1.6, shape: "hv" };
+    traces.unshift({ ...line, x: [...line.x, end / seconds], y: [...line.y, line.y.at(-1)], line: style });
+  }
+  return plot(byId("best-so-far"), traces, {
+    showlegend: true,
+    legend,
+    xaxis: axis(unit, { rangemode: "tozero", showgrid: false }),
+    yaxis: axis(data.metric),
+  });
+}
+
+// Plotly's own parallel coordinates need WebGL, which remote desktops often lack, and can't show an absent value.
+function drawParallel(data) {
+  const trials = scored(data);
+  const scores = trials.map((trial) => trial.score);
+  const [low, high] = [Math.min(...scores), Math.max(...scores)];
+  const height = (score) => (high > low ? (score - low) / (high - low) : 0.5);
+  const scoreTicks = [low, (low + high) / 2, high].map((score) => [height(score), String(+score.toPrecision(4))]);
+  const axes = [...data.axes, { label: "score", ticks: scoreTicks }];
+  const columns = axes.map((_, column) => column);
+  const pointsOf = (trial) => {
+    const places = [...trial.places, height(trial.score)];
+    const present = columns.filter((column) => places[column] !== null);
+    return [present, present.map((column) => places[column])];
+  };
+  const traces = layers(data, trials).map((layer) =>
+    joined(layer.trials, pointsOf, {
+      mode: data.axes.length ? "lines" : "markers",
+      line: { color: layer.color, width: layer.width },
+      hovertemplate: "Trial %{customdata}<extra></extra>",
+    }),
+  );
+  const label = { showarrow: false, bgcolor: color("card", 0.8), font: { size: 10, color: color("text") } };
+  const node = byId("parallel");
+  node.style.minWidth = `${axes.length * 70}px`;
+  return plot(node, traces, {
+    annotations: axes.flatMap(({ ticks }, x) => ticks.map(([y, text]) => ({ ...label, x, y, text: clipped(text, 13) }))),
+    xaxis: axis("", {
+      tickvals: columns,
+      ticktext: axes.map(({ label }) => clipped(label, 20)),
+      tickfont: { size: 11 },
+      range: [-0.4, axes.length - 0.6],
+      gridcolor: color("faint"),
+      fixedrange: true,
+    }),
+    yaxis: { visible: false, range: [-0.04, 1.04], fixedrange: true },
+  });
+}
+
+// One job for each parameter, so that the page answers the reader between them.
+function scatterJobs(data) {
+  const trials = scored(data);
+  byId("scatter-card").hidden = !trials.length || !data.axes.length;
+  const nodes = multiples(byId("scatters"), data.axes.map(({ label }) => label));
+  return data.axes.map(({ ticks }, column) => () => {
+    const drawn = trials.filter((trial) => trial.places[column] !== null);
+    const textOf = (trial) => plain(trial.cells.at(column - data.axes.length)[0]);
+    return plot(nodes[column], dots(data, drawn, (trial) => trial.places[column], textOf), {
+      xaxis: axis("", {
+        tickvals: ticks.map(([place]) => place),
+        ticktext: ticks.map(([, text]) => clipped(text, Math.max(8, Math.floor(42 / ticks.length)))),
+        range: [-0.05, 1.05],
+        showgrid: false,
+      }),
+      yaxis: axis("", { nticks: 5 }),
+    });
+  });
+}
+
+function chartJobs(data) {
+  const charts = [drawSeeds, drawCurves, drawBands, drawBestSoFar, drawParallel];
+  return [...charts.map((draw) => () => draw(data)), ...scatterJobs(data)];
+}
