@@ -1,0 +1,55 @@
+"""Hyperparameter search for Stable-Baselines3 on Ray Tune. The names below are the whole public interface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tunerl.errors import InputError, RunError, TunerlError
+
+if TYPE_CHECKING:
+    from tunerl.api.checking import check
+    from tunerl.api.exports import evaluate, load
+    from tunerl.api.run import Run, open_run
+    from tunerl.api.searching import resume, search
+    from tunerl.api.training import train
+    from tunerl.export.agent import Agent
+    from tunerl.tuning.eval_callback import TuneEvalCallback
+
+__all__ = [
+    "Agent",
+    "InputError",
+    "Run",
+    "RunError",
+    "TuneEvalCallback",
+    "TunerlError",
+    "check",
+    "evaluate",
+    "load",
+    "open_run",
+    "resume",
+    "search",
+    "train",
+]
+
+# Imported on first use, as torch and Ray take seconds.
+_MODULES = {
+    "Agent": "export.agent",
+    "Run": "api.run",
+    "TuneEvalCallback": "tuning.eval_callback",
+    "check": "api.checking",
+    "evaluate": "api.exports",
+    "load": "api.exports",
+    "open_run": "api.run",
+    "resume": "api.searching",
+    "search": "api.searching",
+    "train": "api.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tunerl' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"tunerl.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -65,5 +65,5 @@ class RunFolder:
         if trial.ended and trial.checkpoint and (folder / trial.checkpoint / "best").is_dir():
             (folder / trial.checkpoint / "best").rename(folder / "best")
         for path in folder.glob("resume-*"):
-            if trial.ended or (path.is_dir() and path.name != trial.checkpoint):
+            if trial.ended or trial.checkpoint is None or (path.is_dir() and path.name != trial.checkpoint):
                 remove(path)

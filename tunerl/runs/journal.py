@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -76,6 +77,8 @@ class Journal:
         self.folder = folder
         self.state, self._length = _replay(folder)
         self.listeners: list[Callable[[Event], None]] = []
+        self.changing = threading.Lock()
+        """Held while `state` changes, for a reader in another thread."""
         self._clock_zero = started - self.state.elapsed
 
     @property
@@ -95,7 +98,8 @@ class Journal:
                 os.fsync(file.fileno())
         self._length += len(line)
         event = json.loads(line)
-        self.state.apply(event)
+        with self.changing:
+            self.state.apply(event)
         for listener in self.listeners:
             listener(event)
 

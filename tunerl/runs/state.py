@@ -62,9 +62,15 @@ class RunState:
                 self.trials[event["trial"]].state = "running"
             case "evaluated":
                 self._evaluated(self.trials[event["trial"]], event)
+            case "paused":
+                self.trials[event["trial"]].state = "pending"
             case "died":
                 self.trials[event["trial"]].deaths += 1
                 self.trials[event["trial"]].state = "pending"
+            case "restarted":
+                trial = self.trials[event["trial"]]
+                trial.curve, trial.evaluations, trial.exploits, trial.checkpoint = [], [], [], None
+                trial.first_params = trial.params
             case "ended":
                 self.trials[event["trial"]].error = event["error"]
                 self._move(self.trials[event["trial"]], event["state"])

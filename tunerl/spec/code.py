@@ -33,6 +33,8 @@ class Code:
 
     root: Path
     home: Path
+    shipped_from: Path | None = None
+    """On a cluster's node `root` is a copy that ends with the job. This is the user's own folder."""
 
     @classmethod
     def of(cls, spec: Spec, home: Path) -> "Code":
@@ -41,7 +43,8 @@ class Code:
 
     def roots_from(self, folder: Path) -> list[str]:
         """A `root` for a spec kept in `folder`, good whether that folder moves alone or with the code."""
-        return [str(self.root), os.path.relpath(self.root, folder)]
+        root = self.shipped_from or self.root
+        return [str(root), os.path.relpath(root, folder)]
 
     def enter(self) -> None:
         os.chdir(self.root)

@@ -88,6 +88,8 @@ class Eval(Section):
     """Take the policy's likeliest action."""
     max_episode_steps: Count | None = None
     """Cut longer episodes. By default the env's own limit, else 10,000."""
+    n_envs: Annotated[Count, Field(le=MAX_ENVS)] | None = None
+    """Episodes that run side by side. By default up to 32, or as many as `env.n_envs` with subproc."""
     seed: Seed | None = None
     """In a config: episode i is seeded with this plus i."""
 

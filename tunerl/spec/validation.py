@@ -35,7 +35,14 @@ _WORDING = {
     "bool_parsing": "must be true or false.",
 }
 # Changing one of these in mid-training would leave weights, optimiser or buffer with the wrong shape.
-_STRUCTURAL = {"policy_kwargs", "use_sde", "use_rms_prop", "buffer_size", "optimize_memory_usage"}
+_STRUCTURAL = {
+    "policy_kwargs",
+    "use_sde",
+    "use_rms_prop",
+    "rms_prop_eps",
+    "buffer_size",
+    "optimize_memory_usage",
+}
 _STRUCTURAL |= {f"{kind}_buffer_{part}" for kind in ("replay", "rollout") for part in ("class", "kwargs")}
 
 
@@ -94,13 +101,13 @@ def _refuse_fractions(space: Space, name: str) -> None:
 
 
 def _check_mutable(space: Space) -> None:
+    problem = "can't change while a model trains, as pbt and pb2 require."
     for parameter in space.parameters.values():
-        path = parameter.path
-        if is_structural(path):
-            problem = "can't change while a model trains, as pbt and pb2 require. Give it one fixed value."
-            raise SpecError(path, problem)
-        if path[-1] == "ent_coef" and len({is_number(v) for v in parameter.distribution.extremes()}) > 1:
-            raise SpecError(path, "can't switch between auto and a number while a model trains. Keep one.")
+        if is_structural(parameter.path):
+            raise SpecError(parameter.path, f"{problem} Give it one fixed value.")
+    for name, value in space.baseline({}).items():
+        if is_structural(tuple(name.split("."))):
+            raise SpecError(("baseline",), f"{name} {problem} Set it for all trials.", value)
 
 
 def is_structural(path: KeyPath) -> bool:

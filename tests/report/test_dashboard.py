@@ -1,0 +1,155 @@
+import json
+import socket
+import subprocess
+import sys
+import time
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+from synthetic_runs import scripted_run
+
+from tunerl.errors import InputError
+from tunerl.report.dashboard import serving
+
+
+@pytest.fixture(autouse=True)
+def without_tensorboard(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+
+
+def fetch(address, target="/", method="GET", **headers):
+    connection = HTTPConnection(urlsplit(address).netloc, timeout=30)
+    try:
+        connection.request(method, target, headers=headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+    finally:
+        connection.close()
+
+
+def finished_run(path, **keys):
+    with scripted_run(path, **keys) as run:
+        run.trial([100] * 4)
+        run.close()
+
+
+def test_an_update_is_sent_only_when_there_is_news(tmp_path):
+    with scripted_run(tmp_path) as run, serving(tmp_path, 0) as addresses:
+        version = json.loads(fetch(addresses.page, "/update")[1])["version"]
+        assert fetch(addresses.page, f"/update?after={version}") == (204, "")
+        run.trial([100] * 4)
+        assert json.loads(fetch(addresses.page, f"/update?after={version}")[1])["data"]["winner"] == "0000"
+
+
+def test_a_run_whose_writer_is_gone_shows_as_interrupted(tmp_path, monkeypatch):
+    monkeypatch.setattr("tunerl.report.live_runs._KILL_NOTICED_SECONDS", 0)
+    with serving(tmp_path, 0) as addresses:
+        with scripted_run(tmp_path):
+            version = json.loads(fetch(addresses.page, "/update")[1])["version"]
+        update = json.loads(fetch(addresses.page, f"/update?after={version}")[1])
+    assert "interrupted" in update["slots"]["heading"]
+
+
+def test_a_folder_of_runs_gets_an_index_that_survives_a_damaged_one(tmp_path):
+    finished_run(tmp_path / "é <b>#1", name="first")
+    finished_run(tmp_path / "damaged")
+    (tmp_path / "damaged" / "journal.jsonl").write_text("nonsense\n")
+    link = "runs/%C3%A9%20%3Cb%3E%231/"
+    with serving(tmp_path, 0) as addresses:
+        _, index = fetch(addresses.page)
+        assert f'<a href="{link}">é &lt;b&gt;#1</a>' in index
+        assert "this line is damaged" in index
+        assert "<title>first" in fetch(addresses.page, f"/{link}")[1]
+        status, message = fetch(addresses.page, "/runs/damaged/")
+        assert (status, "this line is damaged" in message) == (500, True)
+
+
+def test_it_serves_no_file_and_nothing_outside_the_runs(tmp_path):
+    root = tmp_path / "runs"
+    finished_run(root / "inside")
+    finished_run(tmp_path / "outside")
+    (root / "link").symlink_to(tmp_path / "outside")
+    outside = ["/runs/link/", "/runs/../outside/", "/runs/..%2Foutside/", "/../outside/journal.jsonl"]
+    with serving(root, 0) as addresses:
+        assert fetch(addresses.page, "/runs/inside/")[0] == 200
+        for target in [*outside, "/runs/inside/journal.jsonl", "/inside/journal.jsonl", "/runs/%00/"]:
+            assert fetch(addresses.page, target)[0] == 404, target
+
+
+def test_it_is_read_only_and_answers_only_to_local_names(tmp_path):
+    finished_run(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with serving(tmp_path, 0) as addresses:
+        for method in ("POST", "PUT", "DELETE"):
+            assert fetch(addresses.page, method=method)[0] == 501
+        for host in ("example.test", "localhost.example.test", "127.0.0.1.example.test:80", ""):
+            assert fetch(addresses.page, Host=host)[0] == 403
+        assert fetch(addresses.page, Host="localhost:9999")[0] == 200
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_busy_port_is_refused_if_named_and_passed_over_if_not(tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(InputError, match=f"Port {port} is in use"), serving(tmp_path, port):
+            pass
+        monkeypatch.setattr("tunerl.report.dashboard.DEFAULT_PORT", port)
+        with serving(tmp_path, None) as addresses:
+            assert urlsplit(addresses.page).port != port
+            assert "no run here yet" in fetch(addresses.page)[1]
+
+
+def test_a_file_and_an_impossible_port_are_refused(tmp_path):
+    (tmp_path / "space.yaml").touch()
+    with pytest.raises(InputError, match="is a file"), serving(tmp_path / "space.yaml", 0):
+        pass
+    with pytest.raises(InputError, match="not a port"), serving(tmp_path, 70_000):
+        pass
+
+
+def test_missing_tensorboard_is_a_note(tmp_path):
+    with serving(tmp_path, 0) as addresses:
+        assert addresses.tensorboard is None
+        assert "'dashboard' extra" in addresses.notes[0]
+
+
+def test_a_broken_tensorboard_is_a_note(tmp_path, monkeypatch):
+    (tmp_path / "tensorboard.py").write_text("raise ImportError('half installed')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.delitem(sys.modules, "tensorboard")
+    with serving(tmp_path, 0) as addresses:
+        assert addresses.notes == ["TensorBoard did not start: ImportError: half installed"]
+        assert fetch(addresses.page)[0] == 200
+
+
+SERVER = """
+import pathlib, sys
+from tunerl.report.dashboard import serving
+with serving(pathlib.Path(sys.argv[1]), 0) as addresses:
+    print(addresses.tensorboard, flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_tensorboard_keeps_to_loopback_and_does_not_outlive_a_kill(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", SERVER, tmp_path], text=True, **pipes) as server:
+        address = server.stdout.readline().strip()
+        assert fetch(address, "/data/runs") == (200, "[]")
+        assert fetch(address, "/data/runs", Host="example.test")[0] == 403
+        parent = psutil.Process(server.pid)
+        (board,) = parent.children(recursive=True)
+        sockets = parent.net_connections() + board.net_connections()
+        assert [s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN] == ["127.0.0.1"] * 2
+        server.kill()
+
+    def has_ended():
+        # Where nothing reaps orphans, as in many containers, an ended process stays as a zombie.
+        try:
+            return board.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    assert any(has_ended() or time.sleep(0.05) for _ in range(400))

@@ -1,0 +1,76 @@
+import pytest
+from synthetic_runs import GAMMA, RATE, SMALL_SPACE, scripted_run
+
+from tunerl.report import appendix
+from tunerl.report.axes import ticks
+from tunerl.report.failures import failures
+from tunerl.report.html import report_page, snapshot
+from tunerl.spec.distributions import Choice, Range
+
+
+@pytest.mark.parametrize(
+    ("distribution", "labels"),
+    [
+        (Range("loguniform", 1e-5, 1e-2), ["1e-5", "1e-4", "0.001", "0.01"]),
+        (Range("near_one", 0.9, 0.999), ["0.9", "0.97", "0.99", "0.997", "0.999"]),
+        (Range("uniform", -2, 0.5), ["-2", "-1.5", "-1", "-0.5", "0", "0.5"]),
+        (Range("int", 1, 3), ["1", "2", "3"]),
+        (Range("logint", 3, 4), ["3", "4"]),
+        (Range("pow2", 32, 2048), ["32", "128", "512", "2048"]),
+        (Range("uniform", 2, 2), ["2"]),
+        (Choice(([64], None, True)), ["[64]", "null", "true"]),
+    ],
+)
+def test_an_axis_is_marked_on_the_parameters_own_scale(distribution, labels):
+    assert [label for _, label in ticks(distribution)] == labels
+
+
+def test_failures_are_grouped_by_cause(tmp_path):
+    traceback = 'Traceback (most recent call last):\n  File "env.py", line 3\n    step()\n{}\n'
+    with scripted_run(tmp_path) as run:
+        run.trial([], state="crashed", error=traceback.format("KeyError: 'arm'"))
+        for port in (5004, 5017):
+            run.trial([], state="crashed", error=traceback.format(f"OSError: port {port} is busy"))
+        run.trial([1], state="diverged", error="NaN in the weights\nat step 12")
+    assert [(failure.cause, failure.trials) for failure in failures(run.state)] == [
+        ("OSError: port 5004 is busy", ["0001", "0002"]),
+        ("KeyError: 'arm'", ["0000"]),
+        ("NaN in the weights", ["0003"]),
+    ]
+
+
+def test_bands_span_the_test_seeds_that_did_not_fail(tmp_path):
+    with scripted_run(tmp_path) as run:
+        baseline, winner = run.trial([100] * 4), run.trial([500] * 4)
+        run.repeats("test", winner, [400, None, 460])
+        run.repeats("test", baseline, [90, 110])
+    data = snapshot(run.state)["data"]
+    bands = {b["role"]: (b["seeds"], b["low"][0], b["mean"][0], b["high"][0]) for b in data["bands"]}
+    assert bands == {"winner": (2, 400, 430, 460), "baseline": (2, 90, 100, 110)}
+    assert (data["test"][0]["scores"], data["test"][0]["failed"]) == ([400, 20, 460], [False, True, False])
+
+
+def test_a_long_curve_is_thinned_but_keeps_its_ends(tmp_path):
+    with scripted_run(tmp_path, eval={"every": 16}) as run:
+        run.trial(range(250))
+    (trial,) = snapshot(run.state)["data"]["trials"]
+    assert len(trial["x"]) == len(trial["y"]) == 200
+    assert (trial["x"][0], trial["y"][0], trial["x"][-1], trial["y"][-1]) == (16, 0, 4000, 249)
+
+
+def test_the_settings_show_which_side_has_a_schedule(tmp_path):
+    space = SMALL_SPACE | {"learning_rate": SMALL_SPACE["learning_rate"] | {"schedule": "linear"}}
+    with scripted_run(tmp_path, hyperparams=space) as run:
+        rows = appendix.setting_rows(run.state, [{RATE: 0.002, GAMMA: 0.98}, run.state.baseline_params])
+    assert rows == [("learning_rate", "0.002, linear", "3e-4"), ("gamma", "0.98", "0.99")]
+
+
+def test_the_method_lists_each_phases_seeds_and_no_local_folder(tmp_path):
+    with scripted_run(tmp_path, root=str(tmp_path)) as run:
+        trials = [run.trial([100 + number] * 4) for number in range(7)]
+        run.repeats("confirm", trials[-1], [1, 2])
+    assert appendix.seed_rows(run.state) == [
+        ("Search", "0, 1000, …, 6000 (7 seeds)", "1000000000", "28,000"),
+        ("Confirm", "1100000000, 1100001000", "1200000000, 1200100000", "8,000"),
+    ]
+    assert str(tmp_path) not in report_page(snapshot(run.state))

@@ -1,0 +1,40 @@
+"""Using an export folder."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tunerl.api.failures import explained
+from tunerl.api.options import PathLike, check_whole_number
+from tunerl.export.folder import Export
+from tunerl.spec.model import MAX_EPISODES
+
+if TYPE_CHECKING:
+    from tunerl.export.agent import Agent
+
+
+def load(folder: PathLike) -> "Agent":
+    """The agent in an export folder. Like any SB3 model it holds pickles, so load only what you trust."""
+    export = Export.open(folder)
+
+    from tunerl.export.agent import Agent
+
+    return Agent(export)
+
+
+def evaluate(
+    folder: PathLike, *, episodes: int | None = None, seed: int | None = None, video: PathLike | None = None
+) -> dict[str, Any]:
+    """Scores an export. With no options it repeats the evaluation in its `metrics.json` exactly."""
+    check_whole_number("--episodes", episodes, 1, MAX_EPISODES)
+    check_whole_number("--seed", seed, 0, 2**31 - 1)
+    export = Export.open(folder)
+    episodes, seed = episodes or export.metrics["episodes"], export.metrics["seed"] if seed is None else seed
+    with explained("Evaluation"):
+        if video is not None:
+            from tunerl.export.video import record
+
+            return record(export, episodes, seed, Path(video).resolve())
+
+        from tunerl.export.scoring import score_export
+
+        return score_export(export, episodes, seed)

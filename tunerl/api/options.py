@@ -1,0 +1,28 @@
+"""Checks on the options that several commands share."""
+
+import os
+from pathlib import Path
+
+from tunerl.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def unused_folder(folder: PathLike, option: str) -> Path:
+    """The absolute path of a folder that can be written without loss: a new one, or an empty one."""
+    path = Path(folder).expanduser().resolve()
+    if (path / "journal.jsonl").exists():
+        raise InputError(
+            f"{option} {folder}: already holds a run. Name a new folder, or use `tunerl resume`."
+        )
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise InputError(f"{option} {folder}: exists already, and is never overwritten. Name a new folder.")
+    parent = next(place for place in (path, *path.parents) if place.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise InputError(f"{option} {folder}: {parent} is not a folder that you can write to. Name another.")
+    return path
+
+
+def check_whole_number(option: str, value: int | None, low: int, high: int) -> None:
+    if value is not None and not (isinstance(value, int) and low <= value <= high):
+        raise InputError(f"{option} {value}: must be a whole number from {low:,} to {high:,}.")

@@ -1,0 +1,116 @@
+"""A run folder, for Python code."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tunerl.api.options import PathLike, check_whole_number, unused_folder
+from tunerl.errors import InputError
+from tunerl.runs import ranking
+from tunerl.runs.episodes import episodes_table
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.journal import read_run
+from tunerl.runs.records import RunStatus, Trial
+from tunerl.runs.state import RunState
+from tunerl.spec.code import Code
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def open_run(path: PathLike) -> "Run":
+    """Opens a live or an ended run. That needs neither Ray nor torch."""
+    read_run(Path(path))
+    return Run(Path(path).resolve())
+
+
+class Run:
+    """Each property reads the journal anew, so it follows a live run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._folder = RunFolder(path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def state(self) -> RunStatus:
+        return read_run(self.path).status
+
+    @property
+    def best(self) -> ranking.Best | None:
+        """The winning config, or None while no trial has completed."""
+        return ranking.best(read_run(self.path))
+
+    @property
+    def trials(self) -> "pd.DataFrame":
+        from tunerl.runs.tables import trials_table
+
+        return trials_table(read_run(self.path))
+
+    @property
+    def evaluations(self) -> "pd.DataFrame":
+        from tunerl.runs.tables import evaluations_table
+
+        return evaluations_table(read_run(self.path))
+
+    @property
+    def episodes(self) -> "pd.DataFrame":
+        """A row for each episode of training and evaluation. Empty unless the spec has `log.info`."""
+        return episodes_table(self._folder, read_run(self.path))
+
+    def report(self) -> Path:
+        """Writes `report.html`, and brings the CSV tables up to date."""
+        from tunerl.report.html import write_report
+        from tunerl.runs.tables import write_tables
+
+        state = read_run(self.path)
+        write_tables(self._folder, state)
+        return write_report(self._folder, state)
+
+    def export(
+        self, to: PathLike, *, trial: str | int | None = None, top: int | None = None, onnx: bool = False
+    ) -> Path:
+        """Exports the winner, or one trial's best model, or the `top` configs into subfolders 1, 2, ..."""
+        check_whole_number("--top", top, 1, 100_000)
+        if trial is not None and top is not None:
+            raise InputError("--trial and --top can't be combined. Give one of them.")
+        state, target = read_run(self.path), unused_folder(to, "--to")
+        chosen = [_named_trial(state, trial)] if trial is not None else _leaders(state, top or 1)
+        finish: Callable[[Path], object] = _onnx_writer() if onnx else lambda folder: None
+
+        from tunerl.export.selection import export_config, export_trials
+        from tunerl.training.isolation import compute_settings
+
+        code = Code.of(state.spec, self.path)
+        for rank, each in enumerate(chosen, 1):
+            folder = target if top is None else target / str(rank)
+            with code.entered(), compute_settings(state.spec.resources.threads):
+                if trial is None:
+                    export_config(self._folder, state, code, each, folder)
+                else:
+                    export_trials(self._folder, state, code, [each], folder)
+            finish(folder)
+        return target
+
+
+def _onnx_writer() -> Callable[[Path], object]:
+    from tunerl.export.folder import Export
+    from tunerl.export.onnx import require_onnx, write_onnx
+
+    require_onnx()
+    return lambda folder: write_onnx(Export.open(folder))
+
+
+def _named_trial(state: RunState, trial: str | int) -> Trial:
+    if (found := state.trials.get(str(trial).zfill(4))) is None:
+        raise InputError(f"--trial {trial}: the run has no such trial. `tunerl status` lists them.")
+    return found
+
+
+def _leaders(state: RunState, top: int) -> list[Trial]:
+    leaders = ranking.ranked(state)[:top]
+    if not leaders:
+        raise InputError("No trial has completed, so there is no winner. Resume the run, or name a --trial.")
+    return leaders

@@ -1,0 +1,238 @@
+"""Starts a search, or resumes one."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from tunerl.api.checking import prepared
+from tunerl.api.failures import explained
+from tunerl.api.options import PathLike, check_whole_number, unused_folder
+from tunerl.api.run import Run
+from tunerl.errors import InputError, RunError, TunerlError
+from tunerl.report import summary
+from tunerl.report.terminal import Terminal
+from tunerl.runs import ranking
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.journal import Journal, open_journal
+from tunerl.runs.state import RunState
+from tunerl.spec import yaml_io
+from tunerl.spec.code import Code
+from tunerl.spec.loading import Loaded, SpecSource, load_spec
+from tunerl.spec.model import Population
+from tunerl.spec.plan import with_trial_count, with_trials
+from tunerl.spec.problems import SpecError
+from tunerl.spec.space import Space
+from tunerl.spec.values import parse_duration
+
+
+def search(
+    space: SpecSource,
+    out: PathLike | None = None,
+    *,
+    overrides: Iterable[str] = (),
+    address: str | None = None,
+    dashboard: bool = False,
+    progress: bool = True,
+) -> Run:
+    """Searches a space, given as a file or a dict, and exports the winner to `best/` in the run folder.
+
+    `overrides` are written as for `--set`. Ray is started and stopped here, unless `address` names a cluster
+    or the caller has started Ray. Raises InputError, RunError or KeyboardInterrupt.
+    """
+    started, terminal = time.monotonic(), Terminal(progress)
+    loaded = load_spec(space, overrides)
+    _refuse_seeds(loaded)
+    path = None if out is None else unused_folder(out, "--out")
+    found = prepared(loaded)
+
+    from tunerl.training import machine
+    from tunerl.tuning.session import check_supply
+
+    with loaded.origin.locating():
+        check_supply(found.spec.resources, address)
+    folder = RunFolder(path or _new_folder(found.spec.name))
+    spec = found.spec.model_copy(update={"root": loaded.code.roots_from(folder.path)})
+    header = {
+        "created": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "spec": spec.to_data(),
+        "baseline": found.baseline,
+        "random_policy": found.random_policy,
+        "reward_threshold": found.env.reward_threshold,
+        "versions": machine.versions(),
+        "hardware": machine.hardware(),
+    }
+    folder.path.mkdir(parents=True, exist_ok=True)
+    loaded.code.copy_carried(spec, folder.path)
+    with open_journal(folder, started, header) as journal:
+        (folder.path / "space.yaml").write_text(yaml_io.dump(spec.to_data()), encoding="utf-8")
+        journal.record("opened", trials=spec.search.trials, deadline=spec.search.time_budget, extended=False)
+        terminal.say(*summary.opening(journal.state, folder, f"{found.engine} ({found.engine_reason})"))
+        notes = list(found.warnings)
+        if found.env.failure is not None:
+            notes.append(
+                f"Under random actions the env raised {type(found.env.failure).__name__}: {found.env.failure}"
+            )
+        if not Space(spec).parameters:
+            notes.append(
+                "Nothing is searched. Add a distribution, or remove `hyperparams` for the built-in space."
+            )
+        _work(journal, terminal, address, dashboard, notes)
+    return Run(folder.path)
+
+
+def resume(
+    run: PathLike,
+    *,
+    trials: int | None = None,
+    time_budget: str | float | None = None,
+    address: str | None = None,
+    dashboard: bool = False,
+    progress: bool = True,
+) -> Run:
+    """Continues a run after any interruption, or extends it.
+
+    `trials` is a new, larger total. `time_budget` counts from now.
+    """
+    started, terminal = time.monotonic(), Terminal(progress)
+    check_whole_number("--trials", trials, 1, 100_000)
+    try:
+        seconds = None if time_budget is None else parse_duration(time_budget)
+    except ValueError as error:
+        raise InputError(f"--time-budget {time_budget}: {error}") from None
+    folder = RunFolder(Path(run).resolve())
+    with open_journal(folder, started) as journal:
+        state = journal.state
+        limit = _trial_limit(state, trials)
+        grown = limit > state.trial_limit
+        if state.status == "finished" and not grown and seconds is None and folder.best.is_dir():
+            terminal.say("This run is finished. To extend it, give a larger --trials, or --time-budget.")
+            terminal.say(*summary.closing(state, folder))
+            return Run(folder.path)
+
+        from tunerl.training.probe import check_env_arguments
+        from tunerl.tuning.session import check_supply
+
+        with Code.of(state.spec, folder.path).entered():
+            check_env_arguments(state.spec)  # else code that has gone missing would crash the trials for good
+        check_supply(state.spec.resources, address)
+        deadline = state.deadline
+        if seconds is not None or (grown and deadline is not None):
+            deadline = state.elapsed + (seconds or state.spec.search.time_budget or deadline or 0)
+        journal.record("opened", trials=limit, deadline=deadline, extended=grown or seconds is not None)
+        terminal.say(*summary.opening(state, folder, None))
+        _work(journal, terminal, address, dashboard, [])
+    return Run(folder.path)
+
+
+def _refuse_seeds(loaded: Loaded) -> None:
+    with loaded.origin.locating():
+        for path, seed in ((("seed",), loaded.spec.seed), (("eval", "seed"), loaded.spec.eval.seed)):
+            if seed is not None:
+                raise SpecError(
+                    path, "belongs to a config. A search derives its seeds from `search.seed`.", seed
+                )
+
+
+def _trial_limit(state: RunState, trials: int | None) -> int:
+    if trials is None or trials == state.trial_limit:
+        return state.trial_limit
+    if trials < state.trial_limit:
+        raise InputError(
+            f"--trials {trials}: the run has {state.trial_limit} already. Give a new, larger total."
+        )
+    if isinstance(state.spec.search.scheduler, Population):
+        raise InputError(f"--trials {trials}: a population can't grow once it has begun. Start a new search.")
+    return with_trial_count(with_trials(state.spec, trials), state.baseline_params).search.trials
+
+
+def _new_folder(name: str) -> Path:
+    safe = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)[:80]
+    stem = Path.cwd() / "results" / f"{safe}-{datetime.now():%Y%m%d-%H%M%S}"
+    for number in count(1):
+        path = stem if number == 1 else stem.with_name(f"{stem.name}-{number}")
+        with suppress(FileExistsError):
+            path.mkdir(parents=True)
+            break
+    return path
+
+
+def _work(
+    journal: Journal, terminal: Terminal, address: str | None, dashboard: bool, notes: list[str]
+) -> None:
+    from tunerl.tuning.session import run_trials
+
+    state, folder = journal.state, journal.folder
+    code, resume_command = Code.of(state.spec, folder.path), summary.resume_command(folder, address)
+    with ExitStack() as stack:
+        stack.enter_context(_sigterm_as_ctrl_c())
+        if dashboard:
+            _serve_dashboard(stack, folder, terminal)
+        try:
+            with terminal.following(journal), explained("The search", folder.path / "error.txt"):
+                for note in notes:
+                    journal.warn(note)
+                run_trials(journal, code, address, dashboard, terminal.say)
+                _export_winner(journal, code)
+                journal.record("closed", state="finished", error=None)
+        except KeyboardInterrupt:
+            _close(journal, "interrupted", None)
+            terminal.say("Interrupted. Nothing that was finished is lost. To go on:", f"  {resume_command}")
+            raise
+        except TunerlError as error:
+            _close(journal, "failed", str(error))
+            if not isinstance(error, RunError) or state.search_ended_by is not None:
+                raise
+            raise RunError(f"{error}\nTo go on once that is mended: {resume_command}") from error
+        Run(folder.path).report()
+        terminal.say("", *summary.closing(state, folder))
+
+
+def _export_winner(journal: Journal, code: Code) -> None:
+    from tunerl.export.selection import export_config
+    from tunerl.training.isolation import compute_settings
+
+    state = journal.state
+    with code.entered(), compute_settings(state.spec.resources.threads):
+        metrics = export_config(journal.folder, state, code, ranking.ranked(state)[0], journal.folder.best)
+    journal.record(
+        "exported", trial=metrics["trial"], seed=metrics["training_seed"], mean_reward=metrics["mean_reward"]
+    )
+
+
+def _close(journal: Journal, status: str, error: str | None) -> None:
+    from tunerl.runs.tables import write_tables
+
+    # The disk may be full. A journal without its last line reads as interrupted, and resumes all the same.
+    with suppress(OSError):
+        journal.record("closed", state=status, error=error)
+        if status == "failed":
+            Run(journal.folder.path).report()
+        else:
+            write_tables(journal.folder, journal.state)
+
+
+def _serve_dashboard(stack: ExitStack, folder: RunFolder, terminal: Terminal) -> None:
+    from tunerl.report.dashboard import serving
+
+    try:
+        terminal.say(*summary.addresses(stack.enter_context(serving(folder.path, None))))
+    except (TunerlError, OSError) as error:
+        terminal.warn(f"The search goes on without its dashboard: {error}")
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before: Any = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

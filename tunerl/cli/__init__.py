@@ -1,0 +1,25 @@
+"""The command line: it parses, calls the public API, and prints."""
+
+import signal
+import sys
+
+from tunerl.errors import InputError, TunerlError
+
+_FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
+
+
+def main() -> None:
+    # A shell starts a background job with Ctrl-C ignored, and `kill -INT` should still stop it in good order.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        from tunerl.cli.commands import app
+
+        app(prog_name="tunerl")
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except (TunerlError, OSError) as error:
+        from tunerl.report.terminal_board import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(_BAD_INPUT if isinstance(error, InputError) else _FAILED)

@@ -1,0 +1,164 @@
+"""The commands and their options."""
+
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tunerl
+from tunerl.cli import output
+from tunerl.cli.init import init
+from tunerl.report import summary
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.journal import read_run
+from tunerl.runs.ranking import status_json
+
+app = typer.Typer(
+    help="Hyperparameter search for Stable-Baselines3, on Ray Tune.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+Space = Annotated[Path, typer.Argument(metavar="SPACE", help="A space file.")]
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in search.trials=10."),
+]
+Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Run on this Ray cluster.")]
+Dashboard = Annotated[
+    bool, typer.Option("--dashboard", help="Serve the live report, TensorBoard and Ray's dashboard.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+@app.command()
+def search(
+    space: Space,
+    out: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="By default a new folder under results/.")
+    ] = None,
+    overrides: Overrides = None,
+    address: Address = None,
+    dashboard: Dashboard = False,
+) -> None:
+    """Search a space, confirm the winner on fresh seeds, and export it."""
+    with output.stdout_reserved():
+        tunerl.search(space, out, overrides=overrides or (), address=address, dashboard=dashboard)
+
+
+@app.command()
+def resume(
+    run: RunPath,
+    trials: Annotated[int | None, typer.Option(metavar="N", help="A new, larger total of trials.")] = None,
+    time_budget: Annotated[str | None, typer.Option(metavar="T", help="Time from now, as in 30m.")] = None,
+    address: Address = None,
+    dashboard: Dashboard = False,
+) -> None:
+    """Continue a run after any interruption, or extend it."""
+    with output.stdout_reserved():
+        tunerl.resume(run, trials=trials, time_budget=time_budget, address=address, dashboard=dashboard)
+
+
+@app.command()
+def check(space: Space, overrides: Overrides = None, json: Json = False) -> None:
+    """Validate a space, try its env, and estimate time and disk."""
+    with output.stdout_reserved():
+        found = tunerl.check(space, overrides=overrides or ())
+    if json:
+        output.print_json(found)
+    else:
+        output.print_check(found)
+
+
+app.command()(init)
+
+
+@app.command()
+def train(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A file with fixed values only.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The export folder to make.")],
+    seed: Annotated[int | None, typer.Option(metavar="N", help="By default the config's seed, or 0.")] = None,
+    overrides: Overrides = None,
+    json: Json = False,
+) -> None:
+    """Train one config on one seed, without Ray."""
+    with output.stdout_reserved():
+        trained = tunerl.train(config, out, seed=seed, overrides=overrides or ())
+    if json:
+        output.print_json(trained)
+    else:
+        output.print_lines(*output.score_lines(trained["metrics"]), f"Exported to {out}")
+
+
+@app.command()
+def status(run: RunPath, json: Json = False) -> None:
+    """Show the leaderboard of a live or ended run."""
+    state = read_run(run)
+    if json:
+        output.print_json(status_json(state))
+    else:
+        output.print_status(state, RunFolder(run.resolve()))
+
+
+@app.command()
+def export(
+    run: RunPath,
+    to: Annotated[Path, typer.Option(metavar="DIR", help="The folder to make.")],
+    trial: Annotated[
+        str | None, typer.Option(metavar="ID", help="This trial in place of the winner.")
+    ] = None,
+    top: Annotated[int | None, typer.Option(metavar="K", help="The K best, in subfolders by rank.")] = None,
+    onnx: Annotated[bool, typer.Option("--onnx", help="Also write policy.onnx.")] = False,
+) -> None:
+    """Export the winner as a folder that plain SB3 loads."""
+    with output.stdout_reserved():
+        folder = tunerl.open_run(run).export(to, trial=trial, top=top, onnx=onnx)
+    for each in [folder] if top is None else sorted(folder.iterdir(), key=lambda path: int(path.name)):
+        output.print_lines(f"Exported to {summary.shown(each)}")
+
+
+@app.command()
+def evaluate(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="An export folder.")],
+    episodes: Annotated[int | None, typer.Option(metavar="N", help="By default as in metrics.json.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Episode i is seeded with N + i.")] = None,
+    video: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a film: .mp4 or .gif.")] = None,
+    json: Json = False,
+) -> None:
+    """Score an export."""
+    with output.stdout_reserved():
+        metrics = tunerl.evaluate(folder, episodes=episodes, seed=seed, video=video)
+    if json:
+        output.print_json(metrics)
+    else:
+        output.print_lines(*output.score_lines(metrics), *([f"Film: {video}"] if video else []))
+
+
+@app.command()
+def report(run: RunPath) -> None:
+    """Write RUN/report.html, one file that works offline."""
+    output.print_lines(summary.shown(tunerl.open_run(run).report()))
+
+
+@app.command()
+def dashboard(
+    path: Annotated[Path, typer.Argument(metavar="[RUN]", help="A run, or a folder of runs.")] = Path(
+        "results"
+    ),
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="A port on loopback.")
+    ] = None,
+) -> None:
+    """Serve the report live, with TensorBoard beside it."""
+    from tunerl.report.dashboard import serving
+
+    if not path.is_dir():
+        raise tunerl.InputError(f"{path} is not a folder. Name a run, or a folder of runs.")
+    with serving(path, port) as served:
+        output.print_lines(*summary.addresses(served), "Stop with Ctrl-C.")
+        threading.Event().wait()

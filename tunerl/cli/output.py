@@ -1,0 +1,98 @@
+"""What the commands print on standard output."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from rich.console import Console
+
+from tunerl.report import summary
+from tunerl.report.terminal_board import board, printable, standings, tally
+from tunerl.report.wording import count, duration, number
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.state import RunState
+from tunerl.spec.space import short_name
+
+_MOST_ROWS = 50
+
+
+@contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """Sends what an env prints, from native code too, to standard error."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _flush_native_streams()
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def _flush_native_streams() -> None:
+    import ctypes
+
+    ctypes.CDLL(None).fflush(None)
+
+
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def print_lines(*lines: str) -> None:
+    print(printable("\n".join(lines)), flush=True)
+
+
+def print_status(state: RunState, folder: RunFolder) -> None:
+    spec, trials = state.spec, standings(state)
+    print_lines(
+        f"{spec.name}: {spec.algo} on {spec.env.label}, {state.status} after {duration(state.elapsed)}"
+    )
+    if trials:
+        print_lines(f"{len(trials)} of {state.trial_limit} trials: {tally(state)}", "")
+        running = [trial for trial in state.trials.values() if trial.source and trial.state == "running"]
+        Console(width=None if sys.stdout.isatty() else 200).print(board(state, trials[:_MOST_ROWS] + running))
+    if len(trials) > _MOST_ROWS:
+        print_lines(f"... and {len(trials) - _MOST_ROWS} more, which --json lists.")
+    print_lines("", *summary.result(state), *([state.error] if state.error else []))
+    if state.status in ("interrupted", "failed"):
+        print_lines("", f"To go on: {summary.resume_command(folder)}")
+
+
+def print_check(found: dict[str, Any]) -> None:
+    first, *rest = found["plan"]
+    chance = ", ".join(f"{name} {number(value)}" for name, value in found["random_policy"].items())
+    print_lines(
+        f"Env:       {found['env']}",
+        f"  sees     {' '.join(found['observation_space'].split())[:200]}",
+        f"  acts     {' '.join(found['action_space'].split())[:200]}",
+        f"  random   {chance or 'no episode ended in the time given'}",
+        f"Algorithm: {found['algo']}",
+        f"Engine:    {found['engine']} ({found['engine_reason']})",
+        f"Searched:  {', '.join(map(short_name, found['parameters'])) or 'nothing'}",
+        f"Plan:      {first}",
+        *(f"           {line}" for line in rest),
+        f"Time:      about {duration(found['estimated_seconds'])} with {count(found['workers'], 'trial')} at a time, "
+        f"if each trains as fast as the baseline ({duration(found['training_seconds'])})",
+        f"Disk:      about {found['estimated_bytes'] / 1e6:,.1f} MB",
+    )
+    for warning in found["warnings"]:
+        print(printable(f"Warning: {warning}"), file=sys.stderr)
+
+
+def score_lines(metrics: dict[str, Any]) -> list[str]:
+    lines = [
+        f"Return {number(metrics['mean_reward'])} +- {number(metrics['std_reward'])} over "
+        f"{count(metrics['episodes'], 'episode')} of mean length {number(metrics['mean_length'])}"
+    ]
+    if metrics["success_rate"] is not None:
+        lines.append(f"Success rate {metrics['success_rate']:.0%}")
+    if metrics["cut_episodes"]:
+        lines.append(f"{count(metrics['cut_episodes'], 'episode')} cut at eval.max_episode_steps")
+    return lines + [f"info/{key} {number(value)}" for key, value in metrics["info"].items()]

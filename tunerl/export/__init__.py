@@ -1,0 +1,1 @@
+"""Export folders: choosing the model, and using one."""

@@ -1,0 +1,59 @@
+"""An exported model, ready for raw observations."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from tunerl.errors import InputError
+from tunerl.export.folder import Export
+
+
+class Agent:
+    """Acts in one env. It normalises, stacks frames and carries recurrent state as training did."""
+
+    def __init__(self, export: Export) -> None:
+        self._actor = export.actor()
+        self._deterministic = export.config.eval.deterministic
+        self.reset()
+
+    @property
+    def model(self) -> BaseAlgorithm:
+        """The plain SB3 model."""
+        return self._actor.model
+
+    def reset(self) -> None:
+        """Call it at the start of each episode."""
+        self._starting = True
+
+    def predict(
+        self, observation: Any, *, deterministic: bool | None = None, action_masks: Any = None
+    ) -> Any:
+        """The action for one observation, as the env with its wrappers gives it.
+
+        `deterministic` is by default what the export was scored with. MaskablePPO needs `action_masks`.
+        """
+        actor = self._actor
+        if actor.takes_masks and action_masks is None:
+            raise InputError("This agent was trained with masks. Pass action_masks=env.action_masks().")
+        if isinstance(observation, dict):
+            batch: Any = {key: np.asarray(part)[None] for key, part in observation.items()}
+        else:
+            batch = np.asarray(observation)[None]
+        if self._starting:
+            actor.begin(1, _space_of(batch) if actor.frames > 1 else None)
+        starts, self._starting = np.array([self._starting]), False
+        masks = None if action_masks is None else np.asarray(action_masks)[None]
+        return actor.act(
+            batch, starts, self._deterministic if deterministic is None else deterministic, masks
+        )[0]
+
+
+def _space_of(batch: Any) -> spaces.Space:
+    """Enough of the env's space to stack frames as SB3 does, with no need for the env."""
+    if isinstance(batch, dict):
+        return spaces.Dict({key: _space_of(part) for key, part in batch.items()})
+    if batch.dtype == np.uint8:
+        return spaces.Box(0, 255, batch.shape[1:], np.uint8)
+    return spaces.Box(-np.inf, np.inf, batch.shape[1:], np.float64)

@@ -1,0 +1,99 @@
+"""Picks a config's best model from a run, and exports it."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tunerl.errors import InputError
+from tunerl.runs import ranking
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.journal import read_run
+from tunerl.runs.records import Trial
+from tunerl.runs.state import RunState
+from tunerl.spec.code import Code
+from tunerl.spec.model import Population
+from tunerl.spec.seeds import SeedPlan
+from tunerl.training.bundle import write_bundle
+from tunerl.training.evaluation import Evaluator
+from tunerl.training.snapshots import Snapshot
+from tunerl.training.training import with_seeds
+
+
+@dataclass(frozen=True)
+class _Model:
+    trial: Trial
+    seed: int
+    snapshot: Snapshot
+
+
+def export_config(folder: RunFolder, state: RunState, code: Code, trial: Trial, to: Path) -> dict[str, Any]:
+    """Exports the best of all the models that were trained with this trial's config."""
+    trials = [trial]
+    if not isinstance(state.spec.search.scheduler, Population):
+        repeats = [t for t in state.trials.values() if t.source and t.params == trial.params]
+        trials += [repeat for repeat in repeats if repeat.state == "completed"]
+    return export_trials(folder, state, code, trials, to)
+
+
+def export_trials(
+    folder: RunFolder, state: RunState, code: Code, trials: list[Trial], to: Path
+) -> dict[str, Any]:
+    """Exports the best model of these trials, which share a config. Returns the export's metrics."""
+    models = [model for trial in trials for model in _models(folder, trial)]
+    if not models:
+        raise InputError(f"Trial {trials[0].id} is {trials[0].state} and has no model. Name another trial.")
+    chosen = _best_on_common_episodes(models, state, code)
+    trial, search = chosen.trial, state.spec.search
+    own = [evaluation for evaluation in trial.evaluations if evaluation.seed == chosen.seed]
+    peak = max(reversed(own), key=lambda evaluation: search.sign * (evaluation.metric(search.metric) or 0))
+    about: dict[str, Any] = {"trial": trial.id, "training_seed": chosen.seed, "timesteps": peak.timesteps}
+    params = trial.params
+    if isinstance(search.scheduler, Population) and trial.phase == "search":
+        about["schedule"] = schedule(state, trial, peak.index)
+        params = about["schedule"][-1]["params"]
+    winner = ranking.best(state)
+    if winner and winner.test and winner.params == params:
+        about["test"] = winner.test.to_json()
+    config = with_seeds(state.space.config(params), chosen.seed, trial.eval_seed)
+    return write_bundle(to, chosen.snapshot, config, code, about | {"params": params})
+
+
+def _models(folder: RunFolder, trial: Trial) -> list[_Model]:
+    for _ in range(3):
+        places = [(seed, folder.best_model(trial, seed)) for seed in trial.seeds]
+        try:
+            found = [_Model(trial, seed, Snapshot.read(place)) for seed, place in places if place]
+            if not trial.curve or (found and all(place and place.is_dir() for _, place in places)):
+                return found
+        except FileNotFoundError:
+            pass
+        # In a live run the checkpoint may have been replaced since the journal was read.
+        trial = read_run(folder.path).trials[trial.id]
+    return []
+
+
+def _best_on_common_episodes(models: list[_Model], state: RunState, code: Code) -> _Model:
+    if len(models) == 1:
+        return models[0]
+    config, search = state.space.config(models[0].trial.params), state.spec.search
+    config = config.model_copy(
+        update={"eval": config.eval.model_copy(update={"episodes": 2 * config.eval.episodes})}
+    )
+    seed = SeedPlan(search.seed).selection
+    with closing(Evaluator.of(config, code)) as evaluator:
+
+        def standing(model: _Model) -> tuple[float, float]:
+            score = evaluator.score(model.snapshot.actor(config), config.eval.episodes, seed)
+            return search.sign * score.metric(search.metric), search.sign * model.trial.area
+
+        return max(models, key=standing)
+
+
+def schedule(state: RunState, trial: Trial, index: int) -> list[dict[str, Any]]:
+    """The values under which a population member's model at evaluation `index` was trained, over time."""
+    steps = []
+    while exploit := next((e for e in reversed(trial.exploits) if e.index < index), None):
+        steps.append({"timesteps": exploit.timesteps, "trial": trial.id, "params": exploit.params})
+        trial, index = state.trials[exploit.donor], exploit.index
+    return [{"timesteps": 0, "trial": trial.id, "params": trial.first_params}, *reversed(steps)]

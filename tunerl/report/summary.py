@@ -1,0 +1,101 @@
+"""The first and the last lines of a search."""
+
+import os
+import shlex
+import sys
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tunerl.report.terminal_board import tally
+from tunerl.report.wording import count, duration, number, setting, verdict_sentences
+from tunerl.runs import ranking
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.records import FAILED_STATES
+from tunerl.runs.state import RunState
+from tunerl.spec.plan import Plan
+from tunerl.spec.space import short_name
+
+if TYPE_CHECKING:
+    from tunerl.report.dashboard import Addresses
+
+_WIDTH = 100
+
+
+def shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def command(name: str, path: Path, *options: str) -> str:
+    """As the user can paste it, whether or not their virtual environment is active."""
+    scripts = Path(sys.executable).parent
+    on_path = str(scripts) in os.environ.get("PATH", "").split(os.pathsep)
+    program = "tunerl" if on_path else shown(scripts / "tunerl")
+    start = [program] if (scripts / "tunerl").exists() else [sys.executable, "-m", "tunerl"]
+    argument = shown(path)
+    return shlex.join([*start, name, f"./{argument}" if argument.startswith("-") else argument, *options])
+
+
+def resume_command(folder: RunFolder, address: str | None = None) -> str:
+    return command("resume", folder.path, *(["--address", address] if address else []))
+
+
+def opening(state: RunState, folder: RunFolder, engine: str | None) -> list[str]:
+    spec = state.spec
+    method = f"searcher {spec.search.searcher.name}, scheduler {spec.search.scheduler.name}"
+    searched = count(len(state.space.parameters), "parameter")
+    lines = [f"{spec.algo} on {spec.env.label}: {searched}, {method}"]
+    lines += [f"Run:    {shown(folder.path)}", *([f"Engine: {engine}"] if engine else [])]
+    first, *rest = Plan.of(spec, state.trial_limit).describe()
+    lines += [f"Plan:   {first}", *(f"        {line}" for line in rest)]
+    if state.deadline is not None:
+        reserve = ", with a part kept for confirmation and test" if spec.confirm else ""
+        lines.append(f"Time:   {duration(max(state.deadline - state.elapsed, 0))}{reserve}")
+    return [*lines, f"So far: {tally(state)}"] if state.trials else lines
+
+
+def result(state: RunState) -> list[str]:
+    """The verdict, and the winner's settings."""
+    best = ranking.best(state)
+    lines = [line for sentence in verdict_sentences(state, best) for line in textwrap.wrap(sentence, _WIDTH)]
+    if best is None:
+        return lines
+    for side, scores in (("winner", best.test), ("baseline", None if best.is_baseline else best.baseline)):
+        if scores:
+            each = ", ".join("failed" if score is None else number(score) for score in scores.scores)
+            lines.append(f"  {side:<8} by seed: {each}")
+    lines += [
+        "",
+        f"Winner: trial {best.trial}{', the baseline' * best.is_baseline} (search score {number(best.search_score)})",
+    ]
+    width = max((len(short_name(name)) for name in best.params), default=0)
+    return lines + [f"  {short_name(name):<{width}}  {setting(value)}" for name, value in best.params.items()]
+
+
+def closing(state: RunState, folder: RunFolder) -> list[str]:
+    from tunerl.runs.insights import edge_warnings, importance
+
+    saved, full = ranking.steps_saved(state)
+    lines = [*result(state), "", f"Trials: {tally(state)}, in {duration(state.elapsed)}."]
+    lines.append(f"Early stopping saved {saved:,} of {full:,} steps ({saved / max(full, 1):.0%}).")
+    if failed := [trial for trial in state.trials.values() if trial.state in FAILED_STATES]:
+        lines.append(f"First failure: trial {failed[0].id}: {failed[0].error}")
+    if shares := importance(state):
+        top = [f"{short_name(name)} {share:.0%}" for name, share in list(shares.items())[:3]]
+        lines.append(f"Mattered most: {', '.join(top)}.")
+    lines += [
+        line for warning in edge_warnings(state) for line in textwrap.wrap(f"Warning: {warning}", _WIDTH)
+    ]
+    score = f" (return {number(state.exported['mean_reward'])} on fresh episodes)" if state.exported else ""
+    return [
+        *lines,
+        "",
+        f"Agent:  {shown(folder.best)}{score}",
+        f"Report: {shown(folder.report)}",
+        f"Next:   {command('evaluate', folder.best, '--episodes', '100')}",
+    ]
+
+
+def addresses(served: "Addresses") -> list[str]:
+    tensorboard = [f"TensorBoard: {served.tensorboard}"] if served.tensorboard else []
+    return [f"Dashboard: {served.page}", *tensorboard, *served.notes]

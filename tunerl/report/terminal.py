@@ -1,0 +1,77 @@
+"""Progress on standard error: a live leaderboard on a terminal, plain lines anywhere else."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+
+from tunerl.report.terminal_board import LiveView, printable
+from tunerl.report.terminal_lines import event_line
+from tunerl.runs.journal import Journal
+from tunerl.runs.state import Event
+
+_MOST_ROWS = 10
+
+
+class Terminal:
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._live: Live | None = None
+
+    def say(self, *lines: str) -> None:
+        text = printable("\n".join(lines))
+        if self._live is not None:
+            self._live.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        elif self._enabled:
+            # A closed pipe or a full log disk must not end a search.
+            with suppress(OSError):
+                print(text, file=sys.stderr, flush=True)
+
+    def warn(self, message: str) -> None:
+        self.say(f"Warning: {message}")
+
+    @contextmanager
+    def following(self, journal: Journal) -> Iterator[None]:
+        console = Console(stderr=True)
+        interactive = self._enabled and sys.stderr.isatty() and not console.is_dumb_terminal
+
+        def show(event: Event) -> None:
+            if event["event"] == "warning":
+                self.warn(event["message"])
+            elif not (interactive and event["event"] == "evaluated") and (
+                line := event_line(journal.state, event)
+            ):
+                self.say(line)
+
+        journal.listeners.append(show)
+        try:
+            if interactive:
+                with self._live_view(journal, console):
+                    yield
+            else:
+                yield
+        finally:
+            journal.listeners.remove(show)
+
+    @contextmanager
+    def _live_view(self, journal: Journal, console: Console) -> Iterator[None]:
+        view = LiveView(journal.state)
+
+        def render() -> RenderableType:
+            with journal.changing:
+                return view.render(journal.now, max(min(_MOST_ROWS, console.height - 6), 2))
+
+        live = Live(
+            console=console,
+            get_renderable=render,
+            refresh_per_second=3,
+            transient=True,
+            redirect_stdout=False,
+        )
+        try:
+            with live as self._live:
+                yield
+        finally:
+            self._live = None

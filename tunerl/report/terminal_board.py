@@ -1,0 +1,102 @@
+"""The leaderboard and the progress bar."""
+
+from collections import Counter
+
+from rich.console import Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from tunerl.report.wording import duration, number, setting
+from tunerl.runs import ranking
+from tunerl.runs.records import Trial
+from tunerl.runs.state import RunState
+from tunerl.spec.plan import Plan
+from tunerl.spec.space import short_name
+
+_STYLES = {"completed": "green", "running": "cyan", "pending": "dim", "pruned": "dim"}
+
+
+def printable(text: str) -> str:
+    """Without the control characters with which a name or an error could drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+
+
+def settings(params: dict[str, object]) -> str:
+    return ", ".join(f"{short_name(name)}={setting(value)}" for name, value in params.items())
+
+
+def board(state: RunState, trials: list[Trial]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold", expand=True)
+    for name in ("trial", "state", "steps", state.spec.search.metric):
+        table.add_column(
+            Text(printable(name)), justify="left" if name in ("trial", "state") else "right", no_wrap=True
+        )
+    table.add_column("settings", ratio=1, no_wrap=True, overflow="ellipsis")
+    for trial in trials:
+        so_far = (
+            f"({number(trial.curve[-1].value)})" if trial.curve and not trial.ended else number(trial.score)
+        )
+        about = f"{trial.phase} of {trial.source}" if trial.source else settings(trial.params)
+        if trial.error or (not trial.source and ranking.is_baseline(state, trial)):
+            about = (trial.error or f"baseline: {about or 'defaults'}").replace("\n", " ")
+        cells = Text(trial.state, _STYLES.get(trial.state, "red")), f"{trial.timesteps:,}", so_far
+        table.add_row(trial.id, *cells, Text(printable(about), "dim"))
+    return table
+
+
+def standings(state: RunState) -> list[Trial]:
+    """The search trials in the order in which they win."""
+    completed = ranking.ranked(state)
+    return completed + [trial for trial in ranking.leaderboard(state) if trial.state != "completed"]
+
+
+def tally(state: RunState) -> str:
+    states = Counter(trial.state.replace("_", " ") for trial in state.in_phase("search"))
+    return ", ".join(f"{amount} {name}" for name, amount in states.most_common())
+
+
+def _work(state: RunState) -> tuple[float, float]:
+    """The steps that are done, and an estimate of all that the run will take."""
+    spec, plan = state.spec, Plan.of(state.spec, state.trial_limit)
+    done = sum(min(t.timesteps, spec.total_timesteps) * len(t.seeds) for t in state.trials.values())
+    search = state.in_phase("search")
+    each = (plan.likely_steps - (plan.confirm + plan.test) * spec.total_timesteps) / state.trial_limit
+    left = 0 if state.search_ended_by else (state.trial_limit - sum(trial.ended for trial in search)) * each
+    repeats = sum(spec.total_timesteps if t.ended else t.timesteps for t in state.trials.values() if t.source)
+    return done, done + left + max((plan.confirm + plan.test) * spec.total_timesteps - repeats, 0)
+
+
+class LiveView:
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self._start: tuple[float, float] | None = None
+
+    def render(self, now: float, rows: int) -> RenderableType:
+        state = self._state
+        done, total = _work(state)
+        running = [trial for trial in state.trials.values() if trial.state == "running"]
+        if self._start is None and running:
+            self._start = now, done
+        left = None
+        if self._start and done > self._start[1]:
+            left = (total - done) * (now - self._start[0]) / (done - self._start[1])
+        if state.deadline is not None:
+            left = min(max(state.deadline - now, 0), state.deadline if left is None else left)
+        ended = sum(trial.ended for trial in state.in_phase("search"))
+        phase = f"search {ended}/{state.trial_limit}" if self._start else "starting workers"
+        if state.search_ended_by:
+            phase = next(
+                (name for name in ("confirm", "test") if any(t.phase == name for t in running)), "finishing"
+            )
+        bar = Table.grid(padding=(0, 1), expand=True)
+        bar.add_column(no_wrap=True)
+        bar.add_column(ratio=1)
+        bar.add_column(no_wrap=True)
+        clock = duration(now) + ("" if left is None else f", about {duration(left)} left")
+        bar.add_row(Text(phase, "bold"), ProgressBar(total=max(total, 1), completed=done), clock)
+        running = running[: rows // 2]
+        leaders = [trial for trial in standings(state) if trial.curve and trial.state != "running"]
+        return Group(
+            Text(), bar, Text(tally(state), "dim"), board(state, leaders[: rows - len(running)] + running)
+        )

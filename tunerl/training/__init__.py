@@ -1,0 +1,1 @@
+"""From one config and one seed to a trained agent. Needs no Ray."""

@@ -1,0 +1,104 @@
+"""Builds the SB3 model that a config describes, on the engine that suits it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import VecEnv
+
+from tunerl import fast
+from tunerl.errors import suggest
+from tunerl.spec.code import resolve
+from tunerl.spec.distributions import is_number
+from tunerl.spec.model import Spec
+from tunerl.spec.problems import SpecError
+from tunerl.spec.values import ALGORITHMS
+from tunerl.training.arguments import default_of
+from tunerl.training.envs import preprocessed
+from tunerl.training.hyperparams import constructor_kwargs
+
+
+def algorithm_class(config: Spec) -> type[BaseAlgorithm]:
+    found = resolve(ALGORITHMS.get(config.algo, config.algo), ("algo",))
+    if not (isinstance(found, type) and issubclass(found, BaseAlgorithm)):
+        raise SpecError(("algo",), "is not an SB3 algorithm. Name a subclass of BaseAlgorithm.", config.algo)
+    return found
+
+
+def policy_class(config: Spec, observation_space: spaces.Space) -> type:
+    aliases = algorithm_class(config).policy_aliases
+    if config.policy is None:
+        kind = "Cnn" if is_image_space(observation_space) else "Mlp"
+        kind = "MultiInput" if isinstance(observation_space, spaces.Dict) else kind
+        for name in (f"{kind}Policy", f"{kind}LstmPolicy", *(["MlpPolicy"] if kind == "Cnn" else [])):
+            if name in aliases:
+                return aliases[name]
+        advice = "Add gymnasium.wrappers.FlattenObservation to `env.wrappers`, or name a `policy`."
+        raise SpecError(("algo",), f"has no policy for {observation_space}. {advice}", config.algo)
+    if config.policy in aliases:
+        return aliases[config.policy]
+    if ":" in config.policy or "." in config.policy:
+        return resolve(config.policy, ("policy",))
+    raise SpecError(
+        ("policy",), f"{config.algo} has no such policy. {suggest(config.policy, aliases)}", config.policy
+    )
+
+
+def device_of(config: Spec) -> str:
+    """Never `auto`: a trial that was given no GPU can still see them all."""
+    return "cuda" if config.resources.gpus else "cpu"
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a model's constructor needs."""
+
+    algorithm: type[BaseAlgorithm]
+    policy: type
+    env: VecEnv
+    kwargs: dict[str, Any]
+    device: str
+    engine: str
+    engine_reason: str
+
+    @classmethod
+    def of(cls, config: Spec, envs: VecEnv) -> "Blueprint":
+        algorithm, policy = algorithm_class(config), policy_class(config, envs.observation_space)
+        kwargs = constructor_kwargs(config.hyperparams or {}, algorithm, policy, envs.action_space)
+        gamma = kwargs.get("gamma", default_of(algorithm, "gamma", None))
+        env, device = preprocessed(envs, config, gamma if is_number(gamma) else None), device_of(config)
+        if config.engine == "sb3":
+            return cls(algorithm, policy, env, kwargs, device, "sb3", "the file asks for it")
+        shapes = env.observation_space, env.action_space
+        choice = fast.choose(
+            algorithm, policy, kwargs, *shapes, device, int(config.env.n_envs), config.resources.threads
+        )
+        if config.engine == "fast" and not choice.fast:
+            raise SpecError(("engine",), f"does not apply: {choice.reason}. Use `auto`.", "fast")
+        return cls(
+            choice.algorithm, policy, env, kwargs, device, "fast" if choice.fast else "sb3", choice.reason
+        )
+
+    def build(self, seed: int, **extra: Any) -> BaseAlgorithm:
+        return self.algorithm(self.policy, self.env, seed=seed, device=self.device, **self.kwargs, **extra)
+
+
+def gradient_steps(model: Any) -> int:
+    """On-policy models count epochs in `_n_updates`, so for them the optimiser is asked."""
+    optimizer = getattr(model.policy, "optimizer", None)
+    if hasattr(model, "rollout_buffer") and (states := getattr(optimizer, "state", None)):
+        return int(max(state.get("step", 0) for state in states.values())) or model._n_updates
+    return model._n_updates
+
+
+def weights(model: Any) -> Iterable[torch.Tensor]:
+    """Empty for a policy that is not built on torch."""
+    return model.policy.parameters() if isinstance(model.policy, torch.nn.Module) else ()
+
+
+def has_finite_weights(model: Any) -> bool:
+    return all(bool(parameter.isfinite().all()) for parameter in weights(model))

@@ -1,0 +1,236 @@
+"""Every check that needs SB3 or the env, made before any training starts."""
+
+import warnings
+from dataclasses import dataclass
+
+import gymnasium as gym
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+
+from tunerl.errors import InputError, suggest
+from tunerl.spec.code import Code
+from tunerl.spec.loading import with_built_in_space
+from tunerl.spec.model import Spec
+from tunerl.spec.problems import SpecError, dotted
+from tunerl.spec.seeds import SeedPlan
+from tunerl.spec.space import Params, Space
+from tunerl.spec.validation import check_combinations
+from tunerl.spec.values import ALGORITHMS
+from tunerl.training.actor import takes_masks
+from tunerl.training.arguments import check_names, default_of
+from tunerl.training.baseline import algorithm_defaults, env_defaults
+from tunerl.training.isolation import Generators
+from tunerl.training.models import Blueprint, algorithm_class
+from tunerl.training.probe import EnvFacts, check_env_arguments, probe
+from tunerl.training.snapshots import pretrained
+from tunerl.training.training import make_callbacks
+
+_MOST_VALUES_TRIED = 50
+_FOR_OTHER_ACTIONS = {True: "ppo, sac or td3", False: "ppo, a2c or dqn"}
+
+
+@dataclass(frozen=True)
+class Preflight:
+    spec: Spec
+    """With the built-in space in place, if that was asked for."""
+    baseline: Params
+    env: EnvFacts
+    engine: str
+    engine_reason: str
+    warnings: list[str]
+
+    @property
+    def random_policy(self) -> dict[str, float]:
+        """Its result, by the name of the metric."""
+        summary = self.env.random_score.summary() if self.env.random_score else {"info": {}}
+        values = summary | {f"info/{key}": value for key, value in summary["info"].items()}
+        names = ("mean_reward", self.spec.search.metric)
+        return {name: values[name] for name in names if values.get(name) is not None}
+
+
+def preflight(spec: Spec, code: Code, *, searching: bool) -> Preflight:
+    """Call it within `code.entered()`. Raises SpecError."""
+    algorithm_class(spec)
+    check_env_arguments(spec)
+    space = Space(spec)
+    defaults = env_defaults(space)
+    wants_episodes = (
+        searching or spec.search.metric != "mean_reward" or "replay_buffer_class" in (spec.hyperparams or {})
+    )
+    seed = SeedPlan(spec.search.seed).random_policy
+    env = probe(
+        space.config(space.baseline(defaults)), code, seed, spec.eval.episodes if wants_episodes else 0
+    )
+    if searching and spec.hyperparams is None:
+        spec = with_built_in_space(spec, isinstance(env.action_space, gym.spaces.Box))
+        check_combinations(spec)
+        space = Space(spec)
+    baseline = space.baseline(defaults | algorithm_defaults(space, env.observation_space))
+    config = space.config(baseline)
+    with Generators(0).active(), warnings.catch_warnings(action="ignore"):
+        blueprint = _check_baseline(space, baseline, env)
+        _check_draws(space, baseline, env)
+        _check_callbacks(config)
+        if start := pretrained(config):
+            start.initialise(blueprint.build(0), str(config.init_from))
+    _check_metric(spec, env)
+    notes = _warnings(space, config, blueprint, env)
+    return Preflight(spec, baseline, env, blueprint.engine, blueprint.engine_reason, notes)
+
+
+def _check_baseline(space: Space, baseline: Params, env: EnvFacts) -> Blueprint:
+    try:
+        return _check_config(space.config(baseline), env)
+    except SpecError as error:
+        for key in space.spec.baseline:
+            if f".{key}." in f".{dotted(error.path)}.":
+                raise SpecError(("baseline", key), error.problem, error.value) from None
+        raise
+
+
+def _check_draws(space: Space, baseline: Params, env: EnvFacts) -> None:
+    """Tries each choice, and both ends and the inside of each range, with the baseline for the rest."""
+    for parameter in space.parameters.values():
+        if parameter.path[0] == "hyperparams" or parameter.path[1] == "normalize":
+            inside = parameter.distribution.from_unit(2**-0.5)
+            for value in [*parameter.distribution.extremes()[:_MOST_VALUES_TRIED], inside]:
+                params = baseline | {parameter.name: value}
+                _check_config(
+                    space.config(params),
+                    env,
+                    construct=parameter.distribution.kind == "choice" and space.allows(params),
+                )
+
+
+def _check_config(config: Spec, env: EnvFacts, construct: bool = True) -> Blueprint:
+    if isinstance(config.env.normalize, dict):
+        check_names(VecNormalize, config.env.normalize, ("env", "normalize"), hidden=("venv",))
+    try:
+        blueprint = Blueprint.of(config, _stand_in(config, env))
+    except (AssertionError, ValueError, TypeError) as error:
+        advice = "Change `normalize` or `frame_stack`."
+        raise SpecError(
+            ("env",), f"its observations can't be preprocessed so: {error} {advice}", config.env.label
+        ) from None
+    _check_hindsight(config, blueprint, env)
+    if takes_masks(blueprint.algorithm) and not env.has_masks:
+        raise SpecError(
+            ("algo",), "needs an env with an action_masks() method. Add one, or use ppo.", config.algo
+        )
+    if construct and config.algo in ALGORITHMS:
+        _construct(config, blueprint, env)
+    return blueprint
+
+
+def _construct(config: Spec, blueprint: Blueprint, env: EnvFacts) -> None:
+    """Runs the constructor's own checks, without the cost of making networks and buffers."""
+    try:
+        blueprint.build(0, _init_setup_model=False)
+    except (AssertionError, ValueError, TypeError, NotImplementedError) as error:
+        if "as action spaces" in str(error):
+            others = _FOR_OTHER_ACTIONS[isinstance(env.action_space, gym.spaces.Box)]
+            problem = (
+                f"does not work with the actions of {config.env.label}, {env.action_space}. Use {others}."
+            )
+            raise SpecError(("algo",), problem, config.algo) from None
+        hyperparams = config.hyperparams or {}
+        named = [
+            key for key in hyperparams if key in str(error) or (key == "use_sde" and "gSDE" in str(error))
+        ]
+        path, value = (
+            (("hyperparams", named[0]), hyperparams[named[0]]) if named else (("algo",), config.algo)
+        )
+        raise SpecError(path, f"SB3 refuses this: {error}", value) from None
+
+
+class _Spaces(gym.Env):
+    def __init__(self, env: EnvFacts) -> None:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+
+
+def _stand_in(config: Spec, env: EnvFacts) -> VecEnv:
+    """Envs with the right spaces and nothing else, so that no simulator is opened again."""
+    return DummyVecEnv([lambda: _Spaces(env)] * int(config.env.n_envs))
+
+
+def _check_hindsight(config: Spec, blueprint: Blueprint, env: EnvFacts) -> None:
+    buffer_class = blueprint.kwargs.get("replay_buffer_class")
+    if not (isinstance(buffer_class, type) and issubclass(buffer_class, HerReplayBuffer)):
+        return
+    keys = getattr(env.observation_space, "spaces", {})
+    if not {"achieved_goal", "desired_goal"} <= set(keys):
+        problem = "needs Dict observations with achieved_goal and desired_goal. Use a goal env, or remove it."
+        raise SpecError(("hyperparams", "replay_buffer_class"), problem, buffer_class.__name__)
+    lengths = [episode.length for episode in env.random_score.episodes] if env.random_score else []
+    needed = (env.step_limit or max(lengths, default=0)) * int(config.env.n_envs)
+    warm_up = blueprint.kwargs.get("learning_starts", default_of(blueprint.algorithm, "learning_starts", 0))
+    if warm_up < needed:
+        problem = f"HER can't sample before an episode has ended, at up to {needed} steps. Set it to {needed} or more."
+        raise SpecError(("hyperparams", "learning_starts"), problem, warm_up)
+
+
+def _check_callbacks(config: Spec) -> None:
+    try:
+        callbacks = make_callbacks(config)
+    except InputError:
+        raise
+    except Exception as error:
+        raise SpecError(
+            ("callbacks",), f"making one raised {type(error).__name__}: {error}. Check its arguments."
+        ) from error
+    for index, callback in enumerate(callbacks):
+        if not isinstance(callback, BaseCallback):
+            raise SpecError(
+                ("callbacks", index),
+                "is not an SB3 callback. Subclass BaseCallback.",
+                config.callbacks[index],
+            )
+
+
+def _given_metrics(env: EnvFacts) -> list[str]:
+    episodes = env.random_score.episodes if env.random_score else []
+    success = ["success_rate"] if any(episode.success is not None for episode in episodes) else []
+    keys = sorted({f"info/{key}" for episode in episodes for key in episode.info})
+    return ["mean_reward", "mean_length", *success, *keys]
+
+
+def _check_metric(spec: Spec, env: EnvFacts) -> None:
+    given, metric = _given_metrics(env), spec.search.metric
+    if env.random_score and metric not in given:
+        key = "is_success" if metric == "success_rate" else metric.removeprefix("info/")
+        problem = (
+            f"the env never gave info[{key!r}] in {len(env.random_score.episodes)} episodes of random actions. "
+            f"It gives: {', '.join(given)}. Use one of these, or give the key in every episode."
+        )
+        raise SpecError(("search", "metric"), problem, metric)
+
+
+def _warnings(space: Space, config: Spec, blueprint: Blueprint, env: EnvFacts) -> list[str]:
+    notes = []
+    for parameter in space.parameters.values():
+        if parameter.path[:2] == ("env", "kwargs") and parameter.path[2] not in config.env.eval_kwargs:
+            notes.append(
+                f"{parameter.name} is searched and reaches evaluation too, so trials are scored on different "
+                "tasks. Give it one value under env.eval_kwargs."
+            )
+    given = _given_metrics(env)
+    for key in config.log.info if isinstance(config.log.info, dict) and env.random_score else ():
+        if f"info/{key}" not in given:
+            hint = suggest(key, [name.removeprefix("info/") for name in given if name.startswith("info/")])
+            notes.append(f"log.info.{key}: the env gave no such number under random actions. {hint}".strip())
+    rollout = _rollout_steps(config, blueprint)
+    if rollout > config.total_timesteps:
+        notes.append(
+            f"One rollout (n_steps x n_envs = {rollout:,}) is longer than total_timesteps "
+            f"({config.total_timesteps:,}), so training runs to {rollout:,} steps and is evaluated once."
+        )
+    return notes
+
+
+def _rollout_steps(config: Spec, blueprint: Blueprint) -> int:
+    if default_of(blueprint.algorithm, "gae_lambda", None) is None:
+        return 0
+    return blueprint.kwargs.get("n_steps", default_of(blueprint.algorithm, "n_steps", 0)) * int(
+        config.env.n_envs
+    )

@@ -1,0 +1,132 @@
+"""A model and its normaliser at one step: taking them, and going on from them."""
+
+import copy
+import io
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+
+from tunerl.spec.model import Spec
+from tunerl.spec.problems import SpecError
+from tunerl.spec.values import ALGORITHMS
+from tunerl.training.actor import Actor
+from tunerl.training.envs import frames
+from tunerl.training.isolation import Generators
+from tunerl.training.models import Blueprint, algorithm_class
+
+MODEL_FILE = "model.zip"
+NORMALIZER_FILE = "vecnormalize.pkl"
+_PROGRESS = {"num_timesteps", "_n_updates", "_n_calls", "_episode_num", "_current_progress_remaining"}
+_PROGRESS |= {"exploration_rate"}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    model: bytes
+    normalizer: bytes | None
+
+    @classmethod
+    def of(cls, model: BaseAlgorithm) -> "Snapshot":
+        archive = io.BytesIO()
+        model.save(archive)
+        normalizer = model.get_vec_normalize_env()
+        if normalizer is None:
+            return cls(archive.getvalue(), None)
+        # Frozen, so that whoever loads it with plain SB3 gets raw rewards and statistics that stay put.
+        frozen = VecNormalize.__new__(VecNormalize)
+        vars(frozen).update(vars(normalizer), training=False, norm_reward=False)
+        return cls(archive.getvalue(), pickle.dumps(frozen))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Snapshot":
+        statistics = folder / NORMALIZER_FILE
+        return cls(
+            (folder / MODEL_FILE).read_bytes(), statistics.read_bytes() if statistics.exists() else None
+        )
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MODEL_FILE).write_bytes(self.model)
+        if self.normalizer is not None:
+            (folder / NORMALIZER_FILE).write_bytes(self.normalizer)
+
+    def _archive(self) -> io.BytesIO:
+        return io.BytesIO(self.model)
+
+    def actor(self, config: Spec) -> Actor:
+        """On plain SB3 and the CPU, as a user of the export would have it."""
+        with Generators(0).active():  # loading reseeds the global generators
+            model = algorithm_class(config).load(self._archive(), device="cpu")
+        return Actor(model, pickle.loads(self.normalizer) if self.normalizer else None, frames(config))
+
+    def resume(self, blueprint: Blueprint, config: Spec, seed: int) -> BaseAlgorithm:
+        """A model that goes on from this one, under the blueprint's hyperparameters.
+
+        SB3's `load` would keep some old values alive, such as a fixed entropy coefficient and the discount of
+        an n-step buffer. So a new model is built, and what was learnt is copied in. That takes knowing where
+        an algorithm keeps its state, so any other class goes through `load`.
+        """
+        self._copy_statistics(blueprint.env)
+        if config.algo not in ALGORITHMS:
+            values = {k: v for k, v in blueprint.kwargs.items() if not k.endswith(("_kwargs", "_class"))}
+            return blueprint.algorithm.load(self._archive(), blueprint.env, blueprint.device, **values)
+        model: Any = blueprint.build(seed)
+        data, parameters, variables = load_from_zip_file(self._archive(), device=model.device)
+        # SAC has an optimiser for its entropy coefficient only while that is `auto`.
+        shared = {name: parameters[name] for name in model.get_parameters() if name in parameters}
+        model.set_parameters(shared, exact_match=False, device=model.device)
+        vars(model).update({k: v for k, v in (data or {}).items() if k in _PROGRESS})
+        if (
+            log_ent_coef := (variables or {}).get("log_ent_coef")
+        ) is not None and model.log_ent_coef is not None:
+            model.log_ent_coef.data.copy_(log_ent_coef.data)
+        _refresh_flat_weights(model)
+        return model
+
+    def initialise(self, model: Any, source: str) -> None:
+        """Gives a new model these weights and statistics, and leaves its optimiser and counters new."""
+        try:
+            _, parameters, _ = load_from_zip_file(self._archive(), load_data=False, device=model.device)
+            model.policy.load_state_dict(parameters["policy"])
+            self._copy_statistics(model.get_env())
+        except (RuntimeError, KeyError, ValueError) as error:
+            detail = " ".join(str(error).split())[:200]
+            problem = f"does not fit this model ({detail}). Use the algorithm, env and net_arch that made it."
+            raise SpecError(("init_from",), problem, source) from None
+        _refresh_flat_weights(model)
+
+    def _copy_statistics(self, env: VecEnv) -> None:
+        normalizer = unwrap_vec_normalize(env)
+        if normalizer is not None and self.normalizer is not None:
+            saved = vars(pickle.loads(self.normalizer))
+            vars(normalizer).update(
+                {k: copy.deepcopy(saved[k]) for k in ("obs_rms", "ret_rms") if k in saved}
+            )
+
+
+def pretrained(config: Spec) -> Snapshot | None:
+    """What `init_from` names."""
+    if config.init_from is None:
+        return None
+    path = Path(config.init_from).expanduser()
+    try:
+        snapshot = Snapshot.read(path) if path.is_dir() else Snapshot(path.read_bytes(), None)
+    except OSError as error:
+        problem = f"can't read {error.filename}: {error.strerror}. Name an export folder or an SB3 zip."
+        raise SpecError(("init_from",), problem, config.init_from) from None
+    if snapshot.normalizer and pickle.loads(snapshot.normalizer).norm_obs and config.env.normalize is False:
+        problem = "was trained on normalised observations. Set `env.normalize: true`."
+        raise SpecError(("init_from",), problem, config.init_from)
+    return snapshot
+
+
+def _refresh_flat_weights(model: Any) -> None:
+    """ARS trains a flat copy of its policy's weights."""
+    if isinstance(getattr(model, "weights", None), torch.Tensor):
+        model.weights = torch.nn.utils.parameters_to_vector(model.policy.parameters()).detach()

@@ -1,0 +1,287 @@
+"""One config and one seed, trained from evaluation to evaluation."""
+
+import copy
+import json
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+from tunerl.runs.records import Evaluation
+from tunerl.spec.code import Code, resolve
+from tunerl.spec.model import Spec
+from tunerl.spec.values import split_component
+from tunerl.training.actor import Actor
+from tunerl.training.bundle import write_bundle
+from tunerl.training.envs import training_envs
+from tunerl.training.evaluation import Evaluator, Score
+from tunerl.training.isolation import Generators
+from tunerl.training.logs import History, Logs
+from tunerl.training.models import Blueprint, gradient_steps, has_finite_weights, weights
+from tunerl.training.pausing import PausableLearning
+from tunerl.training.replay import ReplayStore, end_open_episodes
+from tunerl.training.snapshots import Snapshot, pretrained
+
+# Episode rows wait in the envs for at most about this many steps.
+_STEPS_BETWEEN_FLUSHES = 10_000
+
+
+@dataclass
+class Progress:
+    """The part of a checkpoint that is neither the model nor its normaliser."""
+
+    train_seconds: float = 0.0
+    eval_seconds: float = 0.0
+    episodes: int = 0
+    kept_models: int = 0
+    best_value: float | None = None
+    best_timesteps: int = 0
+    history: History = field(default_factory=History)
+
+    @classmethod
+    def read(cls, checkpoint: Path, seed: int) -> "Progress":
+        data = json.loads((checkpoint / f"progress-{seed}.json").read_bytes())
+        return cls(**data | {"history": History(**data["history"])})
+
+
+class Training:
+    """`config` holds its seeds."""
+
+    def __init__(
+        self,
+        config: Spec,
+        code: Code,
+        log_folder: Path,
+        *,
+        checkpoint: Path | None = None,
+        replay_file: Path | None = None,
+    ) -> None:
+        if config.seed is None or config.eval.seed is None:
+            raise ValueError("a training's config must hold both of its seeds")
+        self.config, self.seed, self._eval_seed = config, config.seed, config.eval.seed
+        self._code, self._log_folder = code, log_folder
+        self._generators = Generators(self.seed)
+        self._replay = replay_file and ReplayStore(replay_file)
+        self.progress = Progress.read(checkpoint, self.seed) if checkpoint else Progress()
+        self._best = Snapshot.read(checkpoint / "best" / str(self.seed)) if checkpoint else None
+        self._current: Snapshot | None = None
+        self._score: Score | None = None
+        with ExitStack() as resources, self._generators.active():
+            self._open(resources, checkpoint)
+            self._resources = resources.pop_all()
+
+    def _open(self, resources: ExitStack, checkpoint: Path | None) -> None:
+        config = self.config
+        self.logs = Logs(self._log_folder, self.seed, self.progress.history, bool(config.log.info))
+        resources.callback(self.logs.close)
+        self._envs = training_envs(config, self._code)
+        resources.callback(self._envs.close)
+        self._evaluator = Evaluator.of(config, self._code)
+        resources.callback(self._evaluator.close)
+        blueprint = Blueprint.of(config, self._envs)
+        self.engine, self.engine_reason = blueprint.engine, blueprint.engine_reason
+        self.model: Any = self._resumed(blueprint, checkpoint) if checkpoint else blueprint.build(self.seed)
+        if checkpoint is None and (start := pretrained(config)):
+            start.initialise(self.model, str(config.init_from))
+        self.model.set_logger(self.logs.logger)
+        self._actor = Actor.in_training(self.model)
+        self._callbacks = make_callbacks(config)
+        self._learning = PausableLearning(self.model, config.total_timesteps, self._callbacks)
+        resources.callback(self._end_learning)
+        self._started = False
+        if config.env.single_instance:
+            self._envs.env_method("close")
+
+    def _resumed(self, blueprint: Blueprint, checkpoint: Path) -> Any:
+        model: Any = Snapshot.read(checkpoint / "current" / str(self.seed)).resume(
+            blueprint, self.config, self.seed
+        )
+        # The same seed would replay the episodes and the noise that training began with.
+        model.set_random_seed(self._seed_at(model.num_timesteps))
+        buffer = getattr(model, "replay_buffer", None)
+        if buffer is not None and not (self._replay and self._replay.restore(buffer)):
+            model.learning_starts += model.num_timesteps
+        return model
+
+    def _seed_at(self, timesteps: int) -> int:
+        return int(np.random.default_rng([self.seed, timesteps]).integers(2_000_000_000))
+
+    @property
+    def finished(self) -> bool:
+        return self._learning.finished or self.model.num_timesteps >= self.config.total_timesteps
+
+    @property
+    def best(self) -> Snapshot:
+        """The model of the best evaluation so far."""
+        return self._best or self._snapshot()
+
+    def train_to(self, mark: int) -> None:
+        """Trains to the first update at or after `mark` steps. Raises FloatingPointError on divergence."""
+        while self.model.num_timesteps < mark and not self._learning.finished:
+            self._current = self._score = None
+            started = time.perf_counter()
+            try:
+                with self._generators.active():
+                    self._train_stretch(mark)
+            except Exception as error:
+                if isinstance(error, FloatingPointError) or has_finite_weights(self.model):
+                    raise
+                raise FloatingPointError("the weights became NaN or infinite") from error
+            self.progress.train_seconds += time.perf_counter() - started
+            if not has_finite_weights(self.model):
+                raise FloatingPointError("the weights became NaN or infinite")
+            self._keep_model_if_due()
+
+    def _train_stretch(self, mark: int) -> None:
+        """Up to the mark, or to a model that `log.checkpoint_every` wants kept."""
+        model, single = self.model, self.config.env.single_instance
+        if single:
+            self._reopen_envs()
+        start = model.num_timesteps
+        next_flush = start + _STEPS_BETWEEN_FLUSHES
+        keeps_models = self.config.log.checkpoint_every is not None
+        # The fast engine looks for NaN itself. Elsewhere one tensor shows it before an action carries it out.
+        watched = next(iter(weights(model)), None) if self.engine == "sb3" else None
+
+        def should_pause() -> bool:
+            nonlocal next_flush
+            steps = model.num_timesteps
+            if watched is not None and not watched.isfinite().all():
+                return True
+            if steps >= next_flush:
+                next_flush = steps + _STEPS_BETWEEN_FLUSHES
+                self._flush_episodes()
+            return steps >= mark or (
+                keeps_models and steps > start and self._models_due() > self.progress.kept_models
+            )
+
+        self._started = True
+        self._learning.run_until(should_pause)
+        self._flush_episodes()
+        if single:
+            self._envs.env_method("close")
+
+    def _reopen_envs(self) -> None:
+        """The episode that was under way went with the closed env, so training goes on from a new one."""
+        self._envs.env_method("reopen")
+        if not self._started:
+            return
+        model = self.model
+        model.env.seed(self._seed_at(model.num_timesteps))
+        model._last_obs = model.env.reset()
+        model._last_episode_starts = np.ones(1, dtype=bool)
+        if (normalizer := model.get_vec_normalize_env()) is not None:
+            model._last_original_obs = normalizer.get_original_obs()
+        if getattr(model, "replay_buffer", None) is not None:
+            end_open_episodes(model.replay_buffer)
+
+    def _flush_episodes(self) -> None:
+        by_env = self._envs.env_method("take_episodes")
+        self.progress.episodes += sum(map(len, by_env))
+        self.logs.add_training_episodes(by_env, self.model.num_timesteps)
+
+    def _models_due(self) -> int:
+        every = self.config.log.checkpoint_every
+        if isinstance(every, str):
+            waiting = sum(self._envs.get_attr("episodes_waiting"))
+            return (self.progress.episodes + waiting) // int(every.split()[0])
+        return self.model.num_timesteps // every if every else 0
+
+    def _keep_model_if_due(self) -> None:
+        if (due := self._models_due()) > self.progress.kept_models:
+            self.progress.kept_models = due
+            steps = self.model.num_timesteps
+            folder = self._log_folder / "checkpoints" / f"{steps:0{len(str(self.config.total_timesteps))}}"
+            write_bundle(folder, self._snapshot(), self.config, self._code, {"timesteps": steps})
+
+    def evaluate(self, index: int) -> tuple[Evaluation, float]:
+        """Evaluation `index` and its metric. A rollout that passes several marks is scored just once."""
+        started, progress, search = time.perf_counter(), self.progress, self.config.search
+        repeated = self._score is not None
+        if self._score is None:
+            self._score = self._evaluator.score(self._actor, self.config.eval.episodes, self._eval_seed)
+            if self.config.env.single_instance:
+                self._evaluator.close()
+        value = self._score.metric(search.metric)
+        progress.eval_seconds += time.perf_counter() - started
+        steps = int(self.model.num_timesteps)
+        evaluation = Evaluation(
+            index=index,
+            seed=self.seed,
+            timesteps=steps,
+            gradient_steps=int(gradient_steps(self.model)),
+            train_seconds=round(progress.train_seconds, 4),
+            eval_seconds=round(progress.eval_seconds, 4),
+            steps_per_second=round(steps / progress.train_seconds, 1),
+            **self._score.summary(),
+        )
+        # On a tie the later model wins: at a task's ceiling it is the one that has been there longer.
+        is_best = not repeated and (
+            progress.best_value is None or search.sign * (value - progress.best_value) >= 0
+        )
+        if is_best:
+            self._best, progress.best_value, progress.best_timesteps = self._snapshot(), value, steps
+        self._call_hooks(["on_evaluation", *(["on_new_best"] if is_best else [])], evaluation)
+        self.logs.add_evaluation(evaluation, self._score)
+        return evaluation, value
+
+    def _call_hooks(self, names: list[str], evaluation: Evaluation) -> None:
+        hooks = [getattr(each, name) for name in names for each in self._callbacks if hasattr(each, name)]
+        if hooks and self._started:
+            with self._generators.active():
+                for hook in hooks:
+                    hook(evaluation)
+
+    def _snapshot(self) -> Snapshot:
+        self._current = self._current or Snapshot.of(self.model)
+        return self._current
+
+    def save(self, checkpoint: Path, *, with_buffer: bool) -> None:
+        """`with_buffer` saves the replay buffer even where its turn has not come."""
+        self._snapshot().write(checkpoint / "current" / str(self.seed))
+        self.best.write(checkpoint / "best" / str(self.seed))
+        progress = vars(self.progress) | {"history": vars(self.progress.history)}
+        (checkpoint / f"progress-{self.seed}.json").write_text(json.dumps(progress))
+        buffer = getattr(self.model, "replay_buffer", None)
+        if self._replay and buffer is not None and (with_buffer or not self.finished):
+            self._replay.save(buffer, self.progress.train_seconds, force=with_buffer)
+
+    def _end_learning(self) -> None:
+        unfinished = self._started and not self._learning.finished
+        self._learning.abandon()
+        for callback in self._callbacks if unfinished else ():
+            callback.on_training_end()
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+def make_callbacks(config: Spec) -> list[BaseCallback]:
+    components = enumerate(map(split_component, config.callbacks))
+    return [
+        resolve(path, ("callbacks", i))(**copy.deepcopy(arguments)) for i, (path, arguments) in components
+    ]
+
+
+def advance(trainings: list[Training], index: int) -> list[tuple[Evaluation, float]]:
+    """Takes a config's seeds in step to evaluation `index`, counted from 1.
+
+    When there is nothing to tell the later marks apart, because one rollout used the whole budget or a
+    callback ended training, this evaluation is the last and gets the last index.
+    """
+    config = trainings[0].config
+    for training in trainings:
+        training.train_to(config.mark(index))
+    if all(t.finished and (index == 1 or t.model.num_timesteps < config.total_timesteps) for t in trainings):
+        index = config.n_evaluations
+    return [training.evaluate(index) for training in trainings]
+
+
+def with_seeds(config: Spec, seed: int, eval_seed: int) -> Spec:
+    return config.model_copy(
+        update={"seed": seed, "eval": config.eval.model_copy(update={"seed": eval_seed})}
+    )

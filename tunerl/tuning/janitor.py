@@ -1,0 +1,40 @@
+"""Removes a local Ray's processes and temp folder once the process that started it has let go or died.
+
+It runs as a script, in a session of its own, and waits for its standard input to close. That happens even
+after `kill -9`, when no handler in the search itself could run.
+"""
+
+import contextlib
+import os
+import shutil
+import sys
+import time
+
+import psutil
+
+MARKER = "TUNERL_RAY_FOLDER"
+
+
+def _marked(folder: str) -> list[psutil.Process]:
+    """The marker is in the environment that Ray was started with, so an env's own children have it too."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(MARKER) == folder and process.pid != os.getppid():
+                found.append(process)
+    return found
+
+
+def clean(folder: str) -> None:
+    deadline = time.monotonic() + 3
+    while (processes := _marked(folder)) and time.monotonic() < deadline:
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.02)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    sys.stdin.read()
+    clean(sys.argv[1])

@@ -1,0 +1,59 @@
+"""Decides which trials stop early, with Tune's schedulers.
+
+Tune's own restore forgets what a scheduler knew. Here a new one is told every result in the journal.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ray.tune.schedulers import ASHAScheduler, MedianStoppingRule, TrialScheduler
+
+from tunerl.runs.state import RunState
+from tunerl.spec.model import Asha, Median
+
+
+@dataclass(frozen=True)
+class _Handle:
+    """All that these schedulers need of a trial. A trial may be several Tune trials in turn."""
+
+    trial_id: str
+
+
+class EarlyStopping:
+    def __init__(self, state: RunState) -> None:
+        options, self._last = state.spec.search.scheduler, state.spec.n_evaluations
+        common = {"time_attr": "index", "metric": "value", "mode": state.spec.search.mode}
+        self._rule: Any = None
+        if isinstance(options, Asha) and options.grace < self._last:
+            self._rule = ASHAScheduler(
+                max_t=self._last,
+                grace_period=options.grace,
+                reduction_factor=options.reduction_factor,
+                **common,
+            )
+        elif isinstance(options, Median):
+            self._rule = MedianStoppingRule(
+                grace_period=options.grace,
+                min_samples_required=options.min_trials,
+                min_time_slice=math.inf,
+                **common,
+            )
+        self._told: dict[str, int] = {}
+        for trial in state.in_phase("search"):
+            for point in trial.curve:
+                self.should_stop(trial.id, point.index, point.value)
+
+    def should_stop(self, trial_id: str, index: int, value: float) -> bool:
+        # An evaluation comes twice if its worker died before the checkpoint was safe.
+        if self._rule is None or index <= self._told.get(trial_id, 0):
+            return False
+        handle = _Handle(trial_id)
+        if trial_id not in self._told:
+            self._rule.on_trial_add(None, handle)
+        self._told[trial_id] = index
+        if index == self._last:
+            return False
+        return (
+            self._rule.on_trial_result(None, handle, {"index": index, "value": value}) == TrialScheduler.STOP
+        )
