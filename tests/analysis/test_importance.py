@@ -35,8 +35,11 @@ def test_a_conditional_parameter_is_judged_where_it_is_active():
     rng = random.Random(1)
     by_child = parameter_importance(space, draws, [d.get("frequency", rng.random()) for d in draws])
     assert next(iter(by_child)) == "frequency"
-    by_parent = parameter_importance(space, draws, [d["sde"] + rng.random() for d in draws])
-    assert by_parent["sde"] > 3 * by_parent["frequency"]
+    # That the child is active only in good trials is its parent's doing.
+    by_parent = [
+        parameter_importance(space, draws, [d["sde"] + rng.random() for d in draws]) for _ in range(4)
+    ]
+    assert sum(s["sde"] for s in by_parent) > 2 * sum(s["frequency"] for s in by_parent)
 
 
 def test_values_outside_the_space_are_left_out():

@@ -80,5 +80,6 @@ def test_an_untested_score_is_called_optimistic(tmp_path, keys, ending, reason):
 def test_after_a_population_it_says_what_is_not_confirmed(tmp_path, scheduler):
     with scripted_run(tmp_path, search={"scheduler": scheduler}) as run:
         run.trial([200] * 4)
+        run.close()
     for phrase in ("do not confirm the schedule", "best/ holds the population's own model"):
         assert (phrase in told(run)) == (scheduler != "asha")

@@ -146,7 +146,9 @@ def simulated_search(path: Path, trials: int = 40, **keys) -> RunState:
         state = run.state
         rungs: dict[int, list[float]] = {2: [], 6: []}
         for number in range(trials):
-            params = state.space.sample(rng) if number else state.baseline_params
+            # Steps of the golden ratio cover the rate's range evenly, however few the trials.
+            rate = state.space.parameters[RATE].distribution.from_unit(number * 0.618034 % 1)
+            params = state.space.sample(rng) | {RATE: rate} if number else state.baseline_params
             curve = _learning_curve(state, params, rng)
             if number % 17 == 16:
                 run.trial(curve[:1], params, "diverged", f"The weights are NaN after {number * 64} steps.")

@@ -10,7 +10,7 @@ from tunerl.runs.records import Phase
 from tunerl.runs.state import RunState
 from tunerl.spec import tree, yaml_io
 from tunerl.spec.distributions import Choice
-from tunerl.spec.model import Section
+from tunerl.spec.model import Population, Section
 from tunerl.spec.problems import ABSENT
 from tunerl.spec.space import Params, short_name
 
@@ -134,6 +134,8 @@ def quotation(state: RunState, best: Best | None) -> str | None:
     else:
         text += f", against {with_interval(best.baseline.interval)} for the baseline."
         text += f" The difference, by Welch's method, is {with_interval(best.difference)}."
+    if isinstance(search.scheduler, Population):
+        text += " The settings tested were the final values of the population's schedule, held constant."
     failed = best.test.scores.count(None) + (0 if best.is_baseline else best.baseline.scores.count(None))
     return text + (
         f" {count(failed, 'seed')} failed, and counted as the worst result seen." if failed else ""

@@ -81,7 +81,7 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
 def _tested(state: RunState, best: Best, test: SeedScores, baseline: SeedScores) -> list[str]:
     score = f"{with_interval(test.interval)} on {count(len(test.scores), 'fresh seed')}"
     if best.is_baseline or best.difference is None:
-        sentences = [f"The baseline won: no config that was tried did better. It scores {score}."]
+        sentences = [f"The baseline won: the search found nothing better. It scores {score}."]
     else:
         outcome = {
             "better": "The winner is better than the baseline",
@@ -114,7 +114,7 @@ def _untested(state: RunState, best: Best) -> list[str]:
     verb = "won" if state.status == "finished" else "leads"
     lead = f"Trial {best.trial} {verb}, with {score}."
     if best.is_baseline:
-        lead = f"The baseline {verb}, with {score}: no config that was tried did better."
+        lead = f"The baseline {verb}, with {score}: the search found nothing better."
     reason = _why_unfinished(state) if state.spec.confirm else ", as `confirm` is off"
     return [
         lead,
@@ -141,4 +141,5 @@ def _after_population(state: RunState) -> list[str]:
             "Confirm and test train those values from scratch and hold them constant, "
             "so they do not confirm the schedule."
         )
-    return [*sentences, "best/ holds the population's own model, which was trained on that schedule."]
+    holds = "holds" if state.status == "finished" else "will hold"
+    return [*sentences, f"best/ {holds} the population's own model, which was trained on the schedule."]

@@ -5,14 +5,18 @@ const scored = (data) => searched(data).filter((trial) => trial.score !== null);
 
 // Trials by how they are drawn, from the back to the front.
 function layers(data, trials) {
-  const crowding = Math.min(1, Math.max(0.3, Math.sqrt(60 / trials.length)));
+  const fade = Math.min(1, Math.max(0.2, Math.sqrt(60 / trials.length)));
+  const style = (tone, opacity, width, size) => ({
+    line: { color: color(tone, opacity < 1 ? opacity * fade : 1), width },
+    marker: { color: color(tone, opacity), size: opacity < 1 ? size * (0.5 + fade / 2) : size },
+  });
   const styles = {
-    pruned: { color: color("faint", 0.75 * crowding), width: 1, size: 6 },
-    failed: { color: color("bad", 0.7), width: 1, size: 6 },
-    completed: { color: color("winner", 0.45 * crowding), width: 1.4, size: 8 },
-    unfinished: { color: color("good"), width: 1.8, size: 7 },
-    baseline: { color: color("baseline"), width: 2.2, size: 10 },
-    winner: { color: color("winner"), width: 3, size: 11 },
+    pruned: style("faint", 0.75, 1, 6),
+    failed: style("bad", 0.7, 1, 6),
+    completed: style("winner", 0.45, 1.4, 8),
+    unfinished: style("good", 1, 1.8, 7),
+    baseline: style("baseline", 1, 2.2, 10),
+    winner: style("leader", 1, 3, 11),
   };
   const layerOf = (trial) => {
     if (trial.baseline && !trial.exploits.length) return "baseline";
@@ -21,7 +25,7 @@ function layers(data, trials) {
     return trial.state in styles ? trial.state : "failed";
   };
   return Object.entries(styles)
-    .map(([name, style]) => ({ name, ...style, trials: trials.filter((trial) => layerOf(trial) === name) }))
+    .map(([name, look]) => ({ name, ...look, trials: trials.filter((trial) => layerOf(trial) === name) }))
     .filter((layer) => layer.trials.length);
 }
 
@@ -35,7 +39,7 @@ function dots(data, trials, xOf, textOf) {
     y: layer.trials.map((trial) => trial.score),
     customdata: layer.trials.map((trial) => trial.id),
     text: layer.trials.map(textOf),
-    marker: { color: layer.color, size: layer.size * (trials.length > 300 && layer.size < 10 ? 0.7 : 1) },
+    marker: layer.marker,
     hovertemplate: "Trial %{customdata}: %{y:.4~g}<br>%{text}<extra></extra>",
   }));
 }
@@ -106,7 +110,7 @@ function drawCurves(data) {
       // One evaluation makes no line.
       mode: layer.trials.some((trial) => trial.x.length === 1) ? "lines+markers" : "lines",
       marker: { size: 4 },
-      line: { color: layer.color, width: layer.width },
+      line: layer.line,
       hovertemplate: "Trial %{customdata}: %{y:.4~g}<br>%{x:,} steps<extra></extra>",
     }),
   );
@@ -191,8 +195,9 @@ function drawParallel(data) {
   };
   const traces = layers(data, trials).map((layer) =>
     joined(layer.trials, pointsOf, {
+      marker: layer.marker,
       mode: data.axes.length ? "lines" : "markers",
-      line: { color: layer.color, width: layer.width },
+      line: layer.line,
       hovertemplate: "Trial %{customdata}<extra></extra>",
     }),
   );

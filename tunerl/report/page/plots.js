@@ -36,10 +36,15 @@ const stepAxis = (data) =>
   axis("env steps", { autorangeoptions: { include: [0, 1.03 * data.steps] }, showgrid: false, tickformat: "~s" });
 const legend = { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemwidth: 30, traceorder: "normal" };
 
+const drawnContent = new WeakMap();
+
 // A chart with no traces is hidden. `uirevision` keeps the reader's zoom through updates.
 async function plot(node, traces, layout) {
   node.classList.toggle("drawn", traces.length > 0);
-  if (!traces.length) return;
+  // Most updates leave most charts as they were, and a large one is slow to draw.
+  const content = JSON.stringify([traces, layout]);
+  if (!traces.length || content === drawnContent.get(node)) return;
+  drawnContent.set(node, content);
   const isNew = !node.data;
   await Plotly.react(
     node,
