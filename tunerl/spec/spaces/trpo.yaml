@@ -1,0 +1,17 @@
+hyperparams:
+  # The critic's rate. The size of the policy's step is set by target_kl.
+  learning_rate: {loguniform: [1e-4, 3e-3]}
+  target_kl: {loguniform: [0.003, 0.05]}
+  gamma: {near_one: [0.9, 0.999]}
+  gae_lambda: {near_one: [0.8, 0.99]}
+  n_steps: {pow2: [128, 2048]}
+  batch_size: {pow2: [64, 512]}
+  n_critic_updates: {int: [5, 25]}
+  cg_damping: {loguniform: [1e-3, 0.2]}
+  policy_kwargs:
+    activation_fn: {choice: [tanh, relu]}
+# Added where the actions are continuous.
+continuous:
+  policy_kwargs:
+    log_std_init: {uniform: [-2, 0.5]}
+constraints: ["batch_size <= n_steps * n_envs"]
