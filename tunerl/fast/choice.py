@@ -1,5 +1,7 @@
 """Picks the engine for a set of constructor arguments."""
 
+import inspect
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +22,14 @@ _FAST: dict[type[BaseAlgorithm], type[BaseAlgorithm]] = {
     SAC: FastSAC,
     TD3: FastTD3,
 }
+
+# The engine saves dispatch, which large products dwarf, and it has one thread. Work is the number of
+# multiplications in one network's forward pass over one minibatch.
+_MOST_WORK = 2**30
+_MOST_WORK_AGAINST_THREADS = 2**27
+_LARGEST_MATRIX = 1024 * 1024
+# PPO and A2C expand a whole rollout to one-hot rows at once, which must fit the memory.
+_MOST_INPUTS = 4096
 
 
 @dataclass(frozen=True)
@@ -50,4 +60,38 @@ def choose(
     problem = obstacle(algorithm, policy, kwargs, observation_space, action_space, device)
     if problem is not None:
         return Choice(algorithm, False, f"the fast engine does not support {problem}")
+    n_inputs = spaces.flatdim(observation_space)
+    if n_inputs > _MOST_INPUTS:
+        return Choice(algorithm, False, f"the fast engine takes at most {_MOST_INPUTS:,} inputs")
+    most_work = _MOST_WORK if threads <= 1 else _MOST_WORK_AGAINST_THREADS / threads
+    for hidden in _hidden_layers(algorithm, kwargs):
+        sizes = [n_inputs, *hidden, spaces.flatdim(action_space)]
+        matrices = [n_in * n_out for n_in, n_out in itertools.pairwise(sizes)]
+        if (
+            max(matrices) > _LARGEST_MATRIX
+            or sum(matrices) * _batch_size(algorithm, kwargs, n_envs) > most_work
+        ):
+            torch = "torch" if threads <= 1 else f"torch on {threads} threads"
+            return Choice(algorithm, False, f"{torch} suits a network and batch of this size")
     return Choice(_FAST[algorithm], True, "an MLP policy on the CPU")
+
+
+def _hidden_layers(algorithm: type[BaseAlgorithm], kwargs: Mapping[str, Any]) -> list[list[int]]:
+    """The layer sizes of each network."""
+    net_arch = (kwargs.get("policy_kwargs") or {}).get("net_arch")
+    if net_arch is None:
+        return [{SAC: [256, 256], TD3: [400, 300], DDPG: [400, 300]}.get(algorithm, [64, 64])]
+    if isinstance(net_arch, list) and net_arch and isinstance(net_arch[0], dict):
+        net_arch = net_arch[0]  # An old form that SB3 still accepts.
+    return list(net_arch.values()) if isinstance(net_arch, dict) else [net_arch]
+
+
+def _batch_size(algorithm: type[BaseAlgorithm], kwargs: Mapping[str, Any], n_envs: int) -> int:
+    defaults = {
+        name: parameter.default for name, parameter in inspect.signature(algorithm).parameters.items()
+    }
+    settings = {**defaults, **kwargs}
+    if algorithm not in (PPO, A2C):
+        return settings["batch_size"]
+    rollout = settings["n_steps"] * n_envs
+    return min(settings.get("batch_size") or rollout, rollout)

@@ -1,5 +1,6 @@
 """Compiles kernels with Numba, and keeps the machine code on disk."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -71,7 +72,10 @@ def kernel(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
             try:
                 return numba.njit(signature, cache=True, **_OPTIONS)(function)
             except (OSError, EOFError, pickle.UnpicklingError):
-                pass  # A full disk or a damaged file costs time, not the run.
+                # A full disk or a damaged file costs time, not the run. The next process writes it afresh.
+                for file in folder.glob(f"*/*.{function.__name__}-*"):
+                    with contextlib.suppress(OSError):
+                        file.unlink()
             finally:
                 config.CACHE_DIR = users_folder
         return numba.njit(signature, **_OPTIONS)(function)
@@ -81,4 +85,5 @@ def kernel(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Mark a function that only kernels call. It is compiled, and cached, as a part of them."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    options: dict[str, Any] = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+    return numba.njit(**options)(function)

@@ -54,7 +54,7 @@ class Gaussian:
 
     def __init__(self, policy: Any, parameters: Parameters) -> None:
         self._space = policy.action_space
-        self._bounds = np.float32([self._space.low.ravel(), self._space.high.ravel()])
+        self._bounds = np.array([self._space.low.ravel(), self._space.high.ravel()], np.float32)
         self.log_std = parameters.part(parameters.values, policy.log_std)
         self._log_std_gradient = parameters.part(parameters.gradients, policy.log_std)
 
@@ -101,7 +101,7 @@ class Gaussian:
 
 
 class StateDependentGaussian(Gaussian):
-    """A Gaussian whose variance comes from gSDE. As in SB3, no gradient reaches the hidden layers that way."""
+    """A Gaussian with gSDE's variance, through which, as in SB3, no gradient reaches the hidden layers."""
 
     def __init__(self, policy: Any, parameters: Parameters) -> None:
         super().__init__(policy, parameters)
@@ -159,7 +159,7 @@ def _score_categories(
         largest = logits[i, 0]
         for j in range(logits.shape[1]):
             largest = logits[i, j] if logits[i, j] > largest else largest
-        total = weighted = np.float32(0)
+        total = weighted = 0.0
         for j in range(logits.shape[1]):
             terms[0, i, j] = math.exp(logits[i, j] - largest)
             total += terms[0, i, j]
@@ -209,7 +209,7 @@ def _score_gaussian(
     for i in range(len(means)):
         log_probs[i] = 0
     for j in range(means.shape[1]):
-        log_scale = precision = np.float32(0)
+        log_scale = precision = 0.0
         for i in range(len(means)):
             if i < len(log_std):
                 log_scale, precision = log_std[i, j], math.exp(-log_std[i, j])

@@ -46,10 +46,11 @@ class DqnLearner(Learner):
         for _ in range(gradient_steps):
             batch = replay.sample(model, self, batch_size)
             run = self._online(batch.features)
+            next_values = self._target(batch.next_features).outputs
+            actions = batch.actions.astype(np.int64, copy=False)
             losses += _loss(
-                run.outputs, self._target(batch.next_features).outputs, batch.actions.astype(np.int64, copy=False),
-                batch.rewards, batch.discounts, run.output_gradient,
-            )  # fmt: skip
+                run.outputs, next_values, actions, batch.rewards, batch.discounts, run.output_gradient
+            )
             require_finite(losses, "loss")
             run.backward()
             self._optimizer.step(model.max_grad_norm)

@@ -22,7 +22,7 @@ from tunerl.fast.tiles import (
 
 TANH, RELU, ELU, LEAKY_RELU = range(4)
 
-_ZERO, _HALF, _ONE, _LEAK = np.float32([0, 0.5, 1, 0.01])
+_ZERO, _HALF, _ONE, _LEAK = map(np.float32, (0, 0.5, 1, 0.01))
 # Weight gradients are summed over this many samples at a time, so that the rows stay in the cache.
 _SAMPLES_AT_ONCE = 256
 
@@ -33,7 +33,7 @@ def _tanh_fraction(depth: int) -> tuple[tuple[np.float32, ...], ...]:
     numerator, denominator = np.poly1d([0.0]), np.poly1d([1.0])
     for term in range(2 * depth - 1, 0, -2):
         numerator, denominator = denominator, term * denominator + square * numerator
-    return tuple(tuple(np.float32(p.coeffs / denominator(0))) for p in (numerator, denominator))
+    return tuple(tuple(map(np.float32, p.coeffs / denominator(0))) for p in (numerator, denominator))
 
 
 _TANH_P, _TANH_Q = _tanh_fraction(14)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
+from tunerl.fast.normalization import stepper
+
 if TYPE_CHECKING:
     from tunerl.fast.parameters import Optimizer, Parameters
 
@@ -22,6 +24,9 @@ class Learner(ABC):
     Whatever lasts from one call to the next is in those tensors, so a learner can be rebuilt at any time.
     It is handed the model and does not keep it, because a reference cycle would delay freeing the buffers.
     """
+
+    # The collection loops reach it through here, because their modules must not import Numba.
+    stepper = staticmethod(stepper)
 
     def __init__(self, model: Any) -> None:
         self.shared: list[Parameters | Optimizer] = []

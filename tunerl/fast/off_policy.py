@@ -36,7 +36,7 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
             raise ValueError(f"train_freq must be positive, and count steps with several envs: {train_freq}")
         callback.on_rollout_start()
         learner = self.learner()
-        watched = needs_steps(callback)
+        watched, step = needs_steps(callback), learner.stepper(env)
         # `load_replay_buffer` can bring a buffer of any kind.
         is_plain = type(replay_buffer) in _PLAIN_BUFFERS and not replay_buffer.optimize_memory_usage
         num_collected_steps = num_collected_episodes = 0
@@ -51,7 +51,7 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
                 actions, buffer_actions = self._sample_action(learning_starts, action_noise, n_envs)
             else:
                 actions, buffer_actions = learner.explore(self, action_noise)
-            new_obs, rewards, dones, infos = env.step(actions)
+            new_obs, rewards, dones, infos = step(actions)
             self.num_timesteps += n_envs
             num_collected_steps += 1
 
@@ -63,7 +63,7 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
             self._update_info_buffer(infos, dones)
             ended = np.flatnonzero(dones).tolist() if True in dones.tolist() else []
             if ended or not is_plain:
-                self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)  # type: ignore[arg-type]
+                self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
             else:
                 self._store_ordinary(replay_buffer, buffer_actions, new_obs, rewards)
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)

@@ -25,16 +25,16 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
         callback.on_rollout_start()
         learner = self.learner()
         watched = needs_steps(callback)
-        n_envs = env.num_envs
+        n_envs, step = env.num_envs, learner.stepper(env)
         sampled = learner.distribution.start_rollout(n_rollout_steps, n_envs, self.sde_sample_freq)
         sample, actor, features = learner.distribution.sample, learner.actor, learner.features
-        observations = rollout_buffer.observations.reshape(n_rollout_steps, *np.shape(self._last_obs))
-        last_obs: Any
+        last_obs: Any = self._last_obs
+        observations = rollout_buffer.observations.reshape(n_rollout_steps, *last_obs.shape)
 
         for n_steps in range(n_rollout_steps):
             last_obs = self._last_obs
             clipped_actions = sample(actor(features(last_obs)), n_steps)
-            new_obs, rewards, dones, infos = env.step(clipped_actions)
+            new_obs, rewards, dones, infos = step(clipped_actions)
             self.num_timesteps += n_envs
 
             if watched:
@@ -61,7 +61,7 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
             observations[n_steps] = last_obs
             rollout_buffer.rewards[n_steps] = rewards
             rollout_buffer.episode_starts[n_steps] = self._last_episode_starts
-            self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
+            self._last_obs, self._last_episode_starts = new_obs, dones
 
         last_values = learner.values(new_obs)
         learner.complete(rollout_buffer, sampled, last_values, dones)

@@ -90,7 +90,7 @@ def _loss(
     d_log_probs: np.ndarray,
     d_values: np.ndarray,
 ) -> tuple[float, float, float, float]:
-    """Returns the policy loss, the value loss, the share of clipped ratios and the estimated KL divergence."""
+    """Returns the policy loss, the value loss, the share of clipped ratios and the KL estimate."""
     share = 1 / len(targets)
     policy_loss = value_loss = clipped = divergence = 0.0
     for i in range(len(targets)):

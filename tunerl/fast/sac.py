@@ -37,13 +37,13 @@ class _Draw:
         self._log_std = np.minimum(np.maximum(run.outputs[:, size:], LOG_STD_MIN), LOG_STD_MAX)
         self._standard = torch.randn(self._log_std.shape).numpy()
         self._noise = np.exp(self._log_std) * self._standard
-        self.actions = np.tanh(run.outputs[:, :size] + self._noise)
+        self.actions = _squash(run.outputs[:, :size] + self._noise)
 
     def log_probs(self) -> np.ndarray:
         return _squashed_log_probs(np.square(self._standard), self._log_std, self.actions)
 
     def backward(self, d_actions: np.ndarray, weight: float) -> None:
-        """log Normal(u) = -e^2 / 2 - log std - a constant, so it adds only -w to the derivative by log std."""
+        """log Normal(u) = -e^2 / 2 - log std - a constant, which adds -w to the derivative by log std."""
         size, gradient = self.actions.shape[1], self._run.output_gradient
         slope = 1 - np.square(self.actions)
         gradient[:, :size] = d_u = slope * (d_actions + 2 * weight * self.actions / (slope + 1e-6))
@@ -58,14 +58,14 @@ class _SdeDraw:
         self._run, self._sde = run, sde
         self._mean = np.minimum(np.maximum(run.outputs, -mean_limit), mean_limit)
         self._u = self._mean + sde.noise(run.latent)
-        self.actions = np.tanh(self._u)
+        self.actions = _squash(self._u)
 
     def log_probs(self) -> np.ndarray:
         self._recovered = np.minimum(np.maximum(self._u, -_LARGEST_U), _LARGEST_U)
         self._variance = self._sde.variance(self._run.latent)
         self._offset = self._recovered - self._mean
         squares = np.square(self._offset) / self._variance
-        return _squashed_log_probs(squares, 0.5 * np.log(self._variance), np.tanh(self._recovered))
+        return _squashed_log_probs(squares, 0.5 * np.log(self._variance), _squash(self._recovered))
 
     def backward(self, d_actions: np.ndarray, weight: float) -> None:
         """log Normal(u) = -(u - mean)^2 / (2 variance) - log(variance) / 2 - a constant."""
@@ -77,6 +77,11 @@ class _SdeDraw:
         run.output_gradient[...] = (d_u + weight * pull) * (run.outputs == self._mean)
         self._sde.backward(run.latent, d_variance, d_u)
         run.backward(self._sde.latent_gradient(run.latent, d_variance, d_u))
+
+
+def _squash(u: np.ndarray) -> np.ndarray:
+    """tanh, rounded correctly as NumPy's float32 one is not: near -1 and 1, log p depends on the last bit."""
+    return np.tanh(u, dtype=np.float64).astype(np.float32)
 
 
 def _squashed_log_probs(squares: np.ndarray, log_std: np.ndarray, actions: np.ndarray) -> np.ndarray:

@@ -75,7 +75,7 @@ class _Emitter:
     def totals(self, vectors: list[Any]) -> Any:
         """One vector with the sum of the lanes of each of these, which come in fours."""
         for group in (1, 1, 4, 4)[: LANES.bit_length() - 1]:
-            vectors = [self.fold(*vectors[i : i + 2], group) for i in range(0, len(vectors), 2)]
+            vectors = [self.fold(vectors[i], vectors[i + 1], group) for i in range(0, len(vectors), 2)]
         return vectors[0]
 
 
@@ -99,8 +99,9 @@ def _tile(emit: Callable[..., None]) -> Any:
 
 def _product_tile(rows: int, vectors: int) -> Any:
     def emit(code: _Emitter, *arguments: Any) -> None:
-        """units[target + r * stride + c] = bias[r] + sum over k of matrix[r, k] * units[source + k * stride + c]
+        """target[r, c] = bias[r] + the sum over k of matrix[r, k] * source[k, c].
 
+        `target` and `source` are positions in `units`, whose rows are `stride` apart.
         `matrix[r, k]` is `weights[start + r * row_step + k * depth_step]`, so it may be a transpose.
         `bias[r]` is `weights[bias + r]`, or zero if `bias` is negative.
         """

@@ -1,5 +1,6 @@
 """SB3's DummyVecEnv, without the general-purpose copying that costs more than a small env's step."""
 
+from collections import OrderedDict
 from copy import deepcopy
 from typing import Any
 
@@ -15,7 +16,9 @@ class FastVecEnv(DummyVecEnv):
     """Steps its envs one after another. As with DummyVecEnv, the caller owns all that a step returns."""
 
     def step_wait(self) -> VecEnvStepReturn:
-        actions, rewards, plain = self.actions, self.buf_rews, self.buf_obs.get(None)
+        actions, rewards = self.actions, self.buf_rews
+        # SB3 keeps observations that are neither Dict nor Tuple under the key None.
+        plain = self.buf_obs.get(None)  # type: ignore[call-overload]
         dones = np.zeros(self.num_envs, bool)
         infos = []
         for index, env in enumerate(self.envs):
@@ -33,7 +36,7 @@ class FastVecEnv(DummyVecEnv):
             infos.append(info)
         self.buf_dones[...], self.buf_infos = dones, infos
         if plain is None:
-            parts = {key: part.copy() for key, part in self.buf_obs.items()}
+            parts = OrderedDict((key, part.copy()) for key, part in self.buf_obs.items())
             return dict_to_obs(self.observation_space, parts), rewards.copy(), dones, infos
         return plain.copy(), rewards.copy(), dones, infos
 

@@ -1,0 +1,58 @@
+"""The network's passes, against torch's autograd in double precision."""
+
+import copy
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+from torch import nn
+
+from tunerl.fast.mlp import Mlp, linear_layers
+
+from .toys import ACTIVATIONS, examples
+
+
+@examples(60)
+@given(st.lists(st.integers(1, 70), min_size=2, max_size=5), st.integers(1, 150), ACTIVATIONS)
+@example([4, 400, 300, 1], 256, nn.ELU)
+@example([17, 32, 6], 600, nn.Tanh)
+def test_outputs_and_gradients_match_autograd(sizes, batch, activation):
+    torch.manual_seed(0)
+    parts = [part for pair in itertools.pairwise(sizes) for part in (nn.Linear(*pair), activation())]
+    module = nn.Sequential(*parts[:-1])
+    reference = copy.deepcopy(module).double()
+    inputs = torch.randn(batch, sizes[0]).double().requires_grad_()
+    d_outputs, d_latent = torch.randn(batch, sizes[-1]), torch.randn(batch, sizes[-2])
+    latent = reference[:-1](inputs)
+    outputs = reference[-1](latent)
+    (d_inputs,) = torch.autograd.grad((outputs * d_outputs).sum(), inputs, retain_graph=True)
+    ((outputs * d_outputs).sum() + (latent * d_latent).sum()).backward()
+
+    network = Mlp.alone(linear_layers(module), activation)
+    run = network(inputs.detach().numpy())
+    run.output_gradient[...] = d_outputs.numpy()
+
+    np.testing.assert_allclose(run.outputs, outputs.detach(), atol=3e-6)
+    np.testing.assert_allclose(run.latent, latent.detach(), atol=3e-6)
+    np.testing.assert_allclose(run.input_gradient(), d_inputs, atol=3e-6)
+    run.backward(d_latent.numpy())
+    for tensor, expected in zip(module.parameters(), reference.parameters(), strict=True):
+        gradient = network.parameters.part(network.parameters.gradients, tensor)
+        np.testing.assert_allclose(gradient, expected.grad, atol=1e-5 * max(1, expected.grad.abs().max()))
+
+
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.ReLU, nn.ELU, nn.LeakyReLU])
+def test_activations_are_accurate_everywhere_and_keep_nan(activation):
+    module = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1))
+    for layer in module:
+        nn.init.ones_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    magnitudes = np.concatenate([np.geomspace(1e-20, 1e30, 2000), np.linspace(0, 20, 20000)])
+    inputs = np.float32([*magnitudes, *-magnitudes, np.nan])[:, None]
+
+    outputs = Mlp.alone(linear_layers(module), activation)(inputs).outputs
+
+    np.testing.assert_allclose(outputs, activation()(torch.from_numpy(inputs).double()), rtol=5e-7)

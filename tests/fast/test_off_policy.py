@@ -1,0 +1,158 @@
+"""DQN, SAC, TD3 and DDPG against SB3.
+
+Both engines draw the same random numbers, so a whole `learn()` from one seed must end in the same place:
+that covers exploration, the replay buffer, sampling, the updates and the log.
+"""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from hypothesis import example, given
+from hypothesis import strategies as st
+from stable_baselines3 import DDPG, DQN, SAC, TD3
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from . import toys
+from .toys import CHOICES, assert_same_log, assert_same_state, build, state_of, toy_envs
+
+DEFAULTS = {"learning_starts": 20, "buffer_size": 100, "policy_kwargs": {"net_arch": [64, 64]}}
+
+
+@st.composite
+def cases(draw, algorithm):
+    def one_of(*values):
+        return draw(st.sampled_from(values))
+
+    actions = spaces.Discrete(one_of(2, 5)) if algorithm is DQN else draw(toys.BOX_ACTIONS)
+    env = {
+        "observations": draw(toys.OBSERVATIONS),
+        "actions": actions,
+        "n_envs": one_of(1, 2),
+        "wrapper": one_of(None, "normalize", "stack"),
+    }
+    if env["wrapper"] == "normalize" and isinstance(env["observations"], spaces.Discrete):
+        env["wrapper"] = None  # SB3 itself fails on this pair when it stores a transition.
+    policy_kwargs = {
+        "net_arch": draw(toys.LAYERS),
+        "activation_fn": draw(toys.ACTIVATIONS),
+        # With the default of 1e-8, a gradient that is mere rounding error makes a full-sized step.
+        "optimizer_kwargs": {"eps": 1e-5},
+    }
+    kwargs = {
+        "learning_rate": draw(toys.LEARNING_RATES),
+        "buffer_size": one_of(18, 100),
+        "learning_starts": 14,
+        "batch_size": one_of(8, 21, 70),
+        "tau": one_of(0.05, 1),
+        "gamma": one_of(0.9, 0.99),
+        "train_freq": one_of(1, 3, (1, "episode") if env["n_envs"] == 1 else 2),
+        "gradient_steps": one_of(1, 2, -1),
+        "n_steps": one_of(1, 3),
+        "replay_buffer_kwargs": one_of(None, {"handle_timeout_termination": False}),
+        "policy_kwargs": policy_kwargs,
+    }
+    if algorithm is DQN:
+        return env, {
+            **kwargs,
+            "target_update_interval": one_of(2, 7),
+            "max_grad_norm": one_of(0.1, 10),
+            "exploration_fraction": one_of(0.1, 1),
+            "exploration_final_eps": one_of(0, 0.3),
+        }
+    if draw(st.booleans()):
+        policy_kwargs["net_arch"] = {"pi": draw(toys.LAYERS), "qf": draw(toys.LAYERS)}
+    policy_kwargs |= {"n_critics": one_of(2, 1, 3), "share_features_extractor": draw(st.booleans())}
+    noise = one_of(None, NormalActionNoise, OrnsteinUhlenbeckActionNoise)
+    kwargs["action_noise"] = noise and noise(np.zeros(actions.shape), np.full(actions.shape, 0.5))
+    if algorithm is TD3:
+        kwargs |= {
+            "policy_delay": one_of(1, 2, 3),
+            "target_policy_noise": one_of(0.2, 1),
+            "target_noise_clip": one_of(0.1, 2),
+        }
+    if algorithm is SAC:
+        policy_kwargs |= {"log_std_init": one_of(-3, -2), "clip_mean": one_of(2, 0.1, 0)}
+        kwargs |= {
+            "ent_coef": one_of("auto", "auto_0.3", 0.2),
+            "target_entropy": one_of("auto", 1),
+            "target_update_interval": one_of(1, 2),
+            "use_sde": draw(st.booleans()),
+            "sde_sample_freq": one_of(-1, 2),
+            "use_sde_at_warmup": draw(st.booleans()),
+        }
+    return env, kwargs
+
+
+def assert_learning_matches(algorithm, env, kwargs, prepare=lambda model: None):
+    def trained(fast, **options):
+        model = build(algorithm, toy_envs(**env, **options), kwargs, fast)
+        with torch.no_grad():
+            prepare(model)
+        return model.learn(24, log_interval=None)
+
+    fast, plain = trained(True), trained(False, kind=DummyVecEnv)
+
+    assert fast._n_updates == plain._n_updates > 0
+    assert (fast.num_timesteps, fast._episode_num) == (plain.num_timesteps, plain._episode_num)
+    actual, expected = fast.replay_buffer, plain.replay_buffer
+    assert (actual.pos, actual.full) == (expected.pos, expected.full)
+    for name in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts"):
+        np.testing.assert_allclose(getattr(actual, name), getattr(expected, name), atol=2e-5, err_msg=name)
+    assert_same_state(state_of(fast), state_of(plain))
+    assert_same_log(fast, plain)
+
+
+@toys.examples(25)
+@given(cases(DQN))
+@example(({"actions": CHOICES}, DEFAULTS))
+def test_dqn_learns_as_sb3_does(case):
+    assert_learning_matches(DQN, *case)
+
+
+@toys.examples(35)
+@given(cases(SAC))
+@example(({}, DEFAULTS))
+def test_sac_learns_as_sb3_does(case):
+    assert_learning_matches(SAC, *case)
+
+
+@toys.examples(20)
+@given(cases(TD3))
+@example(({}, DEFAULTS))
+def test_td3_learns_as_sb3_does(case):
+    assert_learning_matches(TD3, *case)
+
+
+@toys.examples(6)
+@given(cases(DDPG))
+@example(({}, DEFAULTS))
+def test_ddpg_learns_as_sb3_does(case):
+    assert_learning_matches(DDPG, *case)
+
+
+def test_sac_passes_no_gradient_through_a_clamped_log_std():
+    model = toys.quick(SAC)
+    with torch.no_grad():
+        model.actor.log_std.bias[0] = 10
+
+    model.learn(24)
+
+    assert model.actor.log_std.bias[0] == 10
+    assert model.actor.optimizer.state[model.actor.log_std.bias]["exp_avg"][1] != 0
+
+
+def test_sac_with_sde_matches_where_actions_saturate():
+    def saturate(model):
+        model.actor.mu.bias[0] = 12
+
+    policy_kwargs = {"net_arch": [16], "clip_mean": 0, "log_std_init": -1, "optimizer_kwargs": {"eps": 1e-5}}
+    kwargs = {**DEFAULTS, "batch_size": 8, "use_sde": True, "policy_kwargs": policy_kwargs}
+    assert_learning_matches(SAC, {"actions": spaces.Box(-1, 1, (1,))}, kwargs, saturate)
+
+
+def test_episodic_training_needs_a_single_env():
+    model = toys.quick(TD3, env=toy_envs(n_envs=2), train_freq=(1, "episode"))
+    with pytest.raises(ValueError, match="train_freq"):
+        model.learn(10)
