@@ -26,11 +26,10 @@ def test_an_axis_is_marked_on_the_parameters_own_scale(distribution, labels):
 
 
 def test_failures_are_grouped_by_cause(tmp_path):
-    traceback = 'Traceback (most recent call last):\n  File "env.py", line 3\n    step()\n{}\n'
     with scripted_run(tmp_path) as run:
-        run.trial([], state="crashed", error=traceback.format("KeyError: 'arm'"))
+        run.trial([], state="crashed", error="KeyError: 'arm'")
         for port in (5004, 5017):
-            run.trial([], state="crashed", error=traceback.format(f"OSError: port {port} is busy"))
+            run.trial([], state="crashed", error=f"OSError: port {port} is busy")
         run.trial([1], state="diverged", error="NaN in the weights\nat step 12")
     assert [(failure.cause, failure.trials) for failure in failures(run.state)] == [
         ("OSError: port 5004 is busy", ["0001", "0002"]),

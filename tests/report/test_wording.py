@@ -33,6 +33,7 @@ def test_durations_carry_over():
             [400, 410, 420],
             ["Trial 0001 scores 410 (95% interval 385.2 to 434.8) on 3 fresh", "is better than"],
         ),
+        ([500, 500, 500], ["all tied"]),
         ([50, 60, 70], ["is worse than the baseline, so keep the baseline"]),
         ([190, 230, 250], ["can't tell the winner from the baseline"]),
         ([400, None, 420], ["1 of the winner's 3 test seeds failed, and counts as 20"]),

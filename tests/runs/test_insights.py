@@ -25,6 +25,13 @@ def test_without_a_target_speed_is_to_the_envs_reward_threshold(tmp_path):
     assert [fitness.steps_to_target for fitness in fitness_by_trial(run.state).values()] == [3000, None]
 
 
+def test_without_a_random_policys_result_only_speed_is_known(tmp_path):
+    with scripted_run(tmp_path) as run:
+        trial = run.trial([500] * 4)
+    run.state.random_policy = {}
+    assert fitness_by_trial(run.state)[trial] == Fitness(steps_to_target=1000, seconds_to_target=0.9)
+
+
 def test_consistency_is_across_a_trials_seeds(tmp_path):
     with scripted_run(tmp_path, search={"seeds_per_trial": 2}) as run:
         trial = run.trial(list(zip(FIRST, SECOND, strict=True)))

@@ -65,6 +65,7 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
     actions = "deterministic" if spec.eval.deterministic else "stochastic"
     ended_by = {"target": ", until the target was met", "time_budget": ", until time ran out"}
     engines = sorted({trial.engine for trial in state.trials.values() if trial.engine})
+    chance = state.random_policy.get("mean_reward")
     rows = {
         "Trials": f"{len(state.in_phase('search')):,} of {state.trial_limit:,}"
         + ended_by.get(state.search_ended_by or "", ""),
@@ -77,7 +78,7 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         "Target": "" if search.target is None else number(search.target),
         "Confirm": f"the top {confirm.top}, on {count(confirm.seeds, 'seed')} each" if confirm else "off",
         "Test": f"winner and baseline, on {confirm.test_seeds} seeds each" if confirm else "",
-        "Random policy": f"a return of {number(state.random_policy.get('mean_reward'))}",
+        "Random policy": "not measured" if chance is None else f"a return of {number(chance)}",
         "Time": f"{duration(state.elapsed)}, on {count(state.workers, 'worker')}"
         + ("" if state.deadline is None else f"; the budget was {duration(state.deadline)}"),
         "Engine": ", ".join(engines),

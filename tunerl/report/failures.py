@@ -23,14 +23,7 @@ def failures(state: RunState) -> list[Failure]:
     for trial in state.trials.values():
         if trial.state in FAILED_STATES:
             error = (trial.error or "").strip() or "No message was left."
-            cause = _cause(error)
+            cause = error.splitlines()[0]
             key = trial.state, re.sub(r"0x[0-9a-f]+|-?\d[\d,.]*(e[-+]?\d+)?", "#", cause)
             groups.setdefault(key, Failure(trial.state, cause, error)).trials.append(trial.id)
     return sorted(groups.values(), key=lambda failure: -len(failure.trials))
-
-
-def _cause(error: str) -> str:
-    if not error.startswith("Traceback"):
-        return error.splitlines()[0]
-    lines = error.rpartition("Traceback (most recent call last):")[2].splitlines()
-    return next((line for line in lines if line[:1].strip()), error.splitlines()[-1])

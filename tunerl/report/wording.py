@@ -58,7 +58,7 @@ def count(amount: int, noun: str) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """Both ends of a long text, as a traceback has its point at the end and a message at the start."""
+    """Both ends of a long text, as an error may have its point at either."""
     return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-(most // 2) :]}"
 
 
@@ -93,6 +93,10 @@ def _tested(state: RunState, best: Best, test: SeedScores, baseline: SeedScores)
             *_failed_seeds("winner", test),
         ]
     sentences += _failed_seeds("baseline", baseline)
+    if test.interval.low == test.interval.high and None not in test.scores:
+        sentences.append(
+            "The seeds all tied, so the interval has no width. A further seed could still differ."
+        )
     planned = state.spec.confirm.test_seeds if state.spec.confirm else 0
     if min(len(test.scores), len(baseline.scores)) < planned:
         sentences.append(f"Not all {planned} test seeds have ended{_why_unfinished(state)}.")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tunerl.analysis import fitness
@@ -54,12 +54,19 @@ def _fitness(state: RunState, trial: Trial, repeats: list[Trial]) -> Fitness:
     goal, values, sign = state.reward_threshold, returns, 1
     if search.target is not None:
         goal, values, sign = search.target, [point.value for point in trial.curve], search.sign
-    floor = state.random_policy["mean_reward"]
+    speed = Fitness(
+        steps_to_target=None if goal is None else fitness.cost_to_reach(goal, values, steps, sign),
+        seconds_to_target=None if goal is None else fitness.cost_to_reach(goal, values, seconds, sign),
+    )
+    # In a slow env, the random policy may not have ended an episode in the time that it had.
+    if (floor := state.random_policy.get("mean_reward")) is None:
+        return speed
     strengths = [value - floor for value in returns]
-    seeds = [repeat.evaluations for repeat in repeats]
-    if len(trial.seeds) > 1 or len(seeds) < 2:
-        seeds = _grouped(trial.evaluations, "seed") + (seeds if len(trial.seeds) == 1 else [])
-    return Fitness(
+    seeds = _grouped(trial.evaluations, "seed")
+    if len(seeds) == 1 and len(repeats) > 1:
+        seeds = [repeat.evaluations for repeat in repeats]
+    return replace(
+        speed,
         strength=fmean(strengths),
         max_strength=max(strengths),
         final_strength=strengths[-1],
@@ -67,8 +74,6 @@ def _fitness(state: RunState, trial: Trial, repeats: list[Trial]) -> Fitness:
         training_efficiency=fitness.efficiency(strengths, over_seeds("gradient_steps")),
         stability=fitness.stability(strengths),
         consistency=fitness.consistency([[e.mean_reward - floor for e in seed] for seed in seeds]),
-        steps_to_target=None if goal is None else fitness.cost_to_reach(goal, values, steps, sign),
-        seconds_to_target=None if goal is None else fitness.cost_to_reach(goal, values, seconds, sign),
     )
 
 
@@ -94,6 +99,8 @@ def _evidence(state: RunState) -> tuple[dict[str, Distribution], list[Params], l
         return _INFORMATIVE_STATES.index(trial.state), *result
 
     trials = [trial for trial in state.in_phase("search") if trial.state in _INFORMATIVE_STATES]
+    # Once the target is met, trials that never ran are ended as pruned.
+    trials = [trial for trial in trials if trial.curve or trial.state == "diverged"]
     standings = [standing(trial) for trial in trials]
     rank = {each: float(place) for place, each in enumerate(sorted(set(standings)))}
     return distributions, [trial.params for trial in trials], [rank[each] for each in standings]

@@ -64,7 +64,7 @@ function drawSeeds(data) {
       mode: "markers",
       x: side.scores,
       // Seeds that tie would otherwise hide each other.
-      y: side.scores.map((_, place) => row + 0.44 * (place / (side.scores.length - 1) - 0.5)),
+      y: side.scores.map((_, place) => row + 0.5 * (place / (side.scores.length - 1) - 0.5)),
       text: side.seeds.map((seed, place) => `seed ${seed}${side.failed[place] ? " failed, counted as" : ":"}`),
       marker: {
         size: 10,
@@ -75,7 +75,11 @@ function drawSeeds(data) {
       hovertemplate: "%{text} %{x:.4~g}<extra></extra>",
     },
   ]);
-  const rows = { tickvals: data.test.map((_, row) => row), ticktext: data.test.map((side) => capitalized(side.role)) };
+  const rows = {
+    tickvals: data.test.map((_, row) => row),
+    ticktext: data.test.map((side) => capitalized(side.role)),
+    ticklabelstandoff: 14,
+  };
   return plot(byId("seeds"), traces, {
     xaxis: axis(`${data.metric} of each test seed${data.sign < 0 ? " (lower is better)" : ""}`),
     yaxis: axis("", { ...rows, range: [data.test.length - 0.5, -0.5], showgrid: false, fixedrange: true }),
@@ -114,7 +118,7 @@ function drawCurves(data) {
       hovertemplate: "Trial %{customdata}: %{y:.4~g}<br>%{x:,} steps<extra></extra>",
     }),
   );
-  const rung = (x) => ({
+  const rung = (x, place) => ({
     type: "line",
     layer: "below",
     x0: x,
@@ -122,8 +126,10 @@ function drawCurves(data) {
     yref: "paper",
     y0: 0,
     y1: 1,
-    line: { color: color("faint"), width: 1, dash: "dot" },
-    label: { text: " rung", textposition: "end", textangle: 0, xanchor: "left", yanchor: "top", font: { size: 11 } },
+    line: { color: color("muted"), width: 1, dash: "dot" },
+    name: "rung",
+    showlegend: place === 0,
+    legendgroup: "rungs",
   });
   return plot(byId("curves"), [...traces, ...exploitMarks(trials)], {
     showlegend: true,

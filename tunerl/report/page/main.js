@@ -6,10 +6,13 @@ const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mil
 const filledSlots = {};
 let dragging = false;
 
-function openTrial(id) {
-  byId("trial").dataset.shown = id;
-  if (!byId("trial").open) byId("trial").showModal();
-  drawTrial(page.data);
+async function openTrial(id) {
+  const panel = byId("trial");
+  panel.dataset.shown = id;
+  if (!panel.open) panel.showModal();
+  await drawTrial(page.data);
+  // The window may have changed its size while the panel was closed.
+  if (panel.open) panel.querySelectorAll(".chart.drawn").forEach((node) => Plotly.Plots.resize(node));
 }
 
 async function draw() {
