@@ -42,7 +42,7 @@ class Agent:
         else:
             batch = np.asarray(observation)[None]
         if self._starting:
-            actor.begin(1, _space_of(batch) if actor.frames > 1 else None)
+            actor.begin(1, _space_of(batch, self.model.observation_space) if actor.frames > 1 else None)
         starts, self._starting = np.array([self._starting]), False
         masks = None if action_masks is None else np.asarray(action_masks)[None]
         return actor.act(
@@ -50,10 +50,12 @@ class Agent:
         )[0]
 
 
-def _space_of(batch: Any) -> spaces.Space:
+def _space_of(batch: Any, model_space: Any) -> spaces.Space:
     """Enough of the env's space to stack frames as SB3 does, with no need for the env."""
     if isinstance(batch, dict):
-        return spaces.Dict({key: _space_of(part) for key, part in batch.items()})
+        return spaces.Dict({key: _space_of(part, model_space[key]) for key, part in batch.items()})
     if batch.dtype == np.uint8:
-        return spaces.Box(0, 255, batch.shape[1:], np.uint8)
+        # To SB3, only a range of 0 to 255 makes an image, and only an image may stack on its first axis.
+        high = model_space.high.max() if model_space.dtype == np.uint8 else 255
+        return spaces.Box(0, high, batch.shape[1:], np.uint8)
     return spaces.Box(-np.inf, np.inf, batch.shape[1:], np.float64)

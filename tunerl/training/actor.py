@@ -33,7 +33,7 @@ class Actor:
     ) -> None:
         self.model, self.normalizer, self.frames = model, normalizer, frames
         self.takes_masks = takes_masks(model)
-        self._normalize_stack = normalize_stack
+        self.normalize_stack = normalize_stack
         self._quick: Callable[[Any], np.ndarray] | None = fast.predictor(model)
         self._stack: StackedObservations[Any] | None = None
         self._state: Any = None
@@ -52,18 +52,27 @@ class Actor:
         return cls(model, normalizer, stacker.stacked_obs.n_stack if stacker else 1, on_top)
 
     def begin(self, batch_size: int, raw_space: Any) -> None:
-        self._state = None
-        self._stack = StackedObservations(batch_size, self.frames, raw_space) if self.frames > 1 else None
+        self._state = self._stack = None
+        if self.frames > 1:
+            self._stack = StackedObservations(batch_size, self.frames, self.frame_space(raw_space))
+
+    def frame_space(self, raw_space: Any) -> Any:
+        """The space of one stacked frame. It decides the axis: a normalised image is no longer an image."""
+        return (
+            raw_space
+            if self.normalizer is None or self.normalize_stack
+            else self.normalizer.observation_space
+        )
 
     def act(
         self, observations: Any, starts: np.ndarray, deterministic: bool, masks: Any = None
     ) -> np.ndarray:
         """`starts` marks the observations that open an episode."""
-        if self.normalizer is not None and not self._normalize_stack:
+        if self.normalizer is not None and not self.normalize_stack:
             observations = self.normalizer.normalize_obs(observations)
         if self._stack is not None:
             observations = self._stacked(self._stack, observations, starts)
-        if self.normalizer is not None and self._normalize_stack:
+        if self.normalizer is not None and self.normalize_stack:
             observations = self.normalizer.normalize_obs(observations)
         if deterministic and self._quick is not None:
             return self._quick(observations)

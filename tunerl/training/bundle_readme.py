@@ -5,6 +5,7 @@ from typing import Any
 
 from tunerl.spec.model import Spec
 from tunerl.spec.values import ALGORITHMS, split_component
+from tunerl.training.models import is_off_policy
 
 
 def readme(config: Spec, metrics: dict[str, Any]) -> str:
@@ -76,13 +77,16 @@ def _loading_code(config: Spec) -> str:
         shapes = {k: tuple(v) for k, v in arguments.items() if k == "shape" and isinstance(v, list)}
         lines.append(f"env = {call(imported(path), ['env'], arguments | shapes)}")
     lines.append(f"envs = {imported(f'{vec_env}:DummyVecEnv')}([lambda: env])")
+    layers = []
     if env.normalize is not False:
-        lines.append(f'envs = {imported(f"{vec_env}:VecNormalize")}.load("vecnormalize.pkl", envs)')
+        layers.append(f'envs = {imported(f"{vec_env}:VecNormalize")}.load("vecnormalize.pkl", envs)')
     if (env.frame_stack or 1) > 1:
-        lines.append(f"envs = {imported(f'{vec_env}:VecFrameStack')}(envs, {int(env.frame_stack)})")
-    lines.append(
-        f'model = {imported(ALGORITHMS.get(config.algo, config.algo))}.load("model.zip", device="cpu")'
-    )
+        layers.append(f"envs = {imported(f'{vec_env}:VecFrameStack')}(envs, {int(env.frame_stack)})")
+    lines += layers[::-1] if is_off_policy(config) else layers
+    # SB3 loads a model with HER's buffer only together with an env.
+    with_env = ", envs" if (config.hyperparams or {}).get("replay_buffer_class") else ""
+    algorithm = imported(ALGORITHMS.get(config.algo, config.algo))
+    lines.append(f'model = {algorithm}.load("model.zip"{with_env}, device="cpu")')
     masks = ', action_masks=envs.env_method("action_masks")' if config.algo == "maskable_ppo" else ""
     options = f"deterministic={config.eval.deterministic}{masks}"
     lines += [

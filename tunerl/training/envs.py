@@ -91,13 +91,16 @@ def training_envs(config: Spec, code: Code) -> VecEnv:
     return vectorize([env_fn] * int(config.env.n_envs), config.env.vec_env)
 
 
-def preprocessed(envs: VecEnv, config: Spec, gamma: float | None) -> VecEnv:
-    """Normalises, then stacks frames. The normaliser discounts as the model does, unless told otherwise."""
+def preprocessed(envs: VecEnv, config: Spec, gamma: float | None, stack_first: bool) -> VecEnv:
+    """Normalises and stacks frames. The normaliser discounts as the model does, unless told otherwise."""
     normalize = config.env.normalize
+    if frames(config) > 1 and stack_first:
+        envs = VecFrameStack(envs, frames(config))
     if normalize is not False:
-        arguments = ({} if gamma is None else {"gamma": gamma}) | ({} if normalize is True else normalize)
+        discount: dict[str, Any] = {} if gamma is None else {"gamma": gamma}
+        arguments = discount | ({} if normalize is True else normalize)
         envs = VecNormalize(envs, **arguments)
-    if frames(config) > 1:
+    if frames(config) > 1 and not stack_first:
         envs = VecFrameStack(envs, frames(config))
     return envs
 

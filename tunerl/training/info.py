@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tunerl.spec.model import Spec
 
 _NEVER_AUTOMATIC = ("rec_*", "episode", "is_success", "terminal_observation", "TimeLimit.truncated")
 _PYTHON_NUMBERS = {bool, int, float}
+_USUAL_NUMBERS = _PYTHON_NUMBERS | {np.bool_, np.int32, np.int64, np.float32, np.float64}
 _COMBINE: dict[str, Callable[[Any], float]] = {"sum": sum, "mean": sum, "min": min, "max": max}
 _COMBINE["last"] = lambda values: values[-1]
 
@@ -71,10 +73,15 @@ class InfoReducer:
 
 
 def _numbers(key: str, infos: list[dict[str, Any]]) -> list[float]:
-    values = [info[key] for info in infos if key in info]
-    if set(map(type, values)) <= _PYTHON_NUMBERS:
+    """As Python's numbers: a sum of float32 or uint8 would lose digits or wrap around."""
+    try:
+        values = list(map(itemgetter(key), infos))
+    except KeyError:
+        values = [info[key] for info in infos if key in info]
+    types = set(map(type, values))
+    if types <= _PYTHON_NUMBERS:
         return values
-    return [float(value) for value in values if _is_scalar(value)]
+    return list(map(float, values if types <= _USUAL_NUMBERS else filter(_is_scalar, values)))
 
 
 def _is_scalar(value: Any) -> bool:

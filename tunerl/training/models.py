@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -27,6 +28,11 @@ def algorithm_class(config: Spec) -> type[BaseAlgorithm]:
     if not (isinstance(found, type) and issubclass(found, BaseAlgorithm)):
         raise SpecError(("algo",), "is not an SB3 algorithm. Name a subclass of BaseAlgorithm.", config.algo)
     return found
+
+
+def is_off_policy(config: Spec) -> bool:
+    """A replay buffer stores what goes into the normaliser, so for these frames are stacked before it."""
+    return issubclass(algorithm_class(config), OffPolicyAlgorithm)
 
 
 def policy_class(config: Spec, observation_space: spaces.Space) -> type:
@@ -70,7 +76,8 @@ class Blueprint:
         algorithm, policy = algorithm_class(config), policy_class(config, envs.observation_space)
         kwargs = constructor_kwargs(config.hyperparams or {}, algorithm, policy, envs.action_space)
         gamma = kwargs.get("gamma", default_of(algorithm, "gamma", None))
-        env, device = preprocessed(envs, config, gamma if is_number(gamma) else None), device_of(config)
+        env = preprocessed(envs, config, gamma if is_number(gamma) else None, is_off_policy(config))
+        device = device_of(config)
         if config.engine == "sb3":
             return cls(algorithm, policy, env, kwargs, device, "sb3", "the file asks for it")
         shapes = env.observation_space, env.action_space

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import gymnasium as gym
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from tunerl.errors import InputError, suggest
@@ -114,6 +116,7 @@ def _check_config(config: Spec, env: EnvFacts, construct: bool = True) -> Bluepr
             ("env",), f"its observations can't be preprocessed so: {error} {advice}", config.env.label
         ) from None
     _check_hindsight(config, blueprint, env)
+    _check_cnn(config, blueprint, env)
     if takes_masks(blueprint.algorithm) and not env.has_masks:
         raise SpecError(
             ("algo",), "needs an env with an action_masks() method. Add one, or use ppo.", config.algo
@@ -168,6 +171,21 @@ def _check_hindsight(config: Spec, blueprint: Blueprint, env: EnvFacts) -> None:
     if warm_up < needed:
         problem = f"HER can't sample before an episode has ended, at up to {needed} steps. Set it to {needed} or more."
         raise SpecError(("hyperparams", "learning_starts"), problem, warm_up)
+
+
+def _check_cnn(config: Spec, blueprint: Blueprint, env: EnvFacts) -> None:
+    arguments = blueprint.kwargs.get("policy_kwargs") or {}
+    usual = default_of(blueprint.policy, "features_extractor_class", None)
+    is_cnn = arguments.get("features_extractor_class", usual) is NatureCNN and arguments.get(
+        "normalize_images", True
+    )
+    if (
+        is_cnn
+        and is_image_space(env.observation_space)
+        and not is_image_space(blueprint.env.observation_space)
+    ):
+        problem = "turns the images into numbers that SB3's CNN refuses. It scales pixels itself: write"
+        raise SpecError(("env", "normalize"), f"{problem} {{norm_obs: false}}.", config.env.normalize)
 
 
 def _check_callbacks(config: Spec) -> None:

@@ -18,12 +18,14 @@ from tunerl.spec.values import ALGORITHMS
 from tunerl.training.actor import Actor
 from tunerl.training.envs import frames
 from tunerl.training.isolation import Generators
-from tunerl.training.models import Blueprint, algorithm_class
+from tunerl.training.models import Blueprint, algorithm_class, is_off_policy
 
 MODEL_FILE = "model.zip"
 NORMALIZER_FILE = "vecnormalize.pkl"
 _PROGRESS = {"num_timesteps", "_n_updates", "_n_calls", "_episode_num", "_current_progress_remaining"}
 _PROGRESS |= {"exploration_rate"}
+# Acting needs no replay buffer. One of images may not fit in memory, and HER's would ask for an env.
+_NO_REPLAY: dict[str, Any] = {"buffer_size": 1, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,12 @@ class Snapshot:
 
     def actor(self, config: Spec) -> Actor:
         """On plain SB3 and the CPU, as a user of the export would have it."""
+        off_policy = is_off_policy(config)
+        replaced = _NO_REPLAY if off_policy else None
         with Generators(0).active():  # loading reseeds the global generators
-            model = algorithm_class(config).load(self._archive(), device="cpu")
-        return Actor(model, pickle.loads(self.normalizer) if self.normalizer else None, frames(config))
+            model = algorithm_class(config).load(self._archive(), device="cpu", custom_objects=replaced)
+        normalizer = pickle.loads(self.normalizer) if self.normalizer else None
+        return Actor(model, normalizer, frames(config), normalize_stack=off_policy)
 
     def resume(self, blueprint: Blueprint, config: Spec, seed: int) -> BaseAlgorithm:
         """A model that goes on from this one, under the blueprint's hyperparameters.
