@@ -1,0 +1,189 @@
+"""Adds policy.onnx to an export, once it has given the same actions as `predict`."""
+
+import io
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tunerl.errors import InputError, missing_extra
+from tunerl.export.folder import Export
+from tunerl.runs.folder import write_atomically
+
+if TYPE_CHECKING:
+    import gymnasium as gym
+
+    from tunerl.export.agent import Agent
+    from tunerl.export.onnx_graph import PolicyGraph
+
+ONNX_FILE = "policy.onnx"
+_OPSET = 17
+_STEPS_CHECKED = 200
+_TOLERANCE = 1e-4
+# Two nearly equal logits may swap places in another library's arithmetic.
+_DISCRETE_MISMATCHES_ALLOWED = 1
+_HEADING = "## ONNX"
+_ADVICE = "Use model.zip with SB3 or tunerl.load instead."
+
+
+def require_onnx() -> None:
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise missing_extra("ONNX export", "onnx")
+
+
+def write_onnx(export: Export) -> Path:
+    require_onnx()
+    import torch
+
+    from tunerl.export.agent import Agent
+    from tunerl.export.onnx_graph import PolicyGraph
+    from tunerl.training.envs import EnvBuilder
+    from tunerl.training.isolation import Generators, compute_settings
+    from tunerl.training.probe import check_env_arguments
+
+    actor = export.actor()
+    if not isinstance(actor.model.policy, torch.nn.Module):
+        raise _refusal(export, f"the policy of {export.config.algo} is not built on PyTorch")
+    with export.code.entered(), export.origin.locating(), compute_settings(1), Generators(0).active():
+        check_env_arguments(export.config)
+        with EnvBuilder.for_evaluation(export.config, export.code)() as env:
+            graph = PolicyGraph(actor, env.observation_space).eval()
+            names = [each.name for each in graph.inputs] + graph.outputs
+            if taken := {name for name in names if names.count(name) > 1}:
+                raise _refusal(export, f"the graph needs the name of the observation's key '{min(taken)}'")
+            model = _traced(graph, export)
+            _check(model, graph, Agent(export), env, export)
+    write_atomically(export.path / ONNX_FILE, model)
+    readme = export.path / "README.md"
+    before = readme.read_text(encoding="utf-8").partition(f"\n{_HEADING}\n")[0] if readme.exists() else ""
+    write_atomically(readme, f"{before}\n{_section(graph, _inputs_kept(model))}")
+    return export.path / ONNX_FILE
+
+
+def _refusal(export: Export, reason: str) -> InputError:
+    return InputError(f"{export.path} can't be exported to ONNX: {reason}. {_ADVICE}")
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0][:300].rstrip('.')}"
+
+
+def _traced(graph: "PolicyGraph", export: Export) -> bytes:
+    import torch
+
+    names, file = [each.name for each in graph.inputs], io.BytesIO()
+    try:
+        # The tracer warns of each Python value that it takes as a constant. The check shows if one mattered.
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            torch.onnx.export(
+                graph,
+                tuple(torch.from_numpy(each.zeros(1)) for each in graph.inputs),
+                file,  # type: ignore[arg-type]
+                input_names=names,
+                output_names=graph.outputs,
+                dynamic_axes={name: {0: "batch"} for name in names + graph.outputs},
+                opset_version=_OPSET,
+                dynamo=False,
+            )
+    except Exception as error:
+        raise _refusal(export, f"PyTorch can't trace its policy ({_first_line(error)})") from error
+    return file.getvalue()
+
+
+def _check(model: bytes, graph: "PolicyGraph", agent: "Agent", env: "gym.Env", export: Export) -> None:
+    """Plays the env with `predict`, and gives the graph the same observations, in a batch of two."""
+    import numpy as np
+
+    run = _runner(model, export)
+    states: dict[str, Any] = {}
+    mismatches, over = 0, True
+    for step in range(_STEPS_CHECKED):
+        if over:
+            observation, _ = env.reset(seed=export.metrics["seed"] + step)
+            states = {state.name: state.zeros(2) for state in graph.states}
+            agent.reset()
+        masks = env.get_wrapper_attr("action_masks")() if graph.masks else None
+        values = dict(observation) if isinstance(observation, dict) else {"observation": observation}
+        values |= {each.name: masks for each in graph.masks}
+        given = {
+            each.name: np.asarray(values[each.name], each.dtype).reshape(1, *each.shape).repeat(2, axis=0)
+            for each in (*graph.observations, *graph.masks)
+        }
+        actions, *following = run(given | states)
+        states = dict(zip(states, following, strict=True))
+        rounded = {each.name: given[each.name][0] for each in graph.observations}
+        seen = rounded if isinstance(observation, dict) else rounded["observation"]
+        expected = agent.predict(seen, deterministic=True, action_masks=masks)
+        scale = max(1.0, float(np.abs(expected).max()))
+        if actions.shape != (2, *np.shape(expected)) or not np.allclose(
+            actions, expected, 0, _TOLERANCE * scale
+        ):
+            mismatches += 1
+            if actions.dtype.kind == "f" or mismatches > _DISCRETE_MISMATCHES_ALLOWED:
+                found = f"at step {step} the graph gives {actions[0]} where predict gives {expected}"
+                raise _refusal(export, f"{found}. A policy that branches on its input can't be traced")
+        observation, _, terminated, truncated, _ = env.step(expected)
+        over = terminated or truncated
+
+
+def _runner(model: bytes, export: Export) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise _refusal(export, f"onnxruntime can't load the graph ({_first_line(error)})") from error
+    used = _inputs_kept(model)
+
+    def run(inputs: dict[str, Any]) -> list[Any]:
+        try:
+            return session.run(None, {name: value for name, value in inputs.items() if name in used})
+        except Exception as error:
+            raise _refusal(export, f"onnxruntime can't run the graph ({_first_line(error)})") from error
+
+    return run
+
+
+def _inputs_kept(model: bytes) -> set[str]:
+    """The tracer drops an input that no output depends on."""
+    import onnx
+
+    return {each.name for each in onnx.load_from_string(model).graph.input}
+
+
+def _section(graph: "PolicyGraph", used: set[str]) -> str:
+    def source(name: str) -> str:
+        if graph.masks and name == graph.masks[0].name:
+            return "env.action_masks()"
+        return f"observation[{name!r}]" if graph.takes_dict else "observation"
+
+    fed = [each for each in graph.inputs if each not in graph.states and each.name in used]
+    pairs = ", ".join(f"{each.name!r}: np.array([{source(each.name)}], {each.dtype!r})" for each in fed)
+    code = [
+        "import numpy as np",
+        "import onnxruntime",
+        "",
+        f"session = onnxruntime.InferenceSession({ONNX_FILE!r})",
+    ]
+    if graph.states:
+        zeros = ", ".join(f"{s.name!r}: np.zeros({(1, *s.shape)}, {s.dtype!r})" for s in graph.states)
+        code += ["# At the start of each episode:", f"state = {{{zeros}}}", "# At each step:"]
+        code += [f"actions, *following = session.run(None, {{{pairs}}} | state)"]
+        code += ["state = dict(zip(state, following))"]
+    else:
+        code += [f"[actions] = session.run(None, {{{pairs}}})"]
+    lines = [
+        _HEADING,
+        "",
+        f"`{ONNX_FILE}` takes a batch of the wrapped env's raw observations, and gives the deterministic actions. "
+        "Normalisation, and the scaling and clipping of actions, are inside the graph. It matched `predict` "
+        f"over {_STEPS_CHECKED} steps of the env.",
+        "",
+        "```python",
+        *code,
+        "action = actions[0]",
+        "```",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,134 @@
+"""All that lies between a raw observation and the action, as one torch module that can be traced."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
+
+from tunerl.training.actor import Actor
+
+MASKS = "action_masks"
+_LSTM = ("lstm_hidden", "lstm_cell")
+
+
+@dataclass(frozen=True)
+class Input:
+    """`shape` leaves out the batch, which is the first axis of every input and output."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    def zeros(self, batch: int) -> np.ndarray:
+        return np.zeros((batch, *self.shape), self.dtype)
+
+
+class _Part:
+    """The observation, or one key of a Dict observation."""
+
+    def __init__(self, key: str | None, whole_space: spaces.Space, actor: Actor) -> None:
+        def own(value: Any) -> Any:
+            return value if key is None else value[key]
+
+        self.key, raw_space, normalizer = key, own(whole_space), actor.normalizer
+        dtype = "float32" if isinstance(raw_space, spaces.Box) else "int64"
+        dtype = "uint8" if is_image_space(raw_space) else dtype
+        self.input = Input("observation" if key is None else key, tuple(raw_space.shape or ()), dtype)
+        self._statistics = None
+        if normalizer and normalizer.norm_obs and (key is None or key in (normalizer.norm_obs_keys or ())):
+            running = own(normalizer.obs_rms)
+            # In two parts, as float32 would lose a small spread around a large mean.
+            mean = running.mean.astype(np.float32)
+            arrays = mean, running.mean - mean, np.sqrt(running.var + normalizer.epsilon)
+            self._statistics = [torch.tensor(array, dtype=torch.float32) for array in arrays]
+            self._clip = float(normalizer.clip_obs)
+        shape, self.history, self._stack_first = self.input.shape, None, actor.normalize_stack
+        if actor.frames > 1:
+            frame_space = own(actor.frame_space(whole_space))
+            first, _, shape, _ = StackedObservations.compute_stacking(actor.frames, frame_space)
+            self._axis = 1 if first else len(shape)
+            self.history = Input("frames" if key is None else f"frames_{key}", shape, "float32")
+        policy_space = own(actor.model.observation_space)
+        self._transposed = is_image_space(policy_space) and shape != policy_space.shape
+
+    def prepare(self, inputs: dict[str, torch.Tensor], following: dict[str, torch.Tensor]) -> torch.Tensor:
+        value = inputs[self.input.name].float()
+        if not self._stack_first:
+            value = self._normalized(value)
+        if self.history:
+            width, whole = self.input.shape[self._axis - 1], self.history.shape[self._axis - 1]
+            kept = inputs[self.history.name].narrow(self._axis, width, whole - width)
+            value = following[self.history.name] = torch.cat([kept, value], self._axis)
+        if self._stack_first:
+            value = self._normalized(value)
+        return value.permute(0, 3, 1, 2) if self._transposed else value
+
+    def _normalized(self, value: torch.Tensor) -> torch.Tensor:
+        if self._statistics is None:
+            return value
+        mean, remainder, deviation = self._statistics
+        return ((value - mean - remainder) / deviation).clamp(-self._clip, self._clip)
+
+
+class PolicyGraph(torch.nn.Module):
+    """Gives the deterministic action, then the next value of each of `states`, which start as zeros."""
+
+    def __init__(self, actor: Actor, raw_space: spaces.Space) -> None:
+        super().__init__()
+        self.policy: Any = actor.model.policy
+        self._action_space = actor.model.action_space
+        keys: list[Any] = list(raw_space.spaces) if isinstance(raw_space, spaces.Dict) else [None]
+        self.takes_dict = keys != [None]
+        self._parts = [_Part(key, raw_space, actor) for key in keys]
+        self.observations = [part.input for part in self._parts]
+        self.masks = [Input(MASKS, (_mask_size(self._action_space),), "bool")] if actor.takes_masks else []
+        self.states = [part.history for part in self._parts if part.history]
+        if (lstm := getattr(self.policy, "lstm_actor", None)) is not None:
+            self.states += [Input(name, (lstm.num_layers, lstm.hidden_size), "float32") for name in _LSTM]
+        self.inputs = [*self.observations, *self.masks, *self.states]
+        self.outputs = ["action", *(f"next_{state.name}" for state in self.states)]
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        inputs = {each.name: tensor for each, tensor in zip(self.inputs, tensors, strict=True)}
+        following: dict[str, torch.Tensor] = {}
+        prepared = {part.key: part.prepare(inputs, following) for part in self._parts}
+        observation = prepared.get(None, prepared)
+        if hasattr(self.policy, "lstm_actor"):
+            action = self._recurrent_action(observation, inputs, following)
+        else:
+            masks = {MASKS: inputs[MASKS]} if self.masks else {}
+            action = self.policy._predict(observation, deterministic=True, **masks)
+        return self._in_action_space(action), *(following[state.name] for state in self.states)
+
+    def _recurrent_action(
+        self, observation: Any, inputs: dict[str, torch.Tensor], following: dict[str, torch.Tensor]
+    ) -> torch.Tensor:
+        """One step of the LSTM. sb3-contrib's own method branches on its data, which a trace can't hold."""
+        policy = self.policy
+        features = policy.extract_features(observation)
+        features = features if policy.share_features_extractor else features[0]
+        latent, state = policy.lstm_actor(
+            features[None], tuple(inputs[name].transpose(0, 1) for name in _LSTM)
+        )
+        following.update({name: part.transpose(0, 1) for name, part in zip(_LSTM, state, strict=True)})
+        return policy._get_action_dist_from_latent(policy.mlp_extractor.forward_actor(latent[0])).mode()
+
+    def _in_action_space(self, action: torch.Tensor) -> torch.Tensor:
+        space = self._action_space
+        action = action.reshape(-1, *(space.shape or ()))
+        if not isinstance(space, spaces.Box):
+            return action.long()
+        low, high = (torch.tensor(bound, dtype=torch.float32) for bound in (space.low, space.high))
+        if self.policy.squash_output:
+            return low + 0.5 * (action + 1.0) * (high - low)
+        return torch.minimum(torch.maximum(action, low), high)
+
+
+def _mask_size(space: Any) -> int:
+    if isinstance(space, spaces.MultiDiscrete):
+        return int(space.nvec.sum())
+    return int(space.n) * (2 if isinstance(space, spaces.MultiBinary) else 1)

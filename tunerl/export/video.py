@@ -1,0 +1,167 @@
+"""Films an export's episodes, one after another, with no display."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tunerl.errors import InputError, RunError, missing_extra
+from tunerl.export.folder import Export
+from tunerl.export.scoring import score_export
+from tunerl.training.arguments import parameters_of
+from tunerl.training.probe import env_source
+
+_USUAL_FPS = 30
+_ENCODINGS: dict[str, dict[str, Any]] = {
+    # H.264 needs even sides.
+    ".mp4": {"output_params": ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-preset", "veryfast"]},
+    # A palette for each frame, as one for the whole film would hold every frame in memory.
+    ".gif": {
+        "codec": "gif",
+        "pix_fmt_out": "pal8",
+        "quality": None,
+        "output_params": [
+            # Storing only what changed goes wrong when the palette changes too.
+            "-gifflags",
+            "0",
+            "-vf",
+            "fps='min(source_fps,25)',split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1",
+        ],
+    },
+}
+_OFFSCREEN_BACKENDS = ("egl", "osmesa")
+_GL_PROBE = "import mujoco; mujoco.GLContext(16, 16).make_current()"
+_HOW_TO_RENDER = (
+    "Give the env a render_mode argument, and a render() that returns an RGB array for 'rgb_array'."
+)
+
+
+def record(export: Export, episodes: int, seed: int, path: Path) -> dict[str, Any]:
+    """Writes an .mp4 or a .gif, and returns the metrics of the episodes in it."""
+    if path.suffix.lower() not in _ENCODINGS:
+        raise InputError(f"--video {path}: unknown kind of file. End its name in .mp4 or .gif.")
+    if not find_spec("imageio_ffmpeg"):
+        raise missing_extra("--video", "video")
+    with export.code.entered(), export.origin.locating():
+        named, open_ended = parameters_of(env_source(export.config)[0])
+    render_mode = {"render_mode": "rgb_array"} if "render_mode" in named or open_ended else {}
+    config = export.config
+    one_env = {
+        "env": config.env.model_copy(update={"vec_env": "dummy"}),
+        "eval": config.eval.model_copy(update={"n_envs": 1}),
+    }
+    export = replace(export, config=config.model_copy(update=one_env))
+    with _variables(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy"), ExitStack() as resources:
+        film = _Film(path.resolve(), config.env.label, resources)
+        metrics = score_export(export, episodes, seed, film.add_frame, **render_mode)
+        film.finish()
+    return metrics
+
+
+class _Film:
+    """Streams frames to ffmpeg. The file gets its name only once it is whole."""
+
+    def __init__(self, path: Path, env_label: str, resources: ExitStack) -> None:
+        self._path, self._env_label, self._resources = path, env_label, resources
+        self._partial = path.with_name(f".{path.stem}.partial{path.suffix}")
+        self._writer: Any = None
+        try:
+            if path.is_dir():
+                raise IsADirectoryError(0, "it is a folder")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._partial.touch()
+        except OSError as error:
+            raise InputError(
+                f"--video {path}: can't write there: {error.strerror}. Name another file."
+            ) from None
+        resources.callback(self._partial.unlink, missing_ok=True)
+
+    def add_frame(self, envs: Any) -> None:
+        env = envs.envs[0]
+        if self._writer is None and hasattr(env.unwrapped, "mujoco_renderer"):
+            self._resources.enter_context(_variables(**_offscreen_gl()))
+        frame = self._render(env)
+        if self._writer is None:
+            self._open(frame, env.metadata.get("render_fps") or _USUAL_FPS)
+        if frame.shape != self._shape:
+            raise InputError(
+                f"--video: the frames of {self._env_label} change in size. Render them all alike."
+            )
+        self._writer.send(np.ascontiguousarray(frame))
+
+    def _render(self, env: gym.Env) -> np.ndarray:
+        try:
+            frame: Any = env.render()
+        except NotImplementedError:
+            frame = None
+        except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
+            if "pygame" in str(error):
+                raise missing_extra("--video", "video") from None
+            raise InputError(f"--video: {self._env_label} can't render: {error}. Install it.") from None
+        if not (isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.shape[2] in (3, 4)):
+            raise InputError(f"--video: {self._env_label} renders no RGB frames. {_HOW_TO_RENDER}")
+        if frame.dtype.kind == "f" and frame.max() <= 1:
+            frame = frame * 255
+        return frame[..., :3].astype(np.uint8, copy=False)
+
+    def _open(self, frame: np.ndarray, fps: float) -> None:
+        import imageio_ffmpeg
+
+        self._shape = frame.shape
+        self._writer = imageio_ffmpeg.write_frames(
+            str(self._partial),
+            (frame.shape[1], frame.shape[0]),
+            fps=fps,
+            macro_block_size=1,
+            ffmpeg_log_level="error",
+            **_ENCODINGS[self._path.suffix.lower()],
+        )
+        self._resources.callback(self._writer.close)
+        self._writer.send(None)
+
+    def finish(self) -> None:
+        self._writer.close()
+        if not self._partial.stat().st_size:
+            raise RunError(f"--video {self._path}: ffmpeg wrote nothing. Film more episodes, or try .mp4.")
+        os.replace(self._partial, self._path)
+
+
+def _offscreen_gl() -> dict[str, str]:
+    """The variable that makes MuJoCo draw here. Tried in another process, as a missing driver may abort one."""
+    chosen = os.environ.get("MUJOCO_GL")
+    if sys.platform != "linux":
+        return {}
+    for backend in (
+        [chosen] if chosen else [*_OFFSCREEN_BACKENDS, *(["glfw"] if os.getenv("DISPLAY") else [])]
+    ):
+        variables = {"MUJOCO_GL": backend}
+        probe = subprocess.run(
+            [sys.executable, "-c", _GL_PROBE], env=os.environ | variables, capture_output=True
+        )
+        if probe.returncode == 0:
+            return variables
+    tried = f"MUJOCO_GL={chosen} does not work here. Unset it, or install" if chosen else "Install"
+    raise InputError(
+        f"--video: MuJoCo needs OpenGL to draw. {tried} EGL or OSMesa (on Debian: libegl1 and "
+        "libgl1-mesa-dri, or libosmesa6)."
+    )
+
+
+@contextmanager
+def _variables(**values: str) -> Iterator[None]:
+    """Sets those that the user has not, for a while."""
+    added = {name: value for name, value in values.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
