@@ -60,7 +60,7 @@ class _Pauser(BaseCallback):
 
     def _on_rollout_start(self) -> None:
         if self.should_pause():
-            getcurrent().parent.switch()  # type: ignore[union-attr]
+            getcurrent().parent.switch()
 
     def _on_step(self) -> bool:
         return True

@@ -11,7 +11,6 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-import tunerl
 from tunerl.errors import InputError
 from tunerl.runs.folder import RunFolder
 from tunerl.spec.code import Code
@@ -56,7 +55,7 @@ def joined(address: str, code: Code) -> Iterator[None]:
     excludes = [f"/{_as_pattern(path.relative_to(code.root).as_posix())}/" for path in runs + venvs]
     runtime_env = {
         "working_dir": str(code.root),
-        "py_modules": [str(Path(tunerl.__file__).parent)],
+        "py_modules": [str(Path(__file__).parents[1])],
         "excludes": ["/results/", ".git/", "__pycache__/", *excludes],
         "env_vars": {"RAY_CHDIR_TO_TRIAL_DIR": "0"},
     }

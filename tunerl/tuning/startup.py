@@ -21,8 +21,8 @@ from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
+from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader
 
 from tunerl.tuning import janitor
 
@@ -78,7 +78,7 @@ def local_ray(cpus: int, gpus: int = 0, *, dashboard: bool = False) -> Iterator[
         stack.callback(_disconnect)
         stack.enter_context(_api_server(dashboard))
         with _children_marked(folder):
-            context = ray.init(
+            context: Any = ray.init(
                 address="local",
                 num_cpus=cpus,
                 num_gpus=gpus,
