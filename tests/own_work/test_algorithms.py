@@ -1,5 +1,7 @@
 """sb3-contrib's algorithms, HER, and classes of the user's own."""
 
+import subprocess
+import sys
 from contextlib import closing
 
 import gymnasium as gym
@@ -12,6 +14,8 @@ from stable_baselines3 import PPO
 
 import tunerl
 from tunerl.errors import InputError
+from tunerl.export.folder import Export
+from tunerl.export.onnx import write_onnx
 from tunerl.spec.loading import load_spec
 from tunerl.spec.space import Space
 from tunerl.training.preflight import preflight
@@ -138,9 +142,6 @@ def test_a_policy_and_an_extractor_of_ones_own(tmp_path):
 
 
 def test_classes_in_a_dict_reach_an_export_that_a_new_process_can_score(tmp_path):
-    import subprocess
-    import sys
-
     class Local(gym.Env):
         observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
 
@@ -185,3 +186,12 @@ def test_init_from_takes_an_sb3_zip_and_refuses_one_that_does_not_fit(tmp_path):
     assert torch.equal(weights(tunerl.load(tmp_path / "out").model), weights(model))
     with pytest.raises(InputError, match=r"init_from.*does not fit this model"):
         tunerl.train(config, tmp_path / "other", overrides=["hyperparams.policy_kwargs.net_arch=[4]"])
+
+
+def test_weights_outside_pytorch_are_named_as_the_obstacle(tmp_path):
+    config = tiny("Drift", "own_work_envs:Weightless")
+    tunerl.train(config, tmp_path / "out")
+    with pytest.raises(InputError, match="keeps its weights outside PyTorch"):
+        write_onnx(Export.open(tmp_path / "out"))
+    with pytest.raises(InputError, match="needs a policy whose weights are PyTorch's"):
+        tunerl.train(config | {"init_from": str(tmp_path / "out")}, tmp_path / "other")

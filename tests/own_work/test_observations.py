@@ -18,10 +18,8 @@ def scored_seeds(metrics):
 def readme_actions(folder, monkeypatch, steps):
     """Runs the README's code, which uses SB3's own vector wrappers. Returns the actions of each step."""
     code = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
-    code = code.replace("range(1000)", f"range({steps})").replace(
-        "observations, state, starts = ", "envs.seed(5)\n\\0"
-    )
-    code = code.replace("\\0", "observations, state, starts = ") + "    taken.append(actions[0])\n"
+    code = code.replace("range(1000)", f"range({steps})") + "    taken.append(actions[0])\n"
+    code = code.replace("observations, state, starts = ", "envs.seed(5)\nobservations, state, starts = ")
     monkeypatch.chdir(folder)
     exec(code, names := {"taken": []})
     return names["taken"]

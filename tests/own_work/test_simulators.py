@@ -1,5 +1,6 @@
 """Options for envs that are costly, exclusive or in need of a port, and the user's callbacks."""
 
+import json
 from contextlib import closing
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from own_work_envs import metrics_in, tiny
 
 import tunerl
-from tunerl.errors import InputError
+from tunerl.errors import InputError, RunError
 from tunerl.spec.loading import load_spec
 from tunerl.spec.space import Space
 from tunerl.training.training import Training, advance, with_seeds
@@ -25,8 +26,8 @@ def test_evaluation_gets_eval_kwargs_and_not_the_shaped_reward(tmp_path):
     described["wrappers"] = [{"own_work_envs.Shaping": {"bonus": 1e6}}]
     tunerl.train(tiny("Drift", described=described, log={"info": "auto"}), tmp_path / "out")
     assert metrics_in(tmp_path / "out")["mean_reward"] == pytest.approx(-8000, abs=100)
-    assert '"mode": "train"' in (first := (tmp_path / "out" / "episodes.jsonl").read_text().splitlines()[0])
-    assert float(first.split('"return": ')[1].split(",")[0]) == pytest.approx(8000, abs=100)
+    first = json.loads((tmp_path / "out" / "episodes.jsonl").read_text().splitlines()[0])
+    assert (first["mode"], first["return"]) == ("train", pytest.approx(8000, abs=100))
 
 
 def test_searched_env_and_wrapper_arguments_reach_the_training_envs(tmp_path):
@@ -70,7 +71,7 @@ def test_no_transition_spans_an_evaluation(engine, tmp_path):
 
 
 def test_without_single_instance_that_env_fails_and_is_closed(tmp_path):
-    with pytest.raises(Exception, match="the licence allows one copy"):
+    with pytest.raises(RunError, match="the licence allows one copy"):
         tunerl.train(tiny("Licensed"), tmp_path / "out")
     assert toys.Licensed.alive == 0
 

@@ -1,6 +1,7 @@
 """Small envs, policies and callbacks that stand for a user's own code, and configs that train in a moment."""
 
 import json
+from pathlib import Path
 from typing import ClassVar
 
 import gymnasium as gym
@@ -9,6 +10,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
@@ -185,8 +187,6 @@ class Numbered(Drift):
     """Holds a file named by its number, and raises if another live env holds it."""
 
     def __init__(self, folder, worker_id):
-        from pathlib import Path
-
         super().__init__()
         self.lock = Path(folder) / f"{worker_id}.lock"
         self.lock.touch(exist_ok=False)
@@ -233,8 +233,6 @@ class Filmed(Drift):
 
 
 def bit_flipping(continuous=False):
-    from stable_baselines3.common.envs import BitFlippingEnv
-
     return BitFlippingEnv(n_bits=4, continuous=continuous, max_steps=6)
 
 
@@ -274,6 +272,17 @@ class OwnPolicy(ActorCriticPolicy):
     def __init__(self, *args, temperature=1.0, **kwargs):
         super().__init__(*args, **kwargs)
         self.temperature = temperature
+
+
+class Weightless(PPO):
+    """Like SBX's algorithms, it shows PyTorch no weights."""
+
+    def _setup_model(self):
+        super()._setup_model()
+        self.policy.parameters = lambda: iter(())
+
+    def train(self):
+        pass
 
 
 class CountingPPO(PPO):

@@ -33,17 +33,16 @@ def require_onnx() -> None:
 
 def write_onnx(export: Export) -> Path:
     require_onnx()
-    import torch
-
     from tunerl.export.agent import Agent
     from tunerl.export.onnx_graph import PolicyGraph
     from tunerl.training.envs import EnvBuilder
     from tunerl.training.isolation import Generators, compute_settings
+    from tunerl.training.models import weights
     from tunerl.training.probe import check_env_arguments
 
     actor = export.actor()
-    if not isinstance(actor.model.policy, torch.nn.Module):
-        raise _refusal(export, f"the policy of {export.config.algo} is not built on PyTorch")
+    if not list(weights(actor.model)):
+        raise _refusal(export, f"the policy of {export.config.algo} keeps its weights outside PyTorch")
     with export.code.entered(), export.origin.locating(), compute_settings(1), Generators(0).active():
         check_env_arguments(export.config)
         with EnvBuilder.for_evaluation(export.config, export.code)() as env:

@@ -18,7 +18,7 @@ from tunerl.spec.values import ALGORITHMS
 from tunerl.training.actor import Actor
 from tunerl.training.envs import frames
 from tunerl.training.isolation import Generators
-from tunerl.training.models import Blueprint, algorithm_class, is_off_policy
+from tunerl.training.models import Blueprint, algorithm_class, is_off_policy, weights
 
 MODEL_FILE = "model.zip"
 NORMALIZER_FILE = "vecnormalize.pkl"
@@ -96,6 +96,9 @@ class Snapshot:
 
     def initialise(self, model: Any, source: str) -> None:
         """Gives a new model these weights and statistics, and leaves its optimiser and counters new."""
+        if not list(weights(model)):
+            problem = "needs a policy whose weights are PyTorch's, and this algorithm's are not. Remove it."
+            raise SpecError(("init_from",), problem, source)
         try:
             _, parameters, _ = load_from_zip_file(self._archive(), load_data=False, device=model.device)
             model.policy.load_state_dict(parameters["policy"])
