@@ -123,7 +123,7 @@ def test_atari_gets_its_entry_its_module_and_stochastic_evaluation(recipes, tmp_
 )
 def test_what_needs_attention_is_noted_in_the_file(recipes, tmp_path, file, env, note):
     out = write_space(env, algo=None, from_zoo=recipes / f"{file}.yml", out=tmp_path / "space.yaml")
-    assert note in out.read_text().replace("\n#  ", "")
+    assert note in out.read_text()
 
 
 @pytest.mark.parametrize(

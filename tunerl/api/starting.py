@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -208,15 +207,13 @@ def _description(facts: "EnvFacts") -> list[str]:
         lines.append(f"The env counts as solved at {facts.reward_threshold:g}.")
     if not facts.random_score or any(episode.cut for episode in facts.random_score.episodes):
         lines.append("Random episodes did not end: add a TimeLimit wrapper, or set eval.max_episode_steps.")
-    return [" ".join(lines)]
+    return lines
 
 
 def _text(draft: _Draft) -> str:
     lines = [f"# yaml-language-server: $schema={SCHEMA_FILE}"]
-    for paragraph in [*draft.header, "Next: `tunerl check` on this file, then `tunerl search`."]:
-        lines += textwrap.wrap(
-            " ".join(paragraph.split()), 110, initial_indent="# ", subsequent_indent="#   "
-        )
+    header = [*draft.header, "Next: `tunerl check` on this file, then `tunerl search`."]
+    lines += [f"# {' '.join(line.split())}" for line in header]
     keys = [key for key in dict.fromkeys([*_ORDER, *draft.data]) if draft.data.get(key)]
     for key in keys:
         lines += _lines((key,), draft.data[key], _COMMENTS | draft.comments)

@@ -37,6 +37,6 @@ def init(
 
     path = write_space(env, algo=algo, from_zoo=from_zoo, out=out)
     for line in path.read_text(encoding="utf-8").splitlines():
-        if line.startswith(("# Note: ", "#   ")):
+        if line.startswith("# Note: "):
             typer.echo(line.removeprefix("# "), err=True)
     typer.echo(f"Wrote {path}. Next: tunerl check {shlex.quote(str(path))}")
