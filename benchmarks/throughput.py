@@ -31,6 +31,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from tunerl.fast import FastVecEnv, choose
 
 REPEATS = 3
+# Left to itself, `make_vec_env` asks for frames, and then LunarLander simulates its exhaust particles too.
+NO_FRAMES = {"render_mode": None}
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,13 @@ ROWS = [
 
 
 def build(row: Row, engine: str) -> Any:
-    env = make_vec_env(row.env, row.n_envs, 0, vec_env_cls=FastVecEnv if engine == "fast" else DummyVecEnv)
+    env = make_vec_env(
+        row.env,
+        row.n_envs,
+        0,
+        env_kwargs=NO_FRAMES,
+        vec_env_cls=FastVecEnv if engine == "fast" else DummyVecEnv,
+    )
     if row.normalize:
         env = VecNormalize(env)
     algorithm = getattr(

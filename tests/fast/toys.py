@@ -34,7 +34,7 @@ OBSERVATIONS = st.sampled_from(
 )
 BOX_ACTIONS = st.sampled_from([TORQUES, spaces.Box(-2, 2, (1,)), spaces.Box(-0.3, 0.7, (2, 2), np.float64)])
 ACTIVATIONS = st.sampled_from([nn.Tanh, nn.ReLU, nn.ELU, nn.LeakyReLU])
-LAYERS = st.lists(st.sampled_from([3, 16, 37, 64]), max_size=3)
+LAYERS = st.lists(st.sampled_from([7, 16, 37, 64]), max_size=3)
 LEARNING_RATES = st.sampled_from([3e-4, 1e-3, LinearSchedule(1e-3, 1e-4, 1.0)])
 
 # Settings with which each algorithm makes several updates in 48 steps.

@@ -50,11 +50,17 @@ class ActorCritic(Learner):
         return self.values(observations), log_probs
 
     def complete(
-        self, buffer: RolloutBuffer, actions: np.ndarray, last_values: np.ndarray, dones: np.ndarray
+        self,
+        buffer: RolloutBuffer,
+        observations: np.ndarray,
+        actions: np.ndarray,
+        last_values: np.ndarray,
+        dones: np.ndarray,
     ) -> None:
-        """Fill in the rest of a buffer that holds observations, rewards and episode starts."""
+        """Fill in the rest of a buffer that holds rewards and episode starts."""
+        buffer.observations[...] = observations.reshape(buffer.observations.shape)
         buffer.actions[...] = actions
-        observations = buffer.observations.reshape(buffer.values.size, -1)
+        observations = observations.reshape(buffer.values.size, -1)
         actions = actions.reshape(buffer.values.size, -1)
         values, log_probs = buffer.values.ravel(), buffer.log_probs.ravel()
         for start in range(0, len(values), _EVALUATED_AT_ONCE):

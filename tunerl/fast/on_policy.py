@@ -29,7 +29,9 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
         sampled = learner.distribution.start_rollout(n_rollout_steps, n_envs, self.sde_sample_freq)
         sample, actor, features = learner.distribution.sample, learner.actor, learner.features
         last_obs: Any = self._last_obs
-        observations = rollout_buffer.observations.reshape(n_rollout_steps, *last_obs.shape)
+        stored = rollout_buffer.observations
+        # The buffer has the space's type, which would truncate what VecNormalize makes of integers.
+        observations = np.empty((n_rollout_steps, *last_obs.shape), np.result_type(stored, np.float32))
 
         for n_steps in range(n_rollout_steps):
             last_obs = self._last_obs
@@ -45,6 +47,7 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
                 callback.update_locals(locals())
                 if not callback.on_step():
                     return False
+                stored[n_steps] = last_obs.reshape(stored.shape[1:])
                 rollout_buffer.actions[n_steps] = sampled[n_steps]
                 rollout_buffer.values[n_steps], rollout_buffer.log_probs[n_steps] = (
                     step_values,
@@ -64,7 +67,7 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
             self._last_obs, self._last_episode_starts = new_obs, dones
 
         last_values = learner.values(new_obs)
-        learner.complete(rollout_buffer, sampled, last_values, dones)
+        learner.complete(rollout_buffer, observations, sampled, last_values, dones)
         if watched:
             n_steps, values = n_rollout_steps, torch.from_numpy(last_values[:, None])
             callback.update_locals(locals())

@@ -1,0 +1,217 @@
+"""Do the two engines train equally good agents? Final returns over ten seeds, with 95% Student intervals.
+
+    python benchmarks/engine_agreement.py --processes 2      # about eight minutes on two cores
+    python benchmarks/engine_agreement.py cartpole --seeds 3 # rows whose name holds a filter's words
+
+Each finished training is appended to a file, so the command can be stopped and run again to continue. Delete
+the file after a change to the engine. The engines get different seeds, because with the same ones they would
+start from the same weights and the samples would not be independent. The exit status is 1 if a row differs
+by Welch's test, at 5% over all rows together.
+"""
+
+import argparse
+import copy
+import json
+import multiprocessing
+import os
+import signal
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+# These act only if they are set before the libraries load.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+import numpy as np
+import stable_baselines3
+import torch
+from scipy import stats
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from tunerl.fast import FastVecEnv, choose
+
+ENGINES = ("sb3", "fast")
+EPISODES = 20
+# Left to itself, `make_vec_env` asks for frames, and then LunarLander simulates its exhaust particles too.
+NO_FRAMES = {"render_mode": None}
+
+
+@dataclass(frozen=True)
+class Row:
+    algorithm: str
+    env: str
+    steps: int
+    n_envs: int
+    kwargs: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return f"{self.algorithm} {self.env}" + (", gSDE" if self.kwargs.get("use_sde") else "")
+
+
+_OFF_POLICY = {
+    "learning_rate": 3e-3,
+    "gamma": 0.95,
+    "batch_size": 128,
+    "tau": 0.03,
+    "learning_starts": 800,
+    "policy_kwargs": {"net_arch": [64, 64]},
+}
+_PPO = {"n_steps": 128, "batch_size": 256}
+_DQN = {"batch_size": 128, "gamma": 0.98, "n_steps": 5, "train_freq": 1, "target_update_interval": 400}
+_SDE = {"use_sde": True, "sde_sample_freq": 4, "policy_kwargs": {"log_std_init": -1}}
+
+
+def decaying(learning_rate: float) -> dict[str, Any]:
+    """A rate that falls makes the final returns, and so the intervals, much narrower."""
+    return {"learning_rate": LinearSchedule(learning_rate, learning_rate / 20, 1)}
+
+
+# Settings under which agents learn visibly within seconds of SB3's time.
+ROWS = [
+    Row("PPO", "CartPole-v1", 40_960, 16, _PPO | decaying(1e-3) | {"n_steps": 64}),
+    Row("PPO", "Pendulum-v1", 102_400, 16, _PPO | decaying(4e-3) | {"gamma": 0.92, "gae_lambda": 0.9}),
+    Row("PPO", "Pendulum-v1", 61_440, 16, _PPO | decaying(4e-3) | {"gamma": 0.9, "gae_lambda": 0.8} | _SDE),
+    Row("PPO", "LunarLander-v3", 122_880, 16, _PPO | decaying(3e-3)),
+    Row("A2C", "CartPole-v1", 40_000, 16, decaying(7e-4)),
+    Row("DQN", "CartPole-v1", 24_000, 8, _DQN | decaying(2e-3) | {"exploration_fraction": 0.3}),
+    Row("SAC", "Pendulum-v1", 8_000, 4, _OFF_POLICY),
+    Row("TD3", "Pendulum-v1", 8_000, 4, _OFF_POLICY),
+]
+
+
+def score(model: Any, row: Row) -> float:
+    """The mean return on fixed episodes, by SB3's own evaluation for both engines."""
+    envs = make_vec_env(row.env, EPISODES, seed=10**6, env_kwargs=NO_FRAMES)
+    return float(np.mean(evaluate_policy(model, envs, EPISODES, return_episode_rewards=True)[0]))
+
+
+def key(row: Row, engine: str, index: int) -> str:
+    """Names a training by all its settings, so that results of an edited row are not reused."""
+    return f"{row!r} {engine} {index}"
+
+
+def train(job: tuple[Row, str, int]) -> dict[str, Any]:
+    row, engine, index = job
+    torch.set_num_threads(1)
+    seed = 100 * (2 * index + ENGINES.index(engine))  # Env i gets seed + i.
+    envs = make_vec_env(
+        row.env,
+        row.n_envs,
+        seed,
+        env_kwargs=NO_FRAMES,
+        vec_env_cls=FastVecEnv if engine == "fast" else DummyVecEnv,
+    )
+    algorithm = getattr(stable_baselines3, row.algorithm)
+    if engine == "fast":
+        choice = choose(
+            algorithm, "MlpPolicy", row.kwargs, envs.observation_space, envs.action_space, "cpu", row.n_envs
+        )
+        if not choice.fast:
+            raise RuntimeError(f"{row.name}: {choice.reason}")
+        algorithm = choice.algorithm
+    model = algorithm("MlpPolicy", envs, seed=seed, device="cpu", **copy.deepcopy(row.kwargs))
+    model.set_logger(Logger(None, []))
+    before = score(model, row)
+    model.learn(row.steps, log_interval=None)
+    return {"key": key(*job), "before": before, "after": score(model, row)}
+
+
+def read(path: Path) -> dict[str, dict[str, Any]]:
+    results = {}
+    for line in path.read_text().splitlines() if path.exists() else []:
+        try:
+            result = json.loads(line)
+        except json.JSONDecodeError:  # The line of a run that was killed while writing.
+            continue
+        results[result["key"]] = result
+    return results
+
+
+def interval(mean: float, low: float, high: float) -> str:
+    return f"{mean:.0f} ({low:.0f} to {high:.0f})"
+
+
+def summary(returns: list[float]) -> str:
+    mean, margin = np.mean(returns), stats.t.ppf(0.975, len(returns) - 1) * stats.sem(returns)
+    return interval(mean, mean - margin, mean + margin)
+
+
+def report(rows: list[Row], seeds: int, results: dict[str, dict[str, Any]]) -> bool:
+    """Print the table, and say whether all rows agree."""
+    print(
+        "| Work | Steps | Untrained | SB3 | Fast | Fast - SB3 | Agree |\n|---|---:|---:|---:|---:|---:|---|"
+    )
+    verdicts = []
+    for row in rows:
+        runs = [[results[key(row, engine, index)] for index in range(seeds)] for engine in ENGINES]
+        plain, fast = ([run["after"] for run in engine_runs] for engine_runs in runs)
+        untrained = np.mean([run["before"] for engine_runs in runs for run in engine_runs])
+        if len({*plain, *fast}) == 1:  # Every agent reached the env's maximum, and the test is undefined.
+            difference, agrees = interval(0, 0, 0), True
+        else:
+            test = stats.ttest_ind(fast, plain, equal_var=False)
+            difference = interval(np.mean(fast) - np.mean(plain), *test.confidence_interval())
+            agrees = test.pvalue > 0.05 / len(rows)
+        verdicts.append(agrees)
+        cells = [row.name, f"{row.steps:,}", f"{untrained:.0f}", summary(plain), summary(fast), difference]
+        print("| " + " | ".join([*cells, "yes" if agrees else "no"]) + " |")
+    return all(verdicts)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("filters", nargs="*", help="words that a row's name must hold")
+    parser.add_argument(
+        "--seeds", type=int, default=10, help="trainings for each engine and row (default: 10)"
+    )
+    parser.add_argument("--processes", type=int, default=2, help="trainings at once (default: 2)")
+    parser.add_argument(
+        "--results",
+        type=Path,
+        default=Path(__file__).parents[1] / "results" / "engine_agreement.jsonl",
+        help="the file to continue from",
+    )
+    arguments = parser.parse_args()
+    rows = [
+        row
+        for row in ROWS
+        if any(
+            all(word in row.name.lower() for word in words.lower().split())
+            for words in arguments.filters or [""]
+        )
+    ]
+    if not rows:
+        parser.error("no row matches. The rows are: " + "; ".join(row.name for row in ROWS))
+    if arguments.seeds < 2 or arguments.processes < 1:
+        parser.error("an interval needs at least 2 seeds, and the work at least 1 process")
+
+    done = read(arguments.results)
+    jobs = [(row, engine, index) for index in range(arguments.seeds) for row in rows for engine in ENGINES]
+    jobs = [job for job in jobs if key(*job) not in done]
+    arguments.results.parent.mkdir(parents=True, exist_ok=True)
+    if jobs:
+        # Workers leave Ctrl-C to this process, which ends them.
+        pool = multiprocessing.get_context("spawn").Pool(
+            arguments.processes, signal.signal, (signal.SIGINT, signal.SIG_IGN)
+        )
+        try:
+            with pool, arguments.results.open("a") as file:
+                for count, result in enumerate(pool.imap_unordered(train, jobs), 1):
+                    print("\n" + json.dumps(result), end="", file=file, flush=True)
+                    print(f"{count} of {len(jobs)} trainings", file=sys.stderr)
+        except KeyboardInterrupt:
+            print("Stopped. The same command continues from here.", file=sys.stderr)
+            return 130
+    return 0 if report(rows, arguments.seeds, read(arguments.results)) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
