@@ -160,10 +160,10 @@ class _Builder:
             here = (*path, key)
             first_line = self._origin.lines.get(here)
             self._origin.lines[here] = event.start_mark.line + 1  # type: ignore[union-attr]
-            value = self.build(next(self._events), here)
+            value = self.build(value_event := next(self._events), here)
             if key in own:
                 raise SpecError(here, f"duplicate key, first given on line {first_line}. Keep one.", value)
-            if value is None and _FLOAT.fullmatch(event.value):
+            if getattr(value_event, "value", None) == "" and value is None and _FLOAT.fullmatch(event.value):
                 raise SpecError(path, f"a comma splits a number before '{event.value}'. {_COMMA_ADVICE}")
             if key != "<<":
                 own[key] = value

@@ -31,7 +31,7 @@ class Planner:
     @property
     def pause_after(self) -> int | None:
         """The evaluation at which a population's members wait for each other."""
-        return self._population and self._state.generation + self._population.interval
+        return self._state.generation + self._population.interval if self._population else None
 
     def next_trial(self, busy: Collection[str]) -> Trial | None:
         """A trial for a free worker. None means: wait for the `busy` ones, or, with none, the end."""
@@ -69,7 +69,7 @@ class Planner:
             if trial.id not in busy and (self.pause_after is None or trial.index < self.pause_after):
                 return trial
         worth_starting = self.budget.has_room_for_search_trial(self._journal.now)
-        worth_starting = worth_starting or self._population or not (unfinished or self._any_completed())
+        worth_starting = worth_starting or bool(self._population) or not (unfinished or self._any_completed())
         if len(trials) < self._state.trial_limit and worth_starting:
             params = self._searcher.propose(len(trials)) if trials else self._state.baseline_params
             if params is not None:

@@ -3,7 +3,7 @@
 Tune's own restore forgets what a scheduler knew. Here a new one is told every result in the journal.
 """
 
-import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ class _Handle:
 class EarlyStopping:
     def __init__(self, state: RunState) -> None:
         options, self._last = state.spec.search.scheduler, state.spec.n_evaluations
-        common = {"time_attr": "index", "metric": "value", "mode": state.spec.search.mode}
+        common: dict[str, Any] = {"time_attr": "index", "metric": "value", "mode": state.spec.search.mode}
         self._rule: Any = None
         if isinstance(options, Asha) and options.grace < self._last:
             self._rule = ASHAScheduler(
@@ -36,7 +36,7 @@ class EarlyStopping:
             self._rule = MedianStoppingRule(
                 grace_period=options.grace,
                 min_samples_required=options.min_trials,
-                min_time_slice=math.inf,
+                min_time_slice=sys.maxsize,  # else it pauses trials while it has too few
                 **common,
             )
         self._told: dict[str, int] = {}

@@ -110,9 +110,8 @@ class _Bridge:
             else:
                 self.coordinator.lost(trial_id, *_cause(trial))
         # Tune keeps every trial until the experiment ends.
-        trial.config["job"] = trial.evaluated_params = None
-        trial.experiment_tag = ""
-        remove(Path(trial.path))
+        trial.config["job"], trial.evaluated_params, trial.experiment_tag = None, {}, ""
+        remove(Path(str(trial.path)))
 
     def review(self) -> None:
         """Between Tune's events: ends the loop when it must, after the workers have closed their envs."""

@@ -1,0 +1,86 @@
+"""Searches that are stopped from outside."""
+
+import json
+import resource
+import signal
+
+import psutil
+from driving import Offspring, cli, events, finish, saved, scripted, start, tiny, wait_for
+
+
+def status(run):
+    return json.loads(cli("status", run, "--json").stdout)
+
+
+def test_a_search_that_is_killed_then_terminated_prunes_as_an_unbroken_one(tmp_path):
+    curves = [[value] * 4 for value in (5, 3, 8, 1, 9, 6)]
+    run = tmp_path / "run"
+    process = start("search", saved(scripted(curves, pause=0.03), tmp_path / "space.yaml"), "--out", run)
+    wait_for(lambda: len(events(run, "evaluated")) >= 7, process)
+    process.send_signal(signal.SIGSTOP)
+    assert status(run)["state"] == "running"
+    assert "is live" in cli("resume", run, status=2).stderr
+    offspring = Offspring(process)
+
+    process.kill()
+
+    process.wait()
+    wait_for(lambda: not offspring.left())
+    assert status(run)["state"] == "interrupted"
+    cli("export", run, "--to", tmp_path / "early")
+    with (run / "journal.jsonl").open("ab") as journal:
+        journal.write(b'{"event":"evalua')
+    process = start("resume", run)
+    wait_for(lambda: len(events(run, "evaluated")) >= 13, process)
+    process.terminate()
+    assert finish(process).returncode == 130
+    cli("resume", run)
+    reported = [(int(event["trial"]), event["evaluations"][0]["index"]) for event in events(run, "evaluated")]
+    assert reported == [
+        (trial, index + 1) for trial, last in enumerate([4, 2, 4, 2, 4, 2]) for index in range(last)
+    ]
+    assert status(run)["best"]["trial"] == "0004"
+
+
+def test_every_env_is_closed_after_an_end_a_pruning_an_error_and_ctrl_c(tmp_path):
+    signs, run = tmp_path / "signs", tmp_path / "run"
+    signs.mkdir()
+    kwargs = {"folder": str(signs), "fault": {"choice": ["none", "raise", "hang"]}}
+    kwargs["pay"] = {"choice": [1.0, 0.5], "when": {"fault": "none"}}
+    spec = tiny("Simulator", kwargs, search={"searcher": "grid"}, callbacks=["toy_envs.Clock"])
+    process = start("search", saved(spec, tmp_path / "space.yaml"), "--out", run)
+    log = run / "trials/0003/output.log"
+    wait_for(lambda: log.exists() and "says: hang" in log.read_text(), process)
+    offspring = Offspring(process)
+    assert len(list(signs.iterdir())) == 3
+
+    process.send_signal(signal.SIGINT)
+
+    done = finish(process)
+    assert done.returncode == 130
+    assert f"resume {run}" in done.stderr
+    assert [trial["state"] for trial in status(run)["trials"]] == [
+        "completed",
+        "pruned",
+        "crashed",
+        "pending",
+    ]
+    assert list(signs.iterdir()) == offspring.left() == []
+    assert not (run / ".tune").exists()
+
+
+def test_a_journal_that_can_not_grow_fails_the_command_and_loses_nothing(tmp_path):
+    run = tmp_path / "run"
+    process = start(
+        "search", saved(scripted([[1, 2, 3, 4, 5, 6]], pause=0.03), tmp_path / "space.yaml"), "--out", run
+    )
+    wait_for(lambda: events(run, "evaluated"), process)
+    size = (run / "journal.jsonl").stat().st_size + 100
+
+    psutil.Process(process.pid).rlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    done = finish(process)
+    assert done.returncode == 1
+    assert f"resume {run}" in done.stderr
+    cli("resume", run)
+    assert [event["value"] for event in events(run, "evaluated")] == [1, 2, 3, 4, 5, 6]

@@ -1,0 +1,117 @@
+"""Small specs, and ways to drive the product as a user does."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from tunerl.spec import yaml_io
+
+SUPPORT = Path(__file__).parent
+REPOSITORY = SUPPORT.parents[1]
+TINY_PPO = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "policy_kwargs": {"net_arch": [8]}}
+TINY_OFF_POLICY = {
+    "learning_starts": 16,
+    "batch_size": 8,
+    "buffer_size": 1000,
+    "policy_kwargs": {"net_arch": [8]},
+}
+
+
+def tiny(env="Toy", kwargs=None, **keys):
+    """PPO for 64 steps with four evaluations. Mappings in `keys` are laid over the defaults."""
+    described = {"id": env} if "-v" in env else {"factory": f"toy_envs:{env}"}
+    spec = {
+        "root": str(SUPPORT),
+        "env": described | {"kwargs": kwargs or {}} | keys.pop("env_keys", {}),
+        "algo": "ppo",
+        "total_timesteps": 64,
+        "hyperparams": {"ppo": TINY_PPO, "a2c": {}}.get(keys.get("algo", "ppo"), TINY_OFF_POLICY),
+        "eval": {"every": 16, "episodes": 2},
+        "confirm": False,
+        "resources": {"max_concurrent": 1},
+    }
+    for key, value in keys.items():
+        spec[key] = spec[key] | value if isinstance(spec.get(key), dict) else value
+    return spec
+
+
+def scripted(curves, **keys):
+    """A grid over scripted curves, the first being the baseline's."""
+    kwargs = {"curve": {"choice": curves}, "pause": keys.pop("pause", 0.0)}
+    search = {"searcher": "grid"} | keys.pop("search", {})
+    keys = {"total_timesteps": 16 * len(curves[0]), "baseline": {"env.kwargs.curve": curves[0]}} | keys
+    return tiny("Scripted", kwargs, callbacks=["toy_envs.Clock"], search=search, **keys)
+
+
+def saved(spec, path):
+    path.write_text(yaml_io.dump(spec), encoding="utf-8")
+    return path
+
+
+def weights(folder):
+    from stable_baselines3.common.save_util import load_from_zip_file
+
+    _, parameters, _ = load_from_zip_file(Path(folder) / "model.zip", load_data=False)
+    return {name: tensor.tolist() for name, tensor in parameters["policy"].items()}
+
+
+def start(*arguments, env=None, **options):
+    command = [sys.executable, "-m", "tunerl", *map(str, arguments)]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=os.environ | (env or {}), **streams | options)
+
+
+def finish(process):
+    try:
+        stdout, stderr = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert "Traceback" not in stderr, stderr
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def cli(*arguments, status=0, **options):
+    done = finish(start(*arguments, **options))
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def events(run, kind):
+    path = Path(run) / "journal.jsonl"
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+
+def wait_for(condition, process=None):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert process is None or process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+class Offspring:
+    """The processes that a command has started, and the temp folders of its Ray."""
+
+    def __init__(self, process):
+        self.processes = psutil.Process(process.pid).children(recursive=True)
+        self.folders = set()
+        for child in self.processes:
+            with contextlib.suppress(psutil.Error, KeyError):
+                self.folders.add(Path(child.environ()["TUNERL_RAY_FOLDER"]))
+        assert self.processes
+        assert self.folders
+
+    def left(self):
+        alive = []
+        for process in self.processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(process)
+        return alive + [folder for folder in self.folders if folder.exists()]

@@ -1,0 +1,28 @@
+"""A Ray cluster of two nodes on loopback. Prints how to reach it, and kills the second node on request."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import ray
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+from tunerl.tuning import janitor
+from tunerl.tuning.startup import environment, local_ray
+
+# A lost node is otherwise noticed only after half a minute.
+os.environ.update(RAY_health_check_period_ms="500", RAY_health_check_initial_delay_ms="0")
+
+# Ray only counts GPUs, so the cluster can claim some that it does not have.
+with local_ray(cpus=1, gpus=1) as head:
+    folder = ray._private.worker.global_worker.node.temp_dir
+    supply = {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 80 * 2**20}
+    with environment(**{janitor.MARKER: folder}, TMPDIR=folder, SPT_NOENV="1", SECOND_NODE="1"):
+        parameters = RayParams(gcs_address=head.address, node_ip_address="127.0.0.1", **supply)
+        second = Node(parameters, head=False, shutdown_at_exit=False, spawn_reaper=False)
+    Path(sys.argv[1]).write_text(json.dumps({"address": head.address, "token": head.token}))
+    print("ready", flush=True)
+    for _ in sys.stdin:
+        second.kill_all_processes(check_alive=False, allow_graceful=False)

@@ -1,0 +1,46 @@
+import ast
+
+import pytest
+from driving import REPOSITORY
+
+PACKAGE = REPOSITORY / "tunerl"
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"__init__"},
+    {"api"},
+    {"report", "export"},
+    {"tuning"},
+    {"training"},
+    {"fast", "runs"},
+    {"analysis"},
+    {"spec"},
+    {"errors"},
+]
+DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def part_of(name):
+    part = [*name.split("."), "__init__"][1]
+    return part if part in DEPTH else "__init__"
+
+
+@pytest.mark.parametrize("part", sorted({path.stem for path in PACKAGE.glob("[a-z]*") if path.stem != "py"}))
+def test_imports_run_downward(part):
+    files = [*PACKAGE.glob(f"{part}.py"), *(PACKAGE / part).rglob("*.py")]
+    names = {name for path in files for name in imports(path)}
+    used = {part_of(name) for name in names if name.split(".")[0] == "tunerl"} - {part}
+
+    assert files
+    assert {other for other in used if DEPTH[other] <= DEPTH[part]} == set()
+    assert part != "fast" or not used
+    assert part == "tuning" or not any(name.split(".")[0] == "ray" for name in names)

@@ -1,0 +1,78 @@
+import pytest
+from driving import saved, tiny
+
+import tunerl
+from tunerl.api.checking import prepared
+from tunerl.spec.loading import load_spec
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        (tiny(hyperparams={"learning_rte": 0.1}), ["hyperparams.learning_rte = 0.1", "'learning_rate'"]),
+        (tiny(hyperparams={"policy_kwargs": {"net_ach": [4]}}), ["policy_kwargs.net_ach", "'net_arch'"]),
+        (tiny(hyperparams={"net_arch": [4]}), ["under `policy_kwargs`"]),
+        (tiny(hyperparams={"n_steps": {"uniform": [8, 64]}}), ["hyperparams.n_steps", "int, logint or pow2"]),
+        (tiny(hyperparams={"gamma": [0.9, 0.99]}), ["hyperparams.gamma", "{choice: [...]}"]),
+        (tiny(hyperparams={"gamma": {"uniform": [0.9, 1.1]}}), ["gamma = 1.1", "from 0 to 1"]),
+        (tiny(hyperparams={"use_sde": {"choice": [False, True]}}), ["use_sde = true", "continuous"]),
+        (tiny(hyperparams={"policy_kwargs": {"activation_fn": "rleu"}}), ["activation_fn = rleu", "'ReLU'"]),
+        (tiny(hyperparams={"device": "cuda"}), ["resources.gpus"]),
+        (tiny(baseline={"gama": 0.9}), ["baseline.gama = 0.9", "'gamma'"]),
+        (tiny("CartPole-v1", algo="sac"), ["algo = sac", "Discrete(2)", "ppo, a2c or dqn"]),
+        (tiny("CartPol-v1"), ["env.id = CartPol-v1", "CartPole"]),
+        (tiny("no_such_module:Env-v0"), ["no module 'no_such_module'"]),
+        (tiny(kwargs={"lenght": 3}), ["env.kwargs.lenght = 3", "'length'"]),
+        (tiny(env_keys={"wrappers": ["gymnasium.wrappers.ClipActoin"]}), ["env.wrappers.0", "'ClipAction'"]),
+        (tiny(env_keys={"normalize": {"norm_rewrd": False}}), ["normalize.norm_rewrd", "'norm_reward'"]),
+        (tiny(policy="MlpPolcy"), ["policy = MlpPolcy", "'MlpPolicy'"]),
+        (tiny(resources={"cpus": 999}), ["resources.cpus = 999", "this machine has"]),
+        (tiny(resources={"gpus": 999}), ["resources.gpus = 999", "this machine has"]),
+        (tiny(seed=3), ["seed = 3", "search.seed"]),
+        (
+            tiny(engine="fast", hyperparams={"policy_kwargs": {"activation_fn": "gelu"}}),
+            ["engine = fast", "auto"],
+        ),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_a_search_is_refused_before_it_leaves_anything(tmp_path, spec, expected):
+    with pytest.raises(tunerl.InputError, match=r"space\.yaml:\d+: ") as raised:
+        tunerl.search(saved(spec, tmp_path / "space.yaml"), tmp_path / "run")
+
+    assert [part for part in expected if part not in str(raised.value)] == [], raised.value
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("algo", "env"),
+    [(algo, "CartPole-v1") for algo in ("a2c", "dqn", "ppo")]
+    + [(algo, "Pendulum-v1") for algo in ("a2c", "ddpg", "ppo", "sac", "td3")],
+)
+def test_each_built_in_space_suits_its_env_and_runs_on_the_fast_engine(algo, env):
+    found = prepared(load_spec({"env": env, "algo": algo, "total_timesteps": 10_000, "engine": "fast"}))
+
+    assert "learning_rate" in found.spec.hyperparams
+    assert found.baseline["hyperparams.gamma"] == 0.99
+    assert ("use_sde" in found.spec.hyperparams) == (algo in ("a2c", "ppo") and env == "Pendulum-v1")
+
+
+def test_a_searched_env_argument_warns_unless_evaluation_has_its_own():
+    searched = {"length": {"choice": [3, 4]}}
+
+    [warning] = prepared(load_spec(tiny(kwargs=searched))).warnings
+    pinned = prepared(load_spec(tiny(kwargs=searched, env_keys={"eval_kwargs": {"length": 9}})))
+
+    assert "env.kwargs.length" in warning
+    assert "eval_kwargs" in warning
+    assert pinned.warnings == []
+    assert pinned.baseline == {"env.kwargs.length": 5}
+    assert pinned.random_policy == {"mean_reward": 9}
+
+
+def test_check_reports_engine_plan_and_cost():
+    found = tunerl.check(tiny(algo="dqn", total_timesteps=400, confirm={}, search={"trials": 5}))
+
+    assert (found["engine"], found["most_steps"]) == ("fast", (5 + 9 + 10) * 400)
+    assert found["estimated_seconds"] > found["training_seconds"] > 0
+    assert found["estimated_bytes"] > 24 * 10_000

@@ -1,0 +1,263 @@
+"""Scheduling, phases and budgets on made-up scores: the real coordinator, with no Ray and no training."""
+
+import random
+import time
+from contextlib import contextmanager
+from dataclasses import asdict
+
+import pytest
+from driving import tiny
+from optuna.trial import TrialState
+
+from tunerl import RunError
+from tunerl.runs import checkpoints, ranking
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.journal import open_journal
+from tunerl.runs.records import Evaluation
+from tunerl.spec.code import Code
+from tunerl.spec.loading import load_spec
+from tunerl.spec.model import Spec
+from tunerl.spec.plan import with_trial_count
+from tunerl.spec.space import Space
+from tunerl.tuning.coordinator import Coordinator
+from tunerl.tuning.job import Report
+from tunerl.tuning.population import mutate
+from tunerl.tuning.searchers import TpeSearcher
+
+X = "hyperparams.x"
+UNIT = {"uniform": [0, 1]}
+
+
+@contextmanager
+def journal_of(path, x=None, baseline=None, trials=None, **keys):
+    """A new run that searches `x` with ten evaluations to a trial, or without `x`, the run at `path`."""
+    header = None
+    if x is not None:
+        spec = load_spec(tiny(hyperparams={"x": x}, total_timesteps=100, eval={"every": 10}, **keys)).spec
+        spec = with_trial_count(spec, {X: baseline})
+        header = {"spec": spec.to_data(), "baseline": {X: baseline}, "random_policy": {"mean_reward": -1}}
+        header |= {"created": "", "reward_threshold": None, "versions": {}, "hardware": {}}
+        path.mkdir(exist_ok=True)
+    with open_journal(RunFolder(path), time.monotonic(), header) as journal:
+        state = journal.state
+        deadline = state.spec.search.time_budget
+        journal.record("opened", trials=trials or state.trial_limit, deadline=deadline, extended=bool(trials))
+        yield journal
+
+
+def drive(journal, score, evaluations=None, seconds=0.0):
+    """Plays one worker. `score(x, index, seed)` gives a value, or a Report of failure."""
+    coordinator = Coordinator(journal, Code(journal.folder.path, journal.folder.path), shipped=False)
+    while job := coordinator.next_job():
+        job.folder.mkdir(parents=True, exist_ok=True)
+        coordinator.started(job.trial)
+        for index in range(job.index + 1, Spec.model_validate(job.config).n_evaluations + 1):
+            if evaluations is not None and (evaluations := evaluations - 1) < 0:
+                return journal.state
+            journal._clock_zero -= seconds
+            report = score(job.params[X], index, job.seeds[0])
+            if not isinstance(report, Report):
+                rows = [asdict(Evaluation(index, s, 10 * index, 1, 1, 1, 1, report, 0, 1)) for s in job.seeds]
+                report = Report("evaluated", value=report, seconds=seconds, evaluations=rows)
+            goes_on = coordinator.reported(job.trial, report)
+            written = journal.folder.scratch / "checkpoint"
+            for part in ("current", "best"):
+                (written / part / str(job.seeds[0])).mkdir(parents=True, exist_ok=True)
+                (written / part / str(job.seeds[0]) / "model.zip").write_text(job.trial)
+            checkpoints.seal(written)
+            coordinator.checkpointed(job.trial, written)
+            if not goes_on:
+                break
+        coordinator.released(job.trial)
+    return journal.state
+
+
+def rising(x, index, seed):
+    return x * index
+
+
+def outcomes(state):
+    return [(trial.params[X], trial.state, trial.index) for trial in state.in_phase("search")]
+
+
+@pytest.mark.parametrize("mode", ["max", "min"])
+@pytest.mark.parametrize("scheduler", ["asha", "median"])
+@pytest.mark.parametrize("order", [[9, 5, 4, 3, 2, 1], [1, 2, 3, 4, 5, 9], [5, 4, 3, 9, 2, 1]])
+def test_the_best_gets_its_full_budget_wherever_it_comes(tmp_path, order, scheduler, mode):
+    search = {"searcher": "grid", "scheduler": scheduler, "mode": mode}
+    with journal_of(tmp_path, {"choice": order}, order[0], search=search) as journal:
+        state = drive(journal, lambda x, index, seed: x * (1 if mode == "max" else -1))
+
+    pruned = [index for _, outcome, index in outcomes(state) if outcome == "pruned"]
+    assert (9, "completed", 10) in outcomes(state)
+    assert ranking.best(state).params == {X: 9}
+    assert bool(pruned) == (order[0] != 1)
+    assert ranking.steps_saved(state) == (sum(100 - 10 * index for index in pruned), 600)
+
+
+@pytest.mark.parametrize("scheduler", ["asha", "median"])
+def test_a_stop_at_any_evaluation_changes_no_decision(tmp_path, scheduler):
+    order = [5, 3, 8, 1, 6, 9, 2]
+    settings = {"x": {"choice": order}, "baseline": 5, "search": {"searcher": "grid", "scheduler": scheduler}}
+    with journal_of(tmp_path / "whole", **settings) as journal:
+        whole = drive(journal, rising)
+    with journal_of(tmp_path / "broken", **settings):
+        pass
+
+    for _ in range(sum(trial.index for trial in whole.trials.values())):
+        with journal_of(tmp_path / "broken") as journal:
+            broken = drive(journal, rising, evaluations=1)
+
+    assert outcomes(broken) == outcomes(whole)
+    assert [t.evaluations for t in broken.trials.values()] == [t.evaluations for t in whole.trials.values()]
+
+
+def test_tpe_homes_in_and_a_resumed_one_knows_which_trials_were_pruned(tmp_path):
+    with journal_of(tmp_path, UNIT, 0.1, search={"trials": 40}) as journal:
+        state = drive(journal, lambda x, index, seed: -abs(x - 0.7))
+    resumed = TpeSearcher(state, state.spec.search.searcher)
+
+    resumed.catch_up()
+
+    told = {"completed": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+    assert [trial.state for trial in resumed.study.trials] == [told[t.state] for t in state.trials.values()]
+    assert sum(abs(x - 0.7) < 0.15 for x, _, _ in outcomes(state)[20:]) >= 12
+
+
+@pytest.mark.parametrize("searcher", ["tpe", "random"])
+def test_a_refused_draw_costs_no_trial_and_more_trials_repeat_none(tmp_path, searcher):
+    search = {"trials": 12, "searcher": searcher}
+    with journal_of(tmp_path, UNIT, 0.1, search=search, constraints=["x < 0.2"]) as journal:
+        drive(journal, rising)
+    with journal_of(tmp_path, trials=16) as journal:
+        drawn = [x for x, _, _ in outcomes(drive(journal, rising))]
+
+    assert drawn[0] == 0.1
+    assert len(set(drawn)) == 16
+    assert max(drawn) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("objective", "winner", "score"), [("final", 1, 5), ("best", 0, 9), ("mean", 1, 4.7)]
+)
+def test_the_objective_decides(tmp_path, objective, winner, score):
+    curves = [[1, 9, *[2] * 8], [3, 4, *[5] * 8]]
+    search = {"searcher": "grid", "scheduler": "none", "objective": objective}
+    with journal_of(tmp_path, {"choice": [0, 1]}, 0, search=search) as journal:
+        best = ranking.best(drive(journal, lambda x, index, seed: curves[x][index - 1]))
+
+    assert (best.params[X], best.search_score, best.test, best.verdict) == (winner, score, None, None)
+
+
+def test_the_search_ends_at_its_target_and_can_still_be_extended(tmp_path):
+    search = {"searcher": "grid", "target": 30}
+    with journal_of(tmp_path, {"int": [1, 6]}, 1, search=search) as journal:
+        state = drive(journal, rising)
+    assert (len(state.trials), state.search_ended_by) == (3, "target")
+
+    with journal_of(tmp_path, trials=6) as journal:
+        assert len(drive(journal, rising).trials) == 6
+
+
+def test_confirmation_sees_through_a_lucky_seed_and_the_test_has_seeds_of_its_own(tmp_path):
+    def score(x, index, seed):
+        noise = random.Random(f"{x}{seed}").random()
+        return {"baseline": 10, "steady": 50, "lucky": 90 if seed == 2000 else 20}[x] + noise
+
+    options = {"choice": ["baseline", "steady", "lucky"]}
+    with journal_of(tmp_path, options, "baseline", search={"searcher": "grid"}, confirm={}) as journal:
+        state = drive(journal, score)
+
+    best = ranking.best(state)
+    assert ranking.leaderboard(state)[0].params == {X: "lucky"}
+    assert (best.params, best.verdict) == ({X: "steady"}, "better")
+    assert (len(state.in_phase("confirm")), len(best.test.scores), len(best.baseline.scores)) == (9, 5, 5)
+    phases = [
+        {s for t in state.in_phase(p) for s in (*t.seeds, t.eval_seed)} for p in ("search", "confirm", "test")
+    ]
+    assert len(set.union(*phases)) == sum(map(len, phases))
+
+
+def test_a_diverged_seed_counts_against_its_config(tmp_path):
+    def score(x, index, seed):
+        return Report("diverged", "NaN") if x == 60 and seed % 3000 == 1000 else x
+
+    with journal_of(tmp_path, {"choice": [50, 60]}, 50, search={"searcher": "grid"}, confirm={}) as journal:
+        state = drive(journal, lambda x, index, seed: x if seed < 10**6 else score(x, index, seed))
+
+    best = ranking.best(state)
+    assert [trial.state for trial in state.in_phase("confirm")].count("diverged") == 1
+    assert (best.is_baseline, best.verdict) == (True, "unclear")
+    assert len(state.in_phase("test")) == 5
+
+
+def test_a_time_budget_keeps_room_for_confirmation_and_test(tmp_path):
+    search = {"trials": 1000, "time_budget": 600, "searcher": "random"}
+    with journal_of(tmp_path, UNIT, 0.1, search=search, confirm={}) as journal:
+        state = drive(journal, rising, seconds=1.0)
+
+    assert state.search_ended_by == "time_budget"
+    assert 500 < state.elapsed < 600
+    assert [trial.state for trial in state.trials.values() if trial.source] == ["completed"] * 19
+
+
+def test_the_same_crash_in_the_first_trials_ends_the_search_until_it_is_resumed(tmp_path):
+    with journal_of(tmp_path, UNIT, 0.1) as journal, pytest.raises(RunError, match="KeyError: arm 0"):
+        drive(journal, lambda x, index, seed: Report("crashed", f"KeyError: arm {seed}"))
+    assert len(journal.state.trials) == 4
+
+    with journal_of(tmp_path) as journal:
+        assert ranking.best(drive(journal, rising)) is not None
+
+
+def test_a_damaged_checkpoint_starts_its_trial_again(tmp_path):
+    with journal_of(tmp_path, UNIT, 0.1, search={"trials": 1}) as journal:
+        drive(journal, rising, evaluations=4)
+    (tmp_path / "trials/0000/resume-0004/current/0/model.zip").write_text("")
+
+    with journal_of(tmp_path) as journal:
+        state = drive(journal, rising)
+
+    assert [point.index for point in state.trials["0000"].curve] == list(range(1, 11))
+    assert "damaged" in state.warnings[0]
+    assert [path.name for path in (tmp_path / "trials/0000").iterdir()] == ["best"]
+
+
+@pytest.mark.parametrize("name", ["pbt", "pb2"])
+def test_a_population_climbs_and_survives_a_stop(tmp_path, name):
+    search = {"trials": 6, "scheduler": {"name": name, "interval": 2, "quantile": 0.34}}
+    with journal_of(tmp_path, UNIT, 0.1, search=search) as journal:
+        state = drive(journal, lambda x, index, seed: x, evaluations=12)
+    for trial in state.trials.values():
+        model = (
+            tmp_path / "trials" / trial.id / trial.checkpoint / "current" / str(trial.seeds[0]) / "model.zip"
+        )
+        assert model.read_text() == (trial.exploits[-1].donor if trial.exploits else trial.id)
+
+    with journal_of(tmp_path) as journal:
+        trials = drive(journal, lambda x, index, seed: x).trials.values()
+
+    assert [trial.state for trial in trials] == ["completed"] * 6
+    assert sum(trial.params[X] for trial in trials) > sum(trial.first_params[X] for trial in trials) + 0.5
+    assert {exploit.index for trial in trials for exploit in trial.exploits} == {2, 4, 6, 8}
+
+
+def test_mutations_stay_in_range_and_type():
+    hyperparams = {
+        "gamma": {"near_one": [0.9, 0.9999]},
+        "learning_rate": {"loguniform": [1e-5, 1e-2]},
+        "n_steps": {"pow2": [16, 256]},
+        "batch_size": {"pow2": [16, 256]},
+        "n_epochs": {"int": [1, 5]},
+        "normalize_advantage": {"choice": [True, False]},
+    }
+    space = Space(load_spec(tiny(hyperparams=hyperparams, constraints=["batch_size <= n_steps"])).spec)
+    rng, params, seen = random.Random(0), {"hyperparams.gamma": 1.0}, set()
+
+    for _ in range(200):
+        params = mutate(space, params, rng)
+        assert space.contains(params)
+        assert [type(value) for value in params.values()] == [int, int, int, float, float, bool]
+        seen.add(params["hyperparams.n_steps"])
+
+    assert seen == {16, 32, 64, 128, 256}

@@ -1,0 +1,238 @@
+"""Whole searches with real Ray and real SB3, on one shared Ray."""
+
+import csv
+import json
+import re
+
+import pytest
+from driving import REPOSITORY, events, scripted, tiny, weights
+
+import tunerl
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+
+def lines_of(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def full_run(shared_ray, tmp_path_factory):
+    """Every phase, with two seeds for each trial and a fixed features extractor beside a searched `net_arch`."""
+    folder = tmp_path_factory.mktemp("full")
+    policy = {"features_extractor_class": "toy_envs:Halves", "net_arch": {"choice": [[4], [4, 4]]}}
+    spec = tiny(
+        "Aim",
+        hyperparams={
+            "learning_rate": {"loguniform": [1e-3, 0.1]},
+            "gamma": {"uniform": [0, 0.9]},
+            "policy_kwargs": policy,
+        },
+        env_keys={"normalize": True},
+        search={"trials": 5, "seeds_per_trial": 2},
+        confirm={"top": 2, "seeds": 2, "test_seeds": 3},
+        resources={"max_concurrent": 2},
+        callbacks=[{"toy_envs.Watcher": {"file": str(folder / "seen.jsonl")}}],
+    )
+    return tunerl.search(spec, folder / "run")
+
+
+def test_a_run_leaves_its_record_and_no_resume_state(full_run):
+    run, trials = full_run.path, full_run.trials
+
+    assert full_run.state == "finished"
+    assert {path.name for path in run.iterdir()} - {".lock"} == {
+        *("space.yaml", "journal.jsonl", "trials.csv", "evaluations.csv", "report.html", "best", "trials")
+    }
+    assert len(list(csv.DictReader((run / "trials.csv").open()))) == len(trials)
+    assert len(list(csv.DictReader((run / "evaluations.csv").open()))) == len(full_run.evaluations)
+    assert not list(run.rglob("resume-*"))
+    for pattern in (
+        "best/*/model.zip",
+        "best/*/vecnormalize.pkl",
+        "seed-*/evaluations.npz",
+        "seed-*/events.*",
+    ):
+        assert len(list((run / "trials" / "0001").glob(pattern))) == 2
+    assert set(trials["engine"]) == {"sb3"}
+
+
+def test_the_baseline_is_first_and_the_winner_is_tested(full_run):
+    first, best = events(full_run.path, "trial")[0], full_run.best
+
+    assert first["params"] == {"hyperparams.learning_rate": 3e-4, "hyperparams.gamma": 0.99}
+    assert len(best.test.scores) == len(best.baseline.scores) == 3
+    assert best.test.interval.low < best.test.interval.mean < best.test.interval.high
+
+
+def test_the_scheduler_sees_the_mean_of_the_seeds(full_run):
+    for event in events(full_run.path, "evaluated"):
+        returns = [evaluation["mean_reward"] for evaluation in event["evaluations"]]
+        assert event["value"] == pytest.approx(sum(returns) / len(returns))
+
+
+def test_two_actors_serve_every_phase_with_their_share_of_threads(full_run):
+    seen = lines_of(full_run.path.parent / "seen.jsonl")
+
+    assert len({row["pid"] for row in seen}) <= 2
+    assert {row["threads"] for row in seen} == {1}
+    assert all(len(set(row["gamma"])) == 1 for row in seen)
+
+
+def test_any_trial_is_reproduced_from_its_export(full_run, tmp_path):
+    exported = full_run.export(tmp_path / "trial", trial=4)
+    seed = json.loads((exported / "metrics.json").read_text())["training_seed"]
+
+    again = tunerl.train(exported / "config.yaml", tmp_path / "again")
+
+    recorded = full_run.evaluations.query(f"trial == '0004' and seed == {seed}")["mean_reward"].tolist()
+    assert [evaluation["mean_reward"] for evaluation in again["evaluations"]][: len(recorded)] == recorded
+    assert type(tunerl.load(exported).model.policy.features_extractor).__name__ == "Halves"
+
+
+def test_the_winner_is_reproduced_and_exported_again_the_same(full_run, tmp_path):
+    tunerl.train(full_run.path / "best" / "config.yaml", tmp_path / "again")
+    top = full_run.export(tmp_path / "top", top=2)
+
+    assert weights(tmp_path / "again") == weights(full_run.path / "best") == weights(top / "1")
+    assert json.loads((top / "1" / "metrics.json").read_text())["params"] == full_run.best.params
+    with pytest.raises(tunerl.InputError, match="never overwritten"):
+        full_run.export(top)
+    with pytest.raises(tunerl.InputError, match="already holds a run"):
+        tunerl.search(tiny(), full_run.path)
+
+
+def test_each_way_to_end_has_its_own_outcome(tmp_path):
+    faults = ["none", "nan_weights", "nan_reward", "raise", "hang", "die_once", "die"]
+    kwargs = {"fault": {"choice": faults}, "marker": str(tmp_path / "died")}
+    search = {"searcher": "grid", "trial_timeout": 6}
+    spec = tiny("Faulty", kwargs, search=search, engine="sb3", callbacks=["toy_envs.Clock"])
+
+    run = tunerl.search(spec, tmp_path / "run")
+
+    trials = run.trials.set_index("env.kwargs.fault")
+    assert trials["state"].tolist() == [
+        "completed",
+        "diverged",
+        "diverged",
+        "crashed",
+        "timed_out",
+        "completed",
+        "crashed",
+    ]
+    assert trials.loc["raise", "error"] == "ValueError: the arm fell off"
+    assert "died 3 times" in trials.loc["die", "error"]
+    assert trials["score"].isna().tolist() == [state != "completed" for state in trials["state"]]
+    assert run.evaluations.query("trial == '0005'")["evaluation"].tolist() == [1, 2, 3, 4]
+    assert "time.sleep(3600)" in (run.path / "trials/0004/error.txt").read_text()
+    assert "the env says: raise" in (run.path / "trials/0003/output.log").read_text()
+
+
+def test_a_hang_in_native_code_times_out_too(tmp_path):
+    search = {"searcher": "grid", "trial_timeout": 4}
+    kwargs = {"fault": {"choice": ["none", "hang_natively"]}}
+    spec = tiny("Faulty", kwargs, search=search, engine="sb3", callbacks=["toy_envs.Clock"])
+
+    run = tunerl.search(spec, tmp_path / "run")
+
+    assert run.trials["state"].tolist() == ["completed", "timed_out"]
+    assert "toy_envs.py" in (run.path / "trials/0001/error.txt").read_text()
+
+
+def test_a_finished_run_is_extended_after_it_has_moved(tmp_path):
+    curves = [[3, 3, 3, 3], [1, 1, 9, 9], [3, 4, 4, 5], [2, 2, 9, 9]]
+    tunerl.search(scripted(curves, search={"trials": 2}), tmp_path / "run")
+    before = events(tmp_path / "run", "evaluated")
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+
+    run = tunerl.resume(moved, trials=4)
+
+    assert run.trials["state"].tolist() == ["completed", "pruned", "completed", "pruned"]
+    assert events(moved, "evaluated")[: len(before)] == before
+    assert json.loads((moved / "best" / "metrics.json").read_text())["trial"] == run.best.trial == "0002"
+    assert not (tmp_path / "run").exists()
+    with pytest.raises(tunerl.InputError, match="larger total"):
+        tunerl.resume(moved, trials=3)
+
+
+def test_what_a_time_budget_cuts_short_is_finished_by_a_resume(tmp_path):
+    with pytest.raises(tunerl.RunError, match="time budget ended before any trial completed"):
+        tunerl.search(scripted([[1, 2]], search={"time_budget": 0.001}), tmp_path / "run")
+
+    assert tunerl.resume(tmp_path / "run", time_budget="10m").best.search_score == 2
+
+
+def test_a_population_trains_with_its_mutated_values_and_exports_their_schedule(tmp_path):
+    searched = {
+        "learning_rate": {"loguniform": [1e-3, 0.1]},
+        "gamma": {"uniform": [0, 0.9]},
+        "n_steps": {"pow2": [8, 16]},
+    }
+    watcher = {"toy_envs.Watcher": {"file": str(tmp_path / "seen.jsonl")}}
+    keys = {"search": {"scheduler": "pbt", "trials": 3}, "baseline": {"n_steps": 16}, "callbacks": [watcher]}
+
+    run = tunerl.search(
+        tiny("Aim", hyperparams=searched, env_keys={"normalize": True}, **keys), tmp_path / "run"
+    )
+
+    seen = {(row["seed"], row["index"]): row for row in lines_of(tmp_path / "seen.jsonl")}
+    exploits = [
+        (event["index"], each) for event in events(run.path, "generation") for each in event["exploits"]
+    ]
+    assert len(exploits) == 3
+    assert len({row["pid"] for row in seen.values()}) == 1
+    for index, exploit in exploits:
+        live, (rate, n_steps, gamma) = (
+            seen[int(exploit["trial"]) * 1000, index + 1],
+            (exploit["params"][f"hyperparams.{name}"] for name in ("learning_rate", "n_steps", "gamma")),
+        )
+        assert (live["learning_rate"], live["n_steps"], live["gamma"]) == (rate, n_steps, [gamma] * 3)
+    assert json.loads((run.path / "best" / "metrics.json").read_text())["schedule"][0]["timesteps"] == 0
+    assert "does not reproduce" in (run.path / "best" / "README.md").read_text()
+
+
+def test_a_worker_keeps_no_buffers_and_a_trial_is_the_same_first_or_last(tmp_path):
+    import psutil
+    from stable_baselines3.common.callbacks import BaseCallback
+
+    class Memory(BaseCallback):
+        def _on_training_start(self):
+            self.model.replay_buffer.observations[:] = 1  # touches all 50 MB
+
+        def _on_step(self):
+            return True
+
+        def on_evaluation(self, evaluation):
+            with (tmp_path / "memory.jsonl").open("a") as file:
+                print(psutil.Process().memory_info().rss, file=file)
+
+    hyperparams = {"buffer_size": 125_000, "learning_rate": {"loguniform": [1e-4, 1e-2]}}
+    spec = tiny(
+        "Aim", {"size": 100}, algo="sac", hyperparams=hyperparams, search={"trials": 20}, callbacks=[Memory]
+    )
+
+    run = tunerl.search(spec | {"eval": {"every": 16, "episodes": 1}}, tmp_path / "run")
+
+    memory = lines_of(tmp_path / "memory.jsonl")
+    assert max(memory[8:]) < memory[7] + 100e6
+    assert not list(run.path.rglob("resume-*"))
+    assert len(list(run.path.glob("trials/*/best/*/model.zip"))) == 20
+    alone = tunerl.train(run.export(tmp_path / "last", trial=19) / "config.yaml", tmp_path / "alone")
+    recorded = run.evaluations.query("trial == '0019'")["mean_reward"].tolist()
+    assert [evaluation["mean_reward"] for evaluation in alone["evaluations"]][: len(recorded)] == recorded
+
+
+def test_the_documented_tune_function_works(tmp_path, monkeypatch):
+    from stable_baselines3 import PPO
+
+    example = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / "python.md").read_text(), re.S)[-1]
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+
+    exec(example, names)
+
+    best = names["best"]
+    assert names["results"].errors == []
+    assert best.metrics_dataframe["evaluation"].tolist() == [1, 2, 3, 4]
+    assert best.metrics["best_mean_reward"] == best.metrics_dataframe["mean_reward"].max()
+    assert isinstance(names["model"], PPO)
