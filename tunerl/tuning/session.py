@@ -1,6 +1,7 @@
 """One command's work on a run: getting a Ray, running trials on it, and letting go."""
 
 import importlib.util
+import math
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -71,7 +72,11 @@ def _get_ray(
         has_dashboard = all(
             map(importlib.util.find_spec, ("aiohttp_cors", "opencensus", "prometheus_client"))
         )
-        started = stack.enter_context(local_ray(*machine.supply(need), dashboard=dashboard and has_dashboard))
+        # Ray starts a worker for each CPU that it is given, so it gets no more than the trials will use.
+        cpus, gpus = math.ceil(machine.local_workers(need) * need.cpus), machine.supply(need)[1]
+        started = stack.enter_context(
+            local_ray(cpus, gpus, dashboard=dashboard and has_dashboard, preload=["tunerl.tuning.preload"])
+        )
         if dashboard:
             say(_dashboard_line(started))
         return False

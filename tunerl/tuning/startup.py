@@ -13,7 +13,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -69,15 +69,20 @@ def driver_settings(loopback: bool) -> Iterator[None]:
 
 
 @contextmanager
-def local_ray(cpus: int, gpus: int = 0, *, dashboard: bool = False) -> Iterator[LocalRay]:
-    """When the block ends, however it ends, nothing of this Ray is left."""
+def local_ray(
+    cpus: int, gpus: int = 0, *, dashboard: bool = False, preload: Sequence[str] = ()
+) -> Iterator[LocalRay]:
+    """When the block ends, however it ends, nothing of this Ray is left.
+
+    Workers import the `preload` modules as soon as they start, before they are asked for.
+    """
     with ExitStack() as stack:
         stack.enter_context(driver_settings(loopback=True))
         token = stack.enter_context(_throwaway_token())
         folder = stack.enter_context(_janitored_folder())
         stack.callback(_disconnect)
         stack.enter_context(_api_server(dashboard))
-        with _children_marked(folder):
+        with _children_marked(folder), _without_monitoring(not dashboard):
             context: Any = ray.init(
                 address="local",
                 num_cpus=cpus,
@@ -85,10 +90,25 @@ def local_ray(cpus: int, gpus: int = 0, *, dashboard: bool = False) -> Iterator[
                 include_dashboard=dashboard,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 _temp_dir=folder,
+                _system_config={"preload_python_modules": list(preload)},
                 **QUIET,
             )
         url = f"http://{context.dashboard_url}" if dashboard and context.dashboard_url else None
         yield LocalRay(context.address_info["gcs_address"], url, token)
+
+
+@contextmanager
+def _without_monitoring(unwatched: bool) -> Iterator[None]:
+    """One machine needs no autoscaler, and logs and metrics need no collecting unless a dashboard shows them.
+
+    That halves the time that Ray takes to start.
+    """
+    with ExitStack() as stack:
+        if unwatched:
+            stack.enter_context(patch.object(Node, "start_monitor"))
+            stack.enter_context(patch.object(Node, "start_log_monitor"))
+            stack.enter_context(patch("ray._private.utils.get_dashboard_dependency_error", ImportError))
+        yield
 
 
 def _disconnect() -> None:

@@ -40,6 +40,7 @@ class Worker:
 
         # With the libraries out of the collector's sight, collecting after each job takes next to no time.
         gc.freeze()
+        gc.enable()
 
     def use_threads(self, threads: int) -> None:
         if threads != self._threads:
