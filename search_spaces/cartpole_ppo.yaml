@@ -15,5 +15,6 @@ hyperparams:
   policy_kwargs:
     activation_fn: {choice: [tanh, relu]}
 constraints: ["batch_size <= n_steps * n_envs"]
+baseline: {n_steps: 256}  # with 8 envs, the rollout of 2,048 steps that SB3's defaults assume
 search:
   trials: 30

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tunerl import InputError
-from tunerl.spec import yaml_io
+from tunerl.spec import json_io, yaml_io
+from tunerl.spec.code import Code, resolve
 from tunerl.spec.loading import load_spec
 from tunerl.spec.problems import Origin
 
@@ -75,6 +76,12 @@ def test_values_are_read_as_meant_in_any_encoding(load, encode):
         ("hyperparams:\n  gamma: {value: 0.9, schedule: linear}", ["take a schedule"]),
         ("hyperparams:\n  gamma: 0,99", ["space.yaml:5", "gamma = 0,99", "point"]),
         ("hyperparams:\n  gamma: {choice: [0,9, 0,99]}", ["[0,9, 0,99]", "decimal commas"]),
+        ("hyperparams:\n  ent_coef: {choice: [0,01]}", ["[0,01]", "decimal commas"]),
+        ("eval: {every: 10.000}", ["eval.every = 10.000", "underscore"]),
+        ("hyperparams:\n  n_epochs: {randint: [1, 4]}", ["unknown distribution 'randint'"]),
+        ("gamma: 0.9", ["gamma = 0.9", "under `hyperparams`"]),
+        ("baseline: {wrappers: a.B}", ["space.yaml:4", "env.wrappers"]),
+        ("confirm: 3", ["confirm = 3", "false"]),
         ("hyperparams: {gamma: 0,99}", ["comma splits a number"]),
         ("hyperparams:\n\tgamma: 0.9", ["space.yaml:5", "tab"]),
         ("hyperparams:\n  a: {int: [1, 2], when: {b: 1}}\n  b: {int: [1, 2], when: {a: 1}}", ["circle"]),
@@ -104,6 +111,31 @@ def test_a_fault_is_named_with_its_place_and_its_fix(load, lines, expected):
         load(SHORTEST + lines)
 
     assert [part for part in expected if part not in str(raised.value)] == [], raised.value
+
+
+def test_loose_but_plain_spellings_are_taken(load):
+    lines = "confirm:\u00a0off\nsearch: {scheduler: None}\nhyperparams: {gamma: {choice: [0.9,0.95, 0.99]}}"
+
+    spec = load(SHORTEST + lines, "env.kwargs.x={hint: [1, 2]}")
+
+    assert (spec.confirm, spec.search.scheduler.name) == (False, "none")
+    assert spec.hyperparams == {"gamma": {"choice": [0.9, 0.95, 0.99]}}
+    assert spec.env.kwargs == {"x": {"hint": [1, 2]}}
+
+
+def test_whole_number_keys_survive_the_journal():
+    data = {"table": {0: 1.0, 1: {"$pairs": [2]}}, "rows": [{"0": 1}]}
+
+    assert json_io.loads(json_io.dumps(data)) == data
+
+
+def test_two_projects_may_name_their_modules_alike(tmp_path):
+    for project in "aba":
+        (tmp_path / project).mkdir(exist_ok=True)
+        (tmp_path / project / "namesake.py").write_text(f"project = {project!r}")
+
+        with Code(tmp_path / project, tmp_path / project).entered():
+            assert resolve("namesake:project") == project
 
 
 def test_missing_keys_and_files_are_named(load, tmp_path):

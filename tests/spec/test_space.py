@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tunerl.spec.distributions import Range
-from tunerl.spec.loading import load_spec
+from tunerl.spec.loading import load_spec, with_built_in_space
 from tunerl.spec.plan import Plan, with_trial_count
 from tunerl.spec.seeds import SeedPlan, scoring_seed
 from tunerl.spec.space import Space
@@ -107,6 +107,20 @@ def test_the_baseline_is_the_given_values_then_the_fixed_ones_then_the_defaults(
 
     assert config.hyperparams == {"learning_rate": 3e-4, "gamma": 0.5, "n_epochs": 3, "n_steps": 4}
     assert config.env.n_envs == 2
+
+
+@pytest.mark.parametrize("net_arch", [[{"pow2": [8, 64]}, 32], {"pi": {"choice": [[8], [16]]}, "vf": [32]}])
+def test_the_baseline_leaves_a_partly_searched_network_to_sb3_as_a_whole(net_arch):
+    searched = space(hyperparams={"policy_kwargs": {"net_arch": net_arch, "ortho_init": False}})
+
+    assert searched.config(searched.baseline({})).hyperparams == {"policy_kwargs": {"ortho_init": False}}
+    assert len(searched.config(searched.grid()[0]).hyperparams["policy_kwargs"]["net_arch"]) == 2
+
+
+def test_constraints_can_narrow_the_built_in_space():
+    searched = Space(with_built_in_space(space(constraints=["n_epochs < 5"]).spec, continuous=False))
+
+    assert {searched.sample(random.Random(seed))["hyperparams.n_epochs"] for seed in range(20)} == {3, 4}
 
 
 def test_a_grid_runs_each_allowed_point_once_with_the_baseline_first():

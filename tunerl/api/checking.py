@@ -17,6 +17,7 @@ from tunerl.spec.plan import Plan, with_trial_count
 from tunerl.spec.problems import SpecError
 from tunerl.spec.seeds import DEFAULT_EVAL_SEED
 from tunerl.spec.space import Space
+from tunerl.spec.validation import refuse_seeds
 
 if TYPE_CHECKING:
     from tunerl.training.preflight import Preflight
@@ -40,6 +41,9 @@ def prepared(loaded: Loaded) -> "Preflight":
 def check(space: SpecSource, *, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """Validates, steps the env and trains the baseline for a moment. Returns what `tunerl check --json` prints."""
     loaded = load_spec(space, overrides)
+    if loaded.spec.hyperparams is None or Space(loaded.spec).parameters:
+        with loaded.origin.locating():
+            refuse_seeds(loaded.spec)
     found = prepared(loaded)
     if found.env.failure is not None:
         with explained("Stepping the env with random actions"):

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunerl.api.failures import explained
-from tunerl.api.options import PathLike, check_whole_number
+from tunerl.api.options import PathLike, whole_number
 from tunerl.export.folder import Export
 from tunerl.spec.model import MAX_EPISODES
 
@@ -25,8 +25,8 @@ def evaluate(
     folder: PathLike, *, episodes: int | None = None, seed: int | None = None, video: PathLike | None = None
 ) -> dict[str, Any]:
     """Scores an export. With no options it repeats the evaluation in its `metrics.json` exactly."""
-    check_whole_number("--episodes", episodes, 1, MAX_EPISODES)
-    check_whole_number("--seed", seed, 0, 2**31 - 1)
+    episodes = whole_number("--episodes", episodes, 1, MAX_EPISODES)
+    seed = whole_number("--seed", seed, 0, 2**31 - 1)
     export = Export.open(folder)
     episodes, seed = episodes or export.metrics["episodes"], export.metrics["seed"] if seed is None else seed
     with explained("Evaluation"):

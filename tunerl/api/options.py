@@ -1,6 +1,7 @@
 """Checks on the options that several commands share."""
 
 import os
+from numbers import Integral
 from pathlib import Path
 
 from tunerl.errors import InputError
@@ -23,6 +24,7 @@ def unused_folder(folder: PathLike, option: str) -> Path:
     return path
 
 
-def check_whole_number(option: str, value: int | None, low: int, high: int) -> None:
-    if value is not None and not (isinstance(value, int) and low <= value <= high):
+def whole_number(option: str, value: int | None, low: int, high: int) -> int | None:
+    if value is not None and not (isinstance(value, Integral) and low <= int(value) <= high):
         raise InputError(f"{option} {value}: must be a whole number from {low:,} to {high:,}.")
+    return None if value is None else int(value)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tunerl.api.options import PathLike, check_whole_number, unused_folder
+from tunerl.api.options import PathLike, unused_folder, whole_number
 from tunerl.errors import InputError
 from tunerl.runs import ranking
 from tunerl.runs.episodes import episodes_table
@@ -73,7 +73,7 @@ class Run:
         self, to: PathLike, *, trial: str | int | None = None, top: int | None = None, onnx: bool = False
     ) -> Path:
         """Exports the winner, or one trial's best model, or the `top` configs into subfolders 1, 2, ..."""
-        check_whole_number("--top", top, 1, 100_000)
+        top = whole_number("--top", top, 1, 100_000)
         if trial is not None and top is not None:
             raise InputError("--trial and --top can't be combined. Give one of them.")
         state, target = read_run(self.path), unused_folder(to, "--to")

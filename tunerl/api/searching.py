@@ -12,7 +12,7 @@ from typing import Any
 
 from tunerl.api.checking import prepared
 from tunerl.api.failures import explained
-from tunerl.api.options import PathLike, check_whole_number, unused_folder
+from tunerl.api.options import PathLike, unused_folder, whole_number
 from tunerl.api.run import Run
 from tunerl.errors import InputError, RunError, TunerlError
 from tunerl.report import summary
@@ -23,11 +23,11 @@ from tunerl.runs.journal import Journal, open_journal
 from tunerl.runs.state import RunState
 from tunerl.spec import yaml_io
 from tunerl.spec.code import Code
-from tunerl.spec.loading import Loaded, SpecSource, load_spec
+from tunerl.spec.loading import SpecSource, load_spec
 from tunerl.spec.model import Population
 from tunerl.spec.plan import with_trial_count, with_trials
-from tunerl.spec.problems import SpecError
 from tunerl.spec.space import Space
+from tunerl.spec.validation import refuse_seeds
 from tunerl.spec.values import parse_duration
 
 
@@ -47,7 +47,8 @@ def search(
     """
     started, terminal = time.monotonic(), Terminal(progress)
     loaded = load_spec(space, overrides)
-    _refuse_seeds(loaded)
+    with loaded.origin.locating():
+        refuse_seeds(loaded.spec)
     path = None if out is None else unused_folder(out, "--out")
     found = prepared(loaded)
 
@@ -100,7 +101,7 @@ def resume(
     `trials` is a new, larger total. `time_budget` counts from now.
     """
     started, terminal = time.monotonic(), Terminal(progress)
-    check_whole_number("--trials", trials, 1, 100_000)
+    trials = whole_number("--trials", trials, 1, 100_000)
     try:
         seconds = None if time_budget is None else parse_duration(time_budget)
     except ValueError as error:
@@ -128,15 +129,6 @@ def resume(
         terminal.say(*summary.opening(state, folder, None))
         _work(journal, terminal, address, dashboard, [])
     return Run(folder.path)
-
-
-def _refuse_seeds(loaded: Loaded) -> None:
-    with loaded.origin.locating():
-        for path, seed in ((("seed",), loaded.spec.seed), (("eval", "seed"), loaded.spec.eval.seed)):
-            if seed is not None:
-                raise SpecError(
-                    path, "belongs to a config. A search derives its seeds from `search.seed`.", seed
-                )
 
 
 def _trial_limit(state: RunState, trials: int | None) -> int:

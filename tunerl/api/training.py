@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tunerl.api.failures import explained
-from tunerl.api.options import PathLike, check_whole_number, unused_folder
+from tunerl.api.options import PathLike, unused_folder, whole_number
 from tunerl.report.terminal import Terminal
 from tunerl.report.terminal_lines import evaluation_line
 from tunerl.spec.loading import SpecSource, load_spec
@@ -24,7 +24,7 @@ def train(
     progress: bool = True,
 ) -> dict[str, Any]:
     """Makes `out` an export folder, with the training's logs. Returns what `tunerl train --json` prints."""
-    check_whole_number("--seed", seed, 0, 2**31 - 1)
+    seed = whole_number("--seed", seed, 0, 2**31 - 1)
     loaded = load_spec(config, overrides)
     space, code, terminal = Space(loaded.spec), loaded.code, Terminal(progress)
     with loaded.origin.locating():

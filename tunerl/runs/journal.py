@@ -1,6 +1,5 @@
 """The journal: JSON lines, append-only, with one writer."""
 
-import json
 import os
 import threading
 import time
@@ -14,6 +13,7 @@ from filelock import FileLock, Timeout
 from tunerl.errors import InputError
 from tunerl.runs.folder import RunFolder, write_atomically
 from tunerl.runs.state import FORMAT, Event, RunState
+from tunerl.spec import json_io
 
 # `read_run` holds the lock for an instant to see whether it is free, so a writer must wait that out.
 _LOCK_WAIT_SECONDS = 1.0
@@ -53,13 +53,13 @@ def _replay(folder: RunFolder) -> tuple[RunState, int]:
     number = 1
     try:
         first, *rest = content[:length].splitlines()
-        header = json.loads(first)
+        header = json_io.loads(first.decode())
         if header["format"] > FORMAT:
             raise InputError(f"{folder.path} has format {header['format']}. Upgrade tunerl to open it.")
         state = RunState(header)
         for line in rest:
             number += 1
-            state.apply(json.loads(line))
+            state.apply(json_io.loads(line.decode()))
     except (ValueError, KeyError, TypeError):
         advice = "Restore the file, or cut it off before that line to keep the earlier results."
         raise InputError(f"{folder.journal}:{number}: this line is damaged. {advice}") from None
@@ -67,7 +67,7 @@ def _replay(folder: RunFolder) -> tuple[RunState, int]:
 
 
 def _line(event: Event) -> bytes:
-    return json.dumps(event, separators=(",", ":")).encode() + b"\n"
+    return json_io.dumps(event).encode() + b"\n"
 
 
 class Journal:
@@ -97,7 +97,7 @@ class Journal:
             if kind != "started":
                 os.fsync(file.fileno())
         self._length += len(line)
-        event = json.loads(line)
+        event = json_io.loads(line.decode())
         with self.changing:
             self.state.apply(event)
         for listener in self.listeners:

@@ -26,6 +26,9 @@ import pickle
 {name} = pickle.loads(base64.b64decode({payload!r}))
 '''
 
+# The last one is the latest.
+_entered_roots: list[Path] = []
+
 
 @dataclass(frozen=True)
 class Code:
@@ -38,7 +41,7 @@ class Code:
 
     @classmethod
     def of(cls, spec: Spec, home: Path) -> "Code":
-        candidates = ((home / Path(folder).expanduser()).resolve() for folder in spec.root)
+        candidates = ((home / os.path.expanduser(folder)).resolve() for folder in spec.root)
         return cls(next((folder for folder in candidates if folder.is_dir()), home), home)
 
     def roots_from(self, folder: Path) -> list[str]:
@@ -48,6 +51,9 @@ class Code:
 
     def enter(self) -> None:
         os.chdir(self.root)
+        if _entered_roots[-1:] != [self.root]:
+            _forget_namesakes(self.root)
+            _entered_roots[:] = [*(root for root in _entered_roots if root != self.root), self.root]
         for folder in map(str, (self.home, self.root)):
             if folder not in sys.path:
                 sys.path.insert(0, folder)
@@ -73,6 +79,19 @@ class Code:
         for name, module in list(sys.modules.items()):
             if name.startswith(_CARRIED_PREFIX) and name in text and hasattr(module, "__source__"):
                 (folder / f"{name}.py").write_text(module.__source__, encoding="utf-8")
+
+
+def _forget_namesakes(root: Path) -> None:
+    """Two projects may each have a `my_env`. Python would go on using the one that it imported first."""
+    for earlier in set(_entered_roots) - {root}:
+        for path in [*root.glob("*.py"), *root.glob("*/__init__.py")]:
+            relative = path.relative_to(root)
+            name = relative.parts[0].removesuffix(".py")
+            if name != "tunerl" and getattr(sys.modules.get(name), "__file__", None) == str(
+                earlier / relative
+            ):
+                for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:
+                    del sys.modules[loaded]
 
 
 def resolve(import_path: str, at: KeyPath = ()) -> Any:

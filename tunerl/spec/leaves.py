@@ -66,7 +66,8 @@ def _walk(node: Any, path: KeyPath) -> Iterator[Leaf]:
     elif isinstance(node, dict):
         for key, child in node.items():
             if isinstance(child, list) and len(node.keys() - _MODIFIERS) == 1:
-                cutoff = 0.7 if path[0] == "hyperparams" else 0.85
+                # An env's own mappings may have any keys, so there only a very near miss counts.
+                cutoff = 0.87 if path[0] == "env" else 0.7 if "kwargs" in dotted(path) else 0.5
                 if get_close_matches(str(key).lower(), KINDS, cutoff=cutoff):
                     raise SpecError(path, f"unknown distribution '{key}'. {suggest(key, KINDS)}", node)
             yield from _walk(child, (*path, key))

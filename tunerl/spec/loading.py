@@ -37,7 +37,7 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = ()) -> Loaded:
         data = _Plain().convert(data, ())
         if isinstance(data, dict):
             data = {"name": name} | data
-            for override in overrides:
+            for override in [overrides] if isinstance(overrides, str) else overrides:
                 _apply(override, data, origin)
     spec = validate(data, origin)
     return Loaded(spec, origin, Code.of(spec, home))
@@ -61,7 +61,7 @@ def with_built_in_space(spec: Spec, continuous: bool) -> Spec:
         parameters = Space(spec.model_copy(update={"hyperparams": hyperparams})).parameters.values()
         fixed = {p.path[1] for p in parameters if is_structural(p.path)}
         hyperparams = {k: v for k, v in hyperparams.items() if k not in fixed and "when" not in v}
-    return spec.model_copy(update={"hyperparams": hyperparams, "constraints": constraints + spec.constraints})
+    return spec.model_copy(update={"hyperparams": hyperparams, "constraints": spec.constraints + constraints})
 
 
 def _apply(override: str, data: dict[str, Any], origin: Origin) -> None:
@@ -92,7 +92,10 @@ class _Plain:
         if value is None or type(value) in (bool, int, float, str):
             return value
         if isinstance(value, Mapping):
-            keys = [self.convert(key, path) if callable(key) else key for key in value]
+            keys = [self.convert(key, path) for key in value]
+            for key in keys:
+                if type(key) not in (str, int):
+                    raise SpecError(path, "has a key that is neither text nor a whole number. Use one.", key)
             return {k: self.convert(v, (*path, k)) for k, v in zip(keys, value.values(), strict=True)}
         if isinstance(value, list | tuple | range):
             return [self.convert(item, (*path, index)) for index, item in enumerate(value)]
@@ -103,6 +106,8 @@ class _Plain:
         if hasattr(value, "tolist") and not callable(value):
             return self.convert(value.tolist(), path)
         problem = "is not plain data. Use numbers, text, lists and mappings, or build it in `env.factory`."
+        if callable(value) and path[:1] == ("hyperparams",):
+            problem = "can't be a function. For a schedule, write {value: 3e-4, schedule: linear}."
         raise SpecError(path, problem, value)
 
 

@@ -33,12 +33,15 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _leave_out_empty_keys(cls, data: Any) -> Any:
-        """A key with nothing after it, or an optional key set to `none`, takes its default."""
+        """A key with nothing after it, or an optional key set to `none`, takes its default.
+
+        `scheduler` is the exception: there it means no scheduler.
+        """
         if not isinstance(data, dict):
             return data
 
         def empty(key: str, value: Any) -> bool:
-            field = cls.model_fields.get(key)
+            field = cls.model_fields.get(key) if key != "scheduler" else None
             return field is not None and (value is None or (value == "none" and field.default is None))
 
         return {key: value for key, value in data.items() if not empty(key, value)}
@@ -148,7 +151,7 @@ def _named(*names: str) -> BeforeValidator:
     def as_mapping(value: Any) -> Any:
         if isinstance(value, Section):
             return value
-        options = value if isinstance(value, dict) else {"name": value}
+        options = value if isinstance(value, dict) else {"name": "none" if value in (None, False) else value}
         name = lower_case(options.get("name", names[0]))
         if name not in names:
             raise ValueError(f"unknown name. {suggest(name, names)}")
@@ -230,6 +233,12 @@ class Log(Section):
     """Also keep a model every so many steps, or "100 episodes"."""
 
 
+def _on_or_off(value: Any) -> Any:
+    if value in (True, "on", False, "off", "none"):
+        return {} if value in (True, "on") else False
+    return value
+
+
 class Spec(Section):
     """A space, or, when it holds no distribution, the config of one training."""
 
@@ -259,9 +268,7 @@ class Spec(Section):
     """What the winner must beat, laid over the fixed values and SB3's defaults."""
     eval: Eval = Eval()
     search: Search = Search()
-    confirm: Annotated[Confirm | Literal[False], BeforeValidator(lambda v: {} if v is True else v)] = (
-        Confirm()
-    )
+    confirm: Annotated[Confirm | Literal[False], BeforeValidator(_on_or_off)] = Confirm()
     """How the winner is chosen and tested on fresh seeds, or false."""
     resources: Resources = Resources()
     log: Log = Log()

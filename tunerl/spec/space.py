@@ -50,7 +50,10 @@ class Space:
             for leaf in self._parents_first()
             if leaf.distribution
         }
+        self._parts = [p for p in self.parameters.values() if _whole_value(p.path) != p.path]
         constraints = [Constraint(text, ("constraints", i)) for i, text in enumerate(spec.constraints)]
+        if spec.hyperparams is None:
+            constraints = []  # they speak of the built-in space, and are checked once that is in place
         self._constraints = [
             (each, {name: self._full_name(name, each.path, each.text) for name in each.names})
             for each in constraints
@@ -119,7 +122,14 @@ class Space:
     def baseline(self, defaults: Mapping[str, Any]) -> Params:
         """The file's `baseline`, with `defaults` for the searched parameters that it leaves open."""
         given = self._given_baseline()
-        params = self.draw(lambda p: given.get(p.name, defaults.get(p.name, ABSENT)))
+        begun = {_whole_value(p.path) for p in self.parameters.values() if p.name in given}
+
+        def default(parameter: Parameter) -> Any:
+            if _whole_value(parameter.path) in begun:
+                return parameter.distribution.from_unit(0.5)
+            return defaults.get(parameter.name, ABSENT)
+
+        params = self.draw(lambda p: given[p.name] if p.name in given else default(p))
         for name in params.keys() - given.keys():
             if self._leaves[name].schedule not in (ABSENT, "constant"):
                 params[f"{name}.schedule"] = "constant"
@@ -141,6 +151,8 @@ class Space:
     def _fill(self, node: Any, path: KeyPath, params: Params) -> Any:
         if (name := dotted(path)) in self._leaves:
             return copy.deepcopy(self._value(name, params))
+        if any(_whole_value(p.path) == path for p in self._unset(params)):
+            return ABSENT
         if isinstance(node, dict):
             filled = {key: self._fill(child, (*path, key), params) for key, child in node.items()}
             kept = {key: child for key, child in filled.items() if child is not ABSENT}
@@ -150,6 +162,10 @@ class Space:
             items = [self._fill(child, (*path, i), params) for i, child in enumerate(node)]
             return [item for item in items if item is not ABSENT] or (ABSENT if node else [])
         return node
+
+    def _unset(self, params: Params) -> Iterator[Parameter]:
+        """The active parts of a list or a `net_arch` that a baseline leaves to SB3."""
+        return (p for p in self._parts if p.name not in params and self._is_active(p.name, params))
 
     def _value(self, name: str, params: Params) -> Any:
         if name in params:
@@ -184,7 +200,7 @@ class Space:
         if matches:
             raise SpecError(at, f"'{name}' could mean {' or '.join(matches)}. Write it in full.", value)
         hint = suggest(name, [short_name(n) for n in known if n in self._leaves or n.startswith("hyper")])
-        raise SpecError(at, f"'{name}' is not set in this file. {hint} Or give it a value.", value)
+        raise SpecError(at, f"'{name}' is not set in this file. {hint or 'Give it a value.'}", value)
 
     def _read_condition(self, leaf: Leaf) -> dict[str, list[Any]]:
         at = (*leaf.path, "when")
@@ -235,6 +251,14 @@ class Space:
         if len(parts) == 1:
             raise SpecError(at, "must be a mapping. Write its keys below it, indented.", value)
         return {name: value}
+
+
+def _whole_value(path: KeyPath) -> KeyPath:
+    """The hyperparameter's list or `net_arch` that `path` is a part of. SB3 has no default for a part."""
+    for length in range(2, len(path) if path[0] == "hyperparams" else 0):
+        if isinstance(path[length], int) or path[length - 1] == "net_arch":
+            return path[:length]
+    return path
 
 
 def _is_schedule(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Builds a `Spec` from plain data, and words pydantic's findings for the user."""
 
 import typing
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -72,7 +73,9 @@ def check_combinations(spec: Spec) -> None:
             if value is None and key == "frame_stack":
                 continue
             if not (is_number(value) and 1 <= value <= most and value == int(value)):
-                raise SpecError(("env", key), f"must be a whole number from 1 to {most}.", value)
+                raise SpecError(
+                    ("env", key), f"must be a whole number from 1 to {most}, without quotes.", value
+                )
             if key == "n_envs" and value > 1 and spec.env.single_instance:
                 raise SpecError(("env", key), "single_instance allows one env. Set n_envs to 1.", value)
         _refuse_fractions(space, f"env.{key}")
@@ -92,12 +95,25 @@ def check_combinations(spec: Spec) -> None:
     if isinstance(spec.search.scheduler, Population):
         _check_mutable(space)
     space.check_satisfiable()
-    space.baseline({})
+    try:
+        space.config(space.baseline({}))
+    except ValidationError as error:
+        path = error.errors()[0]["loc"][:2]
+        raise SpecError(
+            ("baseline",), f"{dotted(path)} must have the form that it has under `env`."
+        ) from None
 
 
 def _refuse_fractions(space: Space, name: str) -> None:
     if name in space.parameters and space.parameters[name].distribution.values() is None:
         raise SpecError(space.parameters[name].path, "takes whole numbers. Use int, pow2 or choice.")
+
+
+def refuse_seeds(spec: Spec) -> None:
+    """For a search."""
+    for path, seed in ((("seed",), spec.seed), (("eval", "seed"), spec.eval.seed)):
+        if seed is not None:
+            raise SpecError(path, "belongs to a config. A search derives its seeds from `search.seed`.", seed)
 
 
 def _check_mutable(space: Space) -> None:
@@ -134,6 +150,8 @@ def _reword(finding: Any, data: Any) -> SpecError:
     if kind == "literal_error":
         allowed = finding["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return SpecError(path, f"unknown value. {suggest(value, allowed)}", value)
+    if path == ("confirm",):
+        return SpecError(path, "must be false, or a mapping such as {top: 3, seeds: 3}.", value)
     if path == ("log", "info"):
         return SpecError(path, "must be `auto`, or a mapping such as {damage: sum}.", value)
     return SpecError(path, _WORDING.get(kind, finding["msg"].replace("Input should", "must") + "."), value)
@@ -170,4 +188,6 @@ def _suggest_key(location: KeyPath) -> str:
         for name, field in Spec.model_fields.items():
             if any(key in section.model_fields for section in _sections(field.annotation)):
                 return f"Did you mean '{dotted((name, key))}'? Write it under `{name}`."
+    if len(location) == 1 and not get_close_matches(key, Spec.model_fields, cutoff=0.75):
+        return f"The algorithm's arguments go under `hyperparams`. {suggest('', Spec.model_fields)}"
     return suggest(key, sections[0].model_fields)

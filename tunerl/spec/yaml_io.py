@@ -45,7 +45,8 @@ def read_text(path: Path) -> str:
     elif b"\0" in raw[:2]:
         encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
     try:
-        return raw.decode(encoding)
+        # Text that was copied from a web page often has no-break spaces, which YAML takes for letters.
+        return raw.decode(encoding).replace("\u00a0", " ")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
@@ -137,6 +138,10 @@ class _Builder:
             return event.value
         if _NUMBER_WITH_COMMA.fullmatch(event.value):
             raise SpecError(path, f"a comma in a number is ambiguous. {_COMMA_ADVICE}", event.value)
+        if path[-1:] in (("total_timesteps",), ("every",)) and re.fullmatch(r"[0-9]{1,3}\.000", event.value):
+            raise SpecError(
+                path, "reads as a decimal. Write thousands with an underscore (100_000).", event.value
+            )
         value = _plain_value(event.value)
         return float(value) if tag == "float" and isinstance(value, int) else value
 
@@ -180,7 +185,12 @@ def _refuse_split_decimals(numbers: list[Any], path: KeyPath) -> None:
     if not all(isinstance(event, yaml.ScalarEvent) for event in numbers):
         return
     tight = [after.start_mark.index - before.end_mark.index == 1 for before, after in pairwise(numbers)]
-    if any(tight) and not all(tight) and not any(a and b for a, b in pairwise(tight)):
+    digits = [re.match("[0-9]+($|[eE])", event.value) for event in numbers]
+    splits = [
+        i for i, touches in enumerate(tight) if touches and digits[i + 1] and "." not in numbers[i].value
+    ]
+    uneven = not all(tight) and not any(a and b for a, b in pairwise(tight))
+    if splits and (uneven or any(re.match("0[0-9]", numbers[i + 1].value) for i in splits)):
         gaps = ["," if touches else ", " for touches in tight]
         written = "".join(event.value + gap for event, gap in zip(numbers, [*gaps, ""], strict=True))
         advice = f"may hold decimal commas. {_COMMA_ADVICE} Put a space after each comma between items."

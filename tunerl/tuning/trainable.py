@@ -9,6 +9,7 @@ from typing import Any
 
 from ray import tune
 
+from tunerl.spec import json_io
 from tunerl.tuning.job import Job
 from tunerl.tuning.worker import JobRun, Worker
 
@@ -26,7 +27,7 @@ class Sb3Trainable(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
-        self._run = new_config["job"] and JobRun(Job(**json.loads(new_config["job"])), self._worker)
+        self._run = new_config["job"] and JobRun(Job(**json_io.loads(new_config["job"])), self._worker)
         return True
 
     def step(self) -> dict[str, Any]:

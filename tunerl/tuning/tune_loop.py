@@ -21,6 +21,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from tunerl.runs.folder import remove
+from tunerl.spec import json_io
 from tunerl.spec.model import Population
 from tunerl.spec.plan import Plan
 from tunerl.tuning.coordinator import Coordinator
@@ -66,7 +67,7 @@ class _Bridge:
             return None
         if job := self.coordinator.next_job():
             self.jobs[tune_id] = job.trial
-            return {"job": json.dumps(asdict(job))}
+            return {"job": json_io.dumps(asdict(job))}
         if not self.coordinator.running:
             raise _Ended
         if not self._is_worth_standing_by():
