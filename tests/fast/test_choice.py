@@ -50,7 +50,8 @@ def test_defaults_and_the_largest_usual_sizes_are_fast(algorithm):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        ({"algorithm": OwnPpo}, "has no OwnPpo"),
+        ({"algorithm": OwnPpo}, "'s OwnPpo"),
+        ({"algorithm": type("PPO", (PPO,), {"__module__": "sbx.ppo"})}, "SAC, TD3, not sbx's PPO"),
         ({"policy": OwnPolicy}, "the policy OwnPolicy"),
         ({"policy": "CnnPolicy"}, "the policy CnnPolicy"),
         ({"observations": spaces.Box(0, 255, (8, 8, 3), np.uint8)}, "image observations"),

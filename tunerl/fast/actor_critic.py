@@ -56,14 +56,18 @@ class ActorCritic(Learner):
         actions: np.ndarray,
         last_values: np.ndarray,
         dones: np.ndarray,
+        is_scored: bool,
     ) -> None:
-        """Fill in the rest of a buffer that holds rewards and episode starts."""
+        """Fill in the rest of a buffer that holds rewards and episode starts.
+
+        One that `is_scored` keeps its values and log-probabilities: a callback has changed weights since.
+        """
         buffer.observations[...] = observations.reshape(buffer.observations.shape)
         buffer.actions[...] = actions
         observations = observations.reshape(buffer.values.size, -1)
         actions = actions.reshape(buffer.values.size, -1)
         values, log_probs = buffer.values.ravel(), buffer.log_probs.ravel()
-        for start in range(0, len(values), _EVALUATED_AT_ONCE):
+        for start in range(0, 0 if is_scored else len(values), _EVALUATED_AT_ONCE):
             rows = slice(start, start + _EVALUATED_AT_ONCE)
             values[rows], log_probs[rows] = self.evaluate(observations[rows], actions[rows])
         _estimate_advantages(

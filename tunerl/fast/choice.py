@@ -22,6 +22,7 @@ _FAST: dict[type[BaseAlgorithm], type[BaseAlgorithm]] = {
     SAC: FastSAC,
     TD3: FastTD3,
 }
+_NAMES = ", ".join(algorithm.__name__ for algorithm in _FAST)
 
 # The engine saves dispatch, which large products dwarf, and it has one thread. Work is the number of
 # multiplications in one network's forward pass over one minibatch.
@@ -56,7 +57,8 @@ def choose(
     `kwargs` are the constructor's arguments, and `threads` is how many threads torch would get.
     """
     if algorithm not in _FAST:
-        return Choice(algorithm, False, f"the fast engine has no {algorithm.__name__}")
+        name = f"{algorithm.__module__.partition('.')[0]}'s {algorithm.__name__}"
+        return Choice(algorithm, False, f"the fast engine runs only SB3's own {_NAMES}, not {name}")
     problem = obstacle(algorithm, policy, kwargs, observation_space, action_space, device)
     if problem is not None:
         return Choice(algorithm, False, f"the fast engine does not support {problem}")

@@ -57,14 +57,16 @@ class Gaussian:
         self._bounds = np.array([self._space.low.ravel(), self._space.high.ravel()], np.float32)
         self.log_std = parameters.part(parameters.values, policy.log_std)
         self._log_std_gradient = parameters.part(parameters.gradients, policy.log_std)
+        # Read at each step, as a callback may anneal it.
+        self._log_scale = self.log_std.ravel()
 
     def start_rollout(self, n_steps: int, n_envs: int, sde_sample_freq: int) -> np.ndarray:
         actions = self._allocate(n_steps, n_envs)
-        np.multiply(torch.randn(actions.shape).numpy(), np.exp(self.log_std), out=actions)
+        actions[...] = torch.randn(actions.shape).numpy()
         return actions
 
     def _allocate(self, n_steps: int, n_envs: int) -> np.ndarray:
-        # A step's row of `_actions` holds its noise until `sample` adds the mean.
+        # A step's row of `_actions` holds its noise until `sample` scales it and adds the mean.
         self._actions, self._clipped = np.zeros((2, n_steps, n_envs, self._bounds.shape[1]), np.float32)
         self._env_actions = self._clipped.reshape(n_steps, n_envs, *self._space.shape)
         self._is_float32 = self._space.dtype == np.float32
@@ -72,7 +74,8 @@ class Gaussian:
 
     def sample(self, run: Pass, step: int) -> np.ndarray:
         require_finite(
-            _shift_and_clip(run.outputs, self._bounds, step, self._actions, self._clipped), "actions"
+            _shift_and_clip(run.outputs, self._log_scale, self._bounds, step, self._actions, self._clipped),
+            "actions",
         )
         return self._env_actions[step] if self._is_float32 else self._clip(self._actions[step])
 
@@ -106,6 +109,7 @@ class StateDependentGaussian(Gaussian):
     def __init__(self, policy: Any, parameters: Parameters) -> None:
         super().__init__(policy, parameters)
         self._sde = StateDependentNoise(policy, parameters)
+        self._log_scale = np.zeros(self._bounds.shape[1], np.float32)  # Its noise comes scaled.
 
     def start_rollout(self, n_steps: int, n_envs: int, sde_sample_freq: int) -> np.ndarray:
         self._period = sde_sample_freq if sde_sample_freq > 0 else n_steps
@@ -184,15 +188,20 @@ def _chain(terms: np.ndarray, d_log_probs: np.ndarray, d_entropy: float, d_logit
             d_logits[i, j] = d_log_probs[i] * terms[0, i, j] + d_entropy * terms[1, i, j]
 
 
-@kernel("f8(f4[:, :], f4[:, ::1], i8, f4[:, :, ::1], f4[:, :, ::1])")
+@kernel("f8(f4[:, :], f4[::1], f4[:, ::1], i8, f4[:, :, ::1], f4[:, :, ::1])")
 def _shift_and_clip(
-    means: np.ndarray, bounds: np.ndarray, step: int, actions: np.ndarray, clipped: np.ndarray
+    means: np.ndarray,
+    log_scale: np.ndarray,
+    bounds: np.ndarray,
+    step: int,
+    actions: np.ndarray,
+    clipped: np.ndarray,
 ) -> float:
-    """Add the means to a step's noise. Returns the sum of the actions before clipping."""
+    """Scale a step's noise and add the means. Returns the sum of the actions before clipping."""
     checksum = 0.0
     for i in range(len(means)):
         for j in range(means.shape[1]):
-            action = actions[step, i, j] + means[i, j]
+            action = actions[step, i, j] * math.exp(log_scale[j]) + means[i, j]
             actions[step, i, j] = action
             checksum += action
             action = bounds[0, j] if action < bounds[0, j] else action

@@ -1,5 +1,6 @@
 """What every algorithm's compiled half has in common."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
@@ -40,6 +41,11 @@ class Learner(ABC):
     def serves(self, model: Any) -> bool:
         """Whether the model still uses the memory that this learner works on."""
         return model.policy is self._policy and all(part.is_shared() for part in self.shared)
+
+    @functools.cached_property
+    def counts_alike(self) -> bool:
+        """False for a loaded state in which some tensors sat out updates: the kernel has one step count."""
+        return all(getattr(part, "counts_alike", True) for part in self.shared)
 
     def features(self, observations: np.ndarray) -> np.ndarray:
         """A batch as SB3's preprocessing gives it to the networks: flat, with categories one-hot."""

@@ -31,6 +31,10 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
 
         Callbacks read the local variables by name, so those names are SB3's.
         """
+        if self.handed_over:
+            return super().collect_rollouts(
+                env, callback, train_freq, replay_buffer, action_noise, learning_starts, log_interval
+            )
         n_envs, by_step = env.num_envs, train_freq.unit is TrainFrequencyUnit.STEP
         if train_freq.frequency < 1 or (n_envs > 1 and not by_step):
             raise ValueError(f"train_freq must be positive, and count steps with several envs: {train_freq}")
@@ -104,6 +108,9 @@ class FastDQN(FastOffPolicy, DQN):
     learner_name = "dqn.DqnLearner"
 
     def _on_step(self) -> None:
+        if self.handed_over:
+            super()._on_step()
+            return
         self._n_calls += 1
         if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
             self.learner().update_target(self.tau)

@@ -21,6 +21,9 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
 
         Callbacks read the local variables by name, so those names are SB3's.
         """
+        self._hand_over_if_changed()
+        if self.handed_over:
+            return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
         rollout_buffer.reset()
         callback.on_rollout_start()
         learner = self.learner()
@@ -29,6 +32,7 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
         sampled = learner.distribution.start_rollout(n_rollout_steps, n_envs, self.sde_sample_freq)
         sample, actor, features = learner.distribution.sample, learner.actor, learner.features
         last_obs: Any = self._last_obs
+        first_weights = actor.parameters.values.copy() if watched else None
         stored = rollout_buffer.observations
         # The buffer has the space's type, which would truncate what VecNormalize makes of integers.
         observations = np.empty((n_rollout_steps, *last_obs.shape), np.result_type(stored, np.float32))
@@ -67,7 +71,9 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
             self._last_obs, self._last_episode_starts = new_obs, dones
 
         last_values = learner.values(new_obs)
-        learner.complete(rollout_buffer, observations, sampled, last_values, dones)
+        # Unless weights changed, scoring in batches gives the same last bits with and without a callback.
+        is_scored = first_weights is not None and not np.array_equal(first_weights, actor.parameters.values)
+        learner.complete(rollout_buffer, observations, sampled, last_values, dones, is_scored)
         if watched:
             n_steps, values = n_rollout_steps, torch.from_numpy(last_values[:, None])
             callback.update_locals(locals())

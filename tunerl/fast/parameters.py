@@ -78,6 +78,7 @@ class Optimizer:
             for name, value in original.state[tensor].items():
                 shared[name].copy_(torch.as_tensor(value))
             original.state[tensor] = shared
+        self.counts_alike = not self._is_adam or bool(np.ptp(self._steps) == 0)
 
     def is_shared(self) -> bool:
         """False once `load_state_dict` has replaced the torch optimiser's state."""
