@@ -176,3 +176,14 @@ def test_a_population_with_markup_in_its_names_and_values(page, tmp_path):
     for place in (".settings", "#board", "#method", "#trial-tables", "#trial-metrics"):
         expect(page.locator(place)).to_contain_text(MARKUP)
     expect(page.locator("img")).to_have_count(0)
+
+
+def test_a_value_outside_the_range_is_not_drawn_inside_it(page, tmp_path):
+    with scripted_run(tmp_path, hyperparams=SMALL_SPACE | {"n_steps": {"pow2": [16, 256]}}) as run:
+        run.trial([100] * 4)
+        run.trial([200] * 4)
+    show(page, tmp_path, run.state)
+    baseline = page.evaluate("parallel.data[0]")
+    assert baseline["x"] == [0, 1, 2, 3, None]
+    assert baseline["y"][2] < 0
+    expect(page.locator("#parallel .annotation", has_text="other")).to_have_count(1)

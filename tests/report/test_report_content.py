@@ -5,6 +5,7 @@ from tunerl.report import appendix
 from tunerl.report.axes import ticks
 from tunerl.report.failures import failures
 from tunerl.report.html import report_page, snapshot
+from tunerl.report.wording import NOTHING
 from tunerl.spec.distributions import Choice, Range
 
 
@@ -73,3 +74,42 @@ def test_the_method_lists_each_phases_seeds_and_no_local_folder(tmp_path):
         ("Confirm", "1100000000, 1100001000", "1200000000, 1200100000", "8,000"),
     ]
     assert str(tmp_path) not in report_page(snapshot(run.state))
+
+
+@pytest.mark.parametrize(
+    ("second", "confirmed", "row", "basis"),
+    [
+        ([290], ["300", "290"], "the top 2, on 1 seed each; the plan was", "1 of its 3 seeds"),
+        ([], [NOTHING, NOTHING], "not run; the plan was", "the search scores alone"),
+    ],
+)
+def test_a_confirmation_that_was_cut_short_is_shown_as_it_ran(tmp_path, second, confirmed, row, basis):
+    with scripted_run(tmp_path, deadline=5) as run:
+        baseline, winner = run.trial([100] * 4), run.trial([500] * 4)
+        run.repeats("confirm", winner, [300, 100])
+        run.repeats("confirm", baseline, second)
+        run.close()
+    content = snapshot(run.state)
+    assert [trial["cells"][4][0] for trial in content["data"]["trials"][:2]] == confirmed
+    assert dict(appendix.budget_rows(run.state))["Confirm"].startswith(row)
+    assert f"chosen on {basis}" in content["slots"]["sentences"]
+
+
+def test_there_is_nothing_to_quote_until_the_run_has_finished(tmp_path):
+    with scripted_run(tmp_path) as run:
+        run.repeats("test", run.trial([200] * 4), [200, 200])
+        assert "To quote" not in snapshot(run.state)["slots"]["method"]
+        run.close()
+    method = snapshot(run.state)["slots"]["method"]
+    assert "To quote" in method
+    assert "seeds all tied" in method
+
+
+def test_failed_seeds_stand_beside_the_headline_score(tmp_path):
+    with scripted_run(tmp_path) as run:
+        baseline, winner = run.trial([100] * 4), run.trial([500] * 4)
+        run.repeats("test", winner, [400, 410])
+        run.repeats("test", baseline, [None, None])
+    verdict = snapshot(run.state)["slots"]["verdict"]
+    assert verdict.count("seeds failed") == 1
+    assert "2 of 2 seeds failed" in verdict.partition("Baseline, test score")[2]

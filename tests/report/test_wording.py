@@ -1,7 +1,8 @@
 import pytest
 from synthetic_runs import scripted_run
 
-from tunerl.report.wording import NOTHING, duration, number, setting, verdict_sentences
+from tunerl.analysis.intervals import student
+from tunerl.report.wording import NOTHING, duration, number, setting, verdict_sentences, with_interval
 from tunerl.runs.ranking import best
 
 
@@ -33,7 +34,7 @@ def test_durations_carry_over():
             [400, 410, 420],
             ["Trial 0001 scores 410 (95% interval 385.2 to 434.8) on 3 fresh", "is better than"],
         ),
-        ([500, 500, 500], ["all tied"]),
+        ([500, 500, 500], ["The winner's seeds all tied"]),
         ([50, 60, 70], ["is worse than the baseline, so keep the baseline"]),
         ([190, 230, 250], ["can't tell the winner from the baseline"]),
         ([400, None, 420], ["1 of the winner's 3 test seeds failed, and counts as 20"]),
@@ -84,3 +85,22 @@ def test_after_a_population_it_says_what_is_not_confirmed(tmp_path, scheduler):
         run.close()
     for phrase in ("do not confirm the schedule", "best/ holds the population's own model"):
         assert (phrase in told(run)) == (scheduler != "asha")
+
+
+def test_a_tested_baseline_has_not_won_while_the_search_goes_on(tmp_path):
+    with scripted_run(tmp_path, confirm={"test_seeds": 2}) as run:
+        run.repeats("test", run.trial([200] * 4), [190, 210])
+        assert told(run).startswith("The baseline leads: the search has found nothing better so far.")
+
+
+def test_a_tie_among_the_baselines_seeds_is_told_too(tmp_path):
+    with scripted_run(tmp_path, confirm={"test_seeds": 2}) as run:
+        baseline, winner = run.trial([-200] * 4), run.trial([-100] * 4)
+        run.repeats("test", winner, [-100, -101])
+        run.repeats("test", baseline, [-200, -200])
+    assert "The baseline's seeds all tied" in told(run)
+
+
+def test_rounding_does_not_hide_a_narrow_interval():
+    assert with_interval(student([9359.7, 9359.8, 9359.9])) == "9,359.80 (95% interval 9,359.55 to 9,360.05)"
+    assert with_interval(student([500, 500])) == "500 (95% interval 500 to 500)"

@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from synthetic_runs import RANDOM_RETURN, RATE, scripted_run
+from synthetic_runs import RANDOM_RETURN, RATE, SMALL_SPACE, scripted_run
 
 from tunerl.runs.insights import Fitness, edge_warnings, fitness_by_trial, importance, why_no_importance
 
@@ -46,10 +46,10 @@ def test_a_one_seed_trial_takes_its_consistency_from_its_repeats(tmp_path):
     assert fitness_by_trial(run.state)[trial].consistency == pytest.approx(0.4923, abs=5e-5)
 
 
-def search_in_which_a_high_rate_is_best(path, trials, sign=1, **search):
+def search_in_which_a_high_rate_is_best(path, trials, sign=1, space=SMALL_SPACE, **search):
     """Only three trials complete. The rest are pruned, with early scores that beat those final ones."""
     rng = random.Random(0)
-    with scripted_run(path, search={"mode": "max" if sign > 0 else "min"} | search) as run:
+    with scripted_run(path, hyperparams=space, search={"mode": "max" if sign > 0 else "min"} | search) as run:
         draws = sorted((run.state.space.sample(rng) for _ in range(trials)), key=lambda draw: -draw[RATE])
         for place, draw in enumerate(draws):
             if place < 3:
@@ -75,3 +75,10 @@ def test_nothing_is_claimed_without_evidence(tmp_path, trials, scheduler, reason
     state = search_in_which_a_high_rate_is_best(tmp_path, trials, scheduler=scheduler)
     assert (importance(state), edge_warnings(state)) == (None, [])
     assert reason in why_no_importance(state)
+
+
+def test_the_wider_range_keeps_its_schedule_and_condition(tmp_path):
+    rate = SMALL_SPACE["learning_rate"] | {"schedule": "linear", "when": {"n_epochs": 5}}
+    space = {"n_epochs": {"choice": [5]}, "learning_rate": rate}
+    (warning,) = edge_warnings(search_in_which_a_high_rate_is_best(tmp_path, 40, space=space))
+    assert warning.endswith('{loguniform: [1e-05, 0.1], schedule: linear, when: {"n_epochs": 5}}.')

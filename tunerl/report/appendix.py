@@ -4,8 +4,17 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
-from tunerl.report.wording import NOTHING, count, duration, number, setting, with_interval
-from tunerl.runs.ranking import Best
+from tunerl.report.wording import (
+    NOTHING,
+    confirmed_seeds,
+    count,
+    duration,
+    number,
+    setting,
+    tied_seeds,
+    with_interval,
+)
+from tunerl.runs.ranking import Best, finalists
 from tunerl.runs.records import Phase
 from tunerl.runs.state import RunState
 from tunerl.spec import tree, yaml_io
@@ -60,6 +69,20 @@ def _with_options(section: Section) -> str:
     return f"{name} ({', '.join(f'{key} {setting(v)}' for key, v in options.items())})" if options else name
 
 
+def _confirmation(state: RunState) -> str:
+    """The plan, and once the run has finished, what came of it."""
+    if not (confirm := state.spec.confirm):
+        return "off"
+    top, seeds = confirm.top, confirm.seeds
+    if state.status == "finished":
+        top, seeds = len(finalists(state)), len(confirmed_seeds(state))
+    text = f"the top {top}, on {count(seeds, 'seed')} each" if seeds else "not run"
+    planned = (top, seeds) == (confirm.top, confirm.seeds)
+    return (
+        text if planned else f"{text}; the plan was the top {confirm.top} on {count(confirm.seeds, 'seed')}"
+    )
+
+
 def budget_rows(state: RunState) -> list[tuple[str, str]]:
     spec, search, confirm = state.spec, state.spec.search, state.spec.confirm
     actions = "deterministic" if spec.eval.deterministic else "stochastic"
@@ -76,7 +99,7 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         "Score": f"{search.metric} of {_OBJECTIVES[search.objective]}; "
         f"{'higher' if search.mode == 'max' else 'lower'} is better",
         "Target": "" if search.target is None else number(search.target),
-        "Confirm": f"the top {confirm.top}, on {count(confirm.seeds, 'seed')} each" if confirm else "off",
+        "Confirm": _confirmation(state),
         "Test": f"winner and baseline, on {confirm.test_seeds} seeds each" if confirm else "",
         "Random policy": "not measured" if chance is None else f"a return of {number(chance)}",
         "Time": f"{duration(state.elapsed)}, on {count(state.workers, 'worker')}"
@@ -118,8 +141,8 @@ def space_file(state: RunState) -> str:
 
 
 def quotation(state: RunState, best: Best | None) -> str | None:
-    """A paragraph for a paper, once there is a test score to quote."""
-    if not (best and best.test and best.baseline and best.difference):
+    """A paragraph for a paper, once the run has finished with a test score."""
+    if state.status != "finished" or not (best and best.test and best.baseline and best.difference):
         return None
     spec, search = state.spec, state.spec.search
     trials = count(len(state.in_phase("search")), "trial")
@@ -135,6 +158,7 @@ def quotation(state: RunState, best: Best | None) -> str | None:
     else:
         text += f", against {with_interval(best.baseline.interval)} for the baseline."
         text += f" The difference, by Welch's method, is {with_interval(best.difference)}."
+    text = " ".join([text, *tied_seeds(best)])
     if isinstance(search.scheduler, Population):
         text += " The settings tested were the final values of the population's schedule, held constant."
     failed = best.test.scores.count(None) + (0 if best.is_baseline else best.baseline.scores.count(None))

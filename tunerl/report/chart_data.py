@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from tunerl.report.axes import ticks
-from tunerl.report.wording import NOTHING, duration, number, setting, shortened
+from tunerl.report.wording import NOTHING, confirmed_seeds, duration, number, setting, shortened
 from tunerl.runs import ranking
 from tunerl.runs.insights import Fitness, fitness_by_trial
 from tunerl.runs.ranking import Best
@@ -38,7 +38,10 @@ def chart_data(state: RunState, best: Best | None) -> Data:
     rungs = scheduler.rungs(spec.n_evaluations) if isinstance(scheduler, Asha) else []
     columns = [("Rank", "Finalists by their confirmed score, then other completed trials"), ("Trial", "")]
     columns += [("State", ""), ("Score", "A search score is optimistic")]
-    columns += [("Confirmed", "Mean score on the confirm phase's fresh seeds"), ("Steps", "For each seed")]
+    columns += [
+        ("Confirmed", "Mean score on the fresh seeds that all finalists have had"),
+        ("Steps", "For each seed"),
+    ]
     columns += [*_FITNESS_COLUMNS.values(), *((short_name(name), name) for name in state.space.parameters)]
     return {
         "metric": spec.search.metric,
@@ -73,11 +76,7 @@ def _trials(state: RunState) -> list[Data]:
     ranks = {trial.id: rank for rank, trial in enumerate(completed, 1)}
     ordered = completed + [trial for trial in ranking.leaderboard(state) if trial.id not in ranks]
     ordered += [trial for trial in state.trials.values() if trial.phase != "search"]
-    confirmed = {
-        source: fmean(scores)
-        for source in {trial.source or "" for trial in state.in_phase("confirm")}
-        if (scores := ranking.seed_scores(state, ranking.repeats(state, "confirm", source)).counted)
-    }
+    confirmed = _confirmed_scores(state)
     fitness = fitness_by_trial(state)
     curves = sum(4 + len(t.seeds) + len(t.evaluations[-1].info) for t in ordered if t.evaluations)
     points = min(max(_POINTS_IN_ALL // max(curves, 1), 2), _POINTS_IN_A_CURVE)
@@ -88,6 +87,16 @@ def _trials(state: RunState) -> list[Data]:
         | {"fitness": _fitness(fitness[trial.id])}
         for trial in ordered
     ]
+
+
+def _confirmed_scores(state: RunState) -> dict[str, float]:
+    """On the seeds that rank the finalists, so that the column agrees with the ranks."""
+    seeds, scores = confirmed_seeds(state), {}
+    for source in {trial.source or "" for trial in state.in_phase("confirm")}:
+        fair = [trial for trial in ranking.repeats(state, "confirm", source) if trial.seeds[0] in seeds]
+        if counted := ranking.seed_scores(state, fair).counted:
+            scores[source] = fmean(counted)
+    return scores
 
 
 def _identity(state: RunState, trial: Trial) -> Data:

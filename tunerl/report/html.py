@@ -43,6 +43,7 @@ def snapshot(state: RunState) -> dict[str, Any]:
         "edges": insights.edge_warnings(state),
         "failures": failures(state),
         "appendix": appendix,
+        "interval_numbers": wording.interval_numbers,
     }
     template = _templates().get_template("slots.html")
     slots = {name: "".join(block(template.new_context(context))) for name, block in template.blocks.items()}

@@ -4,7 +4,7 @@ import json
 import math
 
 from tunerl.analysis.intervals import Interval
-from tunerl.runs.ranking import Best, SeedScores
+from tunerl.runs.ranking import Best, SeedScores, finalists, repeats
 from tunerl.runs.state import RunState
 from tunerl.spec.model import Population
 
@@ -63,7 +63,17 @@ def shortened(text: str, most: int) -> str:
 
 
 def with_interval(interval: Interval) -> str:
-    return f"{number(interval.mean)} (95% interval {number(interval.low)} to {number(interval.high)})"
+    return "{} (95% interval {} to {})".format(*interval_numbers(interval))
+
+
+def interval_numbers(interval: Interval) -> list[str]:
+    """The mean and both ends, with more digits where the usual ones would hide the interval's width."""
+    values = interval.mean, interval.low, interval.high
+    texts, margin = [number(value) for value in values], interval.high - interval.mean
+    if len(set(texts)) == len(texts) or not 1e-9 * abs(interval.mean) < margin < math.inf:
+        return texts
+    decimals = max(1 - math.floor(math.log10(margin)), 0)
+    return [f"{value:,.{decimals}f}" for value in values]
 
 
 def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
@@ -75,13 +85,34 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
         sentences = _tested(state, best, best.test, best.baseline)
     else:
         sentences = _untested(state, best)
-    return sentences + _after_population(state)
+    return sentences + _short_confirmation(state) + _after_population(state)
+
+
+def confirmed_seeds(state: RunState) -> set[int]:
+    """The confirm seeds that every finalist has ended. Only these choose the winner."""
+    ended = [{r.seeds[0] for r in repeats(state, "confirm", t.id) if r.ended} for t in finalists(state)]
+    return set.intersection(*ended) if ended else set()
+
+
+def _short_confirmation(state: RunState) -> list[str]:
+    confirm, had = state.spec.confirm, len(confirmed_seeds(state))
+    if state.status != "finished" or not confirm or had >= confirm.seeds or len(finalists(state)) < 2:
+        return []
+    basis = f"{had} of its {confirm.seeds} seeds" if had else "the search scores alone"
+    return [f"Confirmation was cut short, so the winner was chosen on {basis}."]
+
+
+def _baseline_on_top(state: RunState) -> tuple[str, str]:
+    """The baseline is tested while the search still runs, so a test score does not mean that it won."""
+    if state.status == "finished":
+        return "The baseline won", "the search found nothing better"
+    return "The baseline leads", "the search has found nothing better so far"
 
 
 def _tested(state: RunState, best: Best, test: SeedScores, baseline: SeedScores) -> list[str]:
     score = f"{with_interval(test.interval)} on {count(len(test.scores), 'fresh seed')}"
     if best.is_baseline or best.difference is None:
-        sentences = [f"The baseline won: the search found nothing better. It scores {score}."]
+        sentences = [f"{': '.join(_baseline_on_top(state))}. It scores {score}."]
     else:
         outcome = {
             "better": "The winner is better than the baseline",
@@ -92,15 +123,25 @@ def _tested(state: RunState, best: Best, test: SeedScores, baseline: SeedScores)
             f"{outcome}: the difference is {with_interval(best.difference)}.",
             *_failed_seeds("winner", test),
         ]
-    sentences += _failed_seeds("baseline", baseline)
-    if test.interval.low == test.interval.high and None not in test.scores:
-        sentences.append(
-            "The seeds all tied, so the interval has no width. A further seed could still differ."
-        )
+    sentences += _failed_seeds("baseline", baseline) + tied_seeds(best)
     planned = state.spec.confirm.test_seeds if state.spec.confirm else 0
     if min(len(test.scores), len(baseline.scores)) < planned:
         sentences.append(f"Not all {planned} test seeds have ended{_why_unfinished(state)}.")
     return sentences
+
+
+def tied_seeds(best: Best) -> list[str]:
+    sides = {"winner": None if best.is_baseline else best.test, "baseline": best.baseline}
+    tied = [
+        f"the {side}'s"
+        for side, seeds in sides.items()
+        if seeds and None not in seeds.scores and len(set(seeds.scores)) == 1
+    ]
+    if not tied:
+        return []
+    intervals = "its interval has" if len(tied) == 1 else "their intervals have"
+    seeds = " and ".join(tied).capitalize()
+    return [f"{seeds} seeds all tied, so {intervals} no width. A further seed could still differ."]
 
 
 def _failed_seeds(side: str, seeds: SeedScores) -> list[str]:
@@ -118,7 +159,8 @@ def _untested(state: RunState, best: Best) -> list[str]:
     verb = "won" if state.status == "finished" else "leads"
     lead = f"Trial {best.trial} {verb}, with {score}."
     if best.is_baseline:
-        lead = f"The baseline {verb}, with {score}: the search found nothing better."
+        standing, meaning = _baseline_on_top(state)
+        lead = f"{standing}, with {score}: {meaning}."
     reason = _why_unfinished(state) if state.spec.confirm else ", as `confirm` is off"
     return [
         lead,

@@ -1,15 +1,17 @@
 """What a run's trials say about their own learning, and about the space."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tunerl.analysis import fitness
-from tunerl.analysis.edges import crowded_edges
+from tunerl.analysis.edges import Edge, crowded_edges
 from tunerl.analysis.importance import parameter_importance, trials_needed
 from tunerl.runs.records import Evaluation, Trial
 from tunerl.runs.state import RunState
+from tunerl.spec import tree
 from tunerl.spec.distributions import Distribution
 from tunerl.spec.model import Population
 from tunerl.spec.space import Params, short_name
@@ -126,6 +128,17 @@ def edge_warnings(state: RunState) -> list[str]:
     return [
         f"{edge.near} of the best {edge.top} trials lie near the {edge.side} end of {short_name(edge.name)}, "
         f"so better values may lie beyond it. "
-        f"Try {{{edge.wider.kind}: [{edge.wider.low:.12g}, {edge.wider.high:.12g}]}}."
+        f"Try {_widened_leaf(state, edge)}."
         for edge in crowded_edges(*_evidence(state))
     ]
+
+
+def _widened_leaf(state: RunState, edge: Edge) -> str:
+    """Ready to paste into the space file, so with the leaf's schedule and condition."""
+    leaf = tree.get(state.spec.to_data(), state.space.parameters[edge.name].path)
+    parts = [f"{edge.wider.kind}: [{edge.wider.low:.12g}, {edge.wider.high:.12g}]"]
+    if "schedule" in leaf:
+        parts.append(f"schedule: {leaf['schedule']}")
+    if "when" in leaf:
+        parts.append(f"when: {json.dumps(leaf['when'], ensure_ascii=False)}")
+    return f"{{{', '.join(parts)}}}"

@@ -185,20 +185,20 @@ function drawBestSoFar(data) {
   });
 }
 
-// Plotly's own parallel coordinates need WebGL, which remote desktops often lack, and can't show an absent value.
+// Plotly's own parallel coordinates need WebGL, which remote desktops often lack.
 function drawParallel(data) {
   const trials = scored(data);
   const scores = trials.map((trial) => trial.score);
   const [low, high] = [Math.min(...scores), Math.max(...scores)];
   const height = (score) => (high > low ? (score - low) / (high - low) : 0.5);
   const scoreTicks = [low, (low + high) / 2, high].map((score) => [height(score), String(+score.toPrecision(4))]);
-  const axes = [...data.axes, { label: "score", ticks: scoreTicks }];
+  // A line that skipped an axis would cross it at a value that the trial never had.
+  const OTHER = -0.1;
+  const hasOther = data.axes.map((_, column) => trials.some((trial) => trial.places[column] === null));
+  const withOther = (each, column) => (hasOther[column] ? { ...each, ticks: [...each.ticks, [OTHER, "other"]] } : each);
+  const axes = [...data.axes.map(withOther), { label: "score", ticks: scoreTicks }];
   const columns = axes.map((_, column) => column);
-  const pointsOf = (trial) => {
-    const places = [...trial.places, height(trial.score)];
-    const present = columns.filter((column) => places[column] !== null);
-    return [present, present.map((column) => places[column])];
-  };
+  const pointsOf = (trial) => [columns, [...trial.places.map((place) => place ?? OTHER), height(trial.score)]];
   const traces = layers(data, trials).map((layer) =>
     joined(layer.trials, pointsOf, {
       marker: layer.marker,
@@ -220,7 +220,7 @@ function drawParallel(data) {
       gridcolor: color("faint"),
       fixedrange: true,
     }),
-    yaxis: { visible: false, range: [-0.04, 1.04], fixedrange: true },
+    yaxis: { visible: false, range: [(hasOther.includes(true) ? OTHER : 0) - 0.04, 1.04], fixedrange: true },
   });
 }
 
