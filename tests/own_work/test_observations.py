@@ -79,6 +79,15 @@ def test_normalising_the_pixels_of_a_cnn_is_refused_early(tmp_path):
         tunerl.train(tiny("Camera", described={"normalize": True}), tmp_path / "out")
 
 
+def test_normalising_discrete_observations_for_a_replay_buffer_is_refused_early(tmp_path):
+    described = {"kwargs": {"actions": "discrete"}, "normalize": {"norm_obs": False}}
+    with pytest.raises(InputError, match=r"env.normalize.*Discrete\(5\).*FlattenObservation"):
+        tunerl.train(tiny("Cells", "dqn", described=described), tmp_path / "refused")
+    tunerl.train(tiny("Cells", "ppo", described=described), tmp_path / "on_policy")
+    described["wrappers"] = ["gymnasium.wrappers.FlattenObservation"]
+    tunerl.train(tiny("Cells", "dqn", described=described), tmp_path / "as_advised")
+
+
 @pytest.mark.parametrize("actions", ["discrete", "multi_discrete", "multi_binary"])
 def test_no_illegal_action_is_ever_taken(actions, tmp_path, monkeypatch):
     described = {"kwargs": {"actions": actions}, "n_envs": 2, "wrappers": ["own_work_envs.Shaping"]}

@@ -70,6 +70,38 @@ def test_no_transition_spans_an_evaluation(engine, tmp_path):
     assert (before[64, 1], buffer.dones[63, 0], buffer.timeouts[63, 0]) == (0, 1, 1)
 
 
+@pytest.mark.parametrize("engine", ["fast", "sb3"])
+def test_a_rollout_after_an_evaluation_starts_in_the_new_env(engine, tmp_path):
+    config = tiny("Licensed", described={"single_instance": True}, engine=engine, total_timesteps=96)
+    loaded = load_spec(config)
+    with (
+        loaded.code.entered(),
+        closing(Training(with_seeds(loaded.spec, 0, 0), loaded.code, tmp_path)) as training,
+    ):
+        advance([training], 1)
+        training.train_to(96)
+    buffer = training.model.rollout_buffer
+    copies, steps = buffer.observations.reshape(32, 2).T
+    assert set(copies) == {toys.Licensed.made % 1000}
+    np.testing.assert_array_equal(steps, np.arange(32) % 7)
+    np.testing.assert_array_equal(buffer.episode_starts.ravel(), steps == 0)
+
+
+@pytest.mark.parametrize("engine", ["fast", "sb3"])
+def test_normalised_transitions_do_not_span_an_evaluation_either(engine, tmp_path):
+    described = {"single_instance": True, "normalize": True}
+    loaded = load_spec(tiny("Licensed", "dqn", described=described, engine=engine))
+    with (
+        loaded.code.entered(),
+        closing(Training(with_seeds(loaded.spec, 0, 0), loaded.code, tmp_path)) as training,
+    ):
+        advance([training], 1)
+        advance([training], 2)
+    buffer = training.model.replay_buffer
+    assert buffer.observations[64, 0].tolist() == [buffer.observations[127, 0, 0], 0]
+    assert buffer.next_observations[64, 0].tolist() == [buffer.observations[127, 0, 0], 1]
+
+
 def test_without_single_instance_that_env_fails_and_is_closed(tmp_path):
     with pytest.raises(RunError, match="the licence allows one copy"):
         tunerl.train(tiny("Licensed"), tmp_path / "out")

@@ -23,7 +23,7 @@ from tunerl.training.actor import takes_masks
 from tunerl.training.arguments import check_names, default_of
 from tunerl.training.baseline import algorithm_defaults, env_defaults
 from tunerl.training.isolation import Generators
-from tunerl.training.models import Blueprint, algorithm_class
+from tunerl.training.models import Blueprint, algorithm_class, is_off_policy
 from tunerl.training.probe import EnvFacts, check_env_arguments, probe
 from tunerl.training.snapshots import pretrained
 from tunerl.training.training import make_callbacks
@@ -117,6 +117,7 @@ def _check_config(config: Spec, env: EnvFacts, construct: bool = True) -> Bluepr
         ) from None
     _check_hindsight(config, blueprint, env)
     _check_cnn(config, blueprint, env)
+    _check_normalised_replay(config, env)
     if takes_masks(blueprint.algorithm) and not env.has_masks:
         raise SpecError(
             ("algo",), "needs an env with an action_masks() method. Add one, or use ppo.", config.algo
@@ -186,6 +187,16 @@ def _check_cnn(config: Spec, blueprint: Blueprint, env: EnvFacts) -> None:
     ):
         problem = "turns the images into numbers that SB3's CNN refuses. It scales pixels itself: write"
         raise SpecError(("env", "normalize"), f"{problem} {{norm_obs: false}}.", config.env.normalize)
+
+
+def _check_normalised_replay(config: Spec, env: EnvFacts) -> None:
+    """At an episode's end, SB3 indexes a normalised env's observations as rows."""
+    if config.env.normalize is not False and env.observation_space.shape == () and is_off_policy(config):
+        problem = (
+            f"SB3's off-policy algorithms can't use it with {env.observation_space} observations, even for "
+            "rewards alone. Remove it, or add gymnasium.wrappers.FlattenObservation to `env.wrappers`."
+        )
+        raise SpecError(("env", "normalize"), problem, config.env.normalize)
 
 
 def _check_callbacks(config: Spec) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -93,12 +94,12 @@ def probe(config: Spec, code: Code, seed: int, episodes: int) -> EnvFacts:
         except Exception as error:
             problem = f"building it raised {type(error).__name__}: {error}. Check its arguments and wrappers."
             raise SpecError(("env",), problem, config.env.label) from error
-        with env:
+        with closing(env):
             registered = env.unwrapped.spec
             facts = EnvFacts(
                 env.observation_space,
                 env.action_space,
-                registered and registered.reward_threshold,
+                registered.reward_threshold if registered else None,
                 env.step_limit,
                 env.has_wrapper_attr("action_masks"),
             )

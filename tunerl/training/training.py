@@ -145,7 +145,8 @@ class Training:
         next_flush = start + _STEPS_BETWEEN_FLUSHES
         keeps_models = self.config.log.checkpoint_every is not None
         # The fast engine looks for NaN itself. Elsewhere one tensor shows it before an action carries it out.
-        watched = next(iter(weights(model)), None) if self.engine == "sb3" else None
+        is_plain = self.engine == "sb3" or model.handed_over
+        watched = next((each for each in weights(model) if each.requires_grad), None) if is_plain else None
 
         def should_pause() -> bool:
             nonlocal next_flush
@@ -178,6 +179,8 @@ class Training:
             model._last_original_obs = normalizer.get_original_obs()
         if getattr(model, "replay_buffer", None) is not None:
             end_open_episodes(model.replay_buffer)
+        if getattr(model, "action_noise", None) is not None:
+            model.action_noise.reset()
 
     def _flush_episodes(self) -> None:
         by_env = self._envs.env_method("take_episodes")
