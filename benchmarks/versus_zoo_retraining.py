@@ -1,0 +1,39 @@
+"""Trains and scores a winner of versus_zoo.py with SB3 alone, in the same way whichever tool found it."""
+
+from copy import deepcopy
+
+from versus_zoo_rows import Record, Size
+
+SCORING_EPISODES = 20
+# Above every seed that either tool uses in a search.
+_FIRST_SEED = 2_110_000_000
+
+
+def retrain(job: tuple[Size, int, Record, int]) -> Record:
+    """The final model's mean return, as that is what both tools search for and announce."""
+    # Imported here, so that the process that times the searches holds no torch.
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    torch.set_num_threads(1)
+    size, n_envs, winner, number = job
+    seed = _FIRST_SEED + 100_000 * size.repeat + 1000 * number
+    arguments = deepcopy(winner)
+    policy = arguments.get("policy_kwargs", {})
+    if "activation_fn" in policy:
+        policy["activation_fn"] = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[
+            policy["activation_fn"].lower()
+        ]
+    model = PPO("MlpPolicy", make_vec_env(size.env, n_envs), seed=seed, device="cpu", **arguments)
+    record = {"winner": winner, "number": number, "seed": seed}
+    try:
+        model.learn(size.steps)
+        episodes = make_vec_env(size.env, SCORING_EPISODES, seed=seed + 500)
+        returns, _ = evaluate_policy(model, episodes, SCORING_EPISODES, return_episode_rewards=True)
+    except ValueError:
+        if all(weights.isfinite().all() for weights in model.policy.parameters()):
+            raise
+        return record | {"score": None}
+    return record | {"score": float(sum(returns) / SCORING_EPISODES)}
