@@ -28,6 +28,18 @@ from tunerl.spec.loading import load_spec
         (tiny(policy="MlpPolcy"), ["policy = MlpPolcy", "'MlpPolicy'"]),
         (tiny(resources={"cpus": 999}), ["resources.cpus = 999", "this machine has"]),
         (tiny(resources={"gpus": 999}), ["resources.gpus = 999", "this machine has"]),
+        (tiny("Blackjack-v1"), ["Tuple", "FlattenObservation"]),
+        (tiny(policy="MultiInputPolicy"), ["policy = MultiInputPolicy", "can't build"]),
+        (tiny(hyperparams={"policy_kwargs": {"net_arch": {"pi": [8], "qf": [8]}}}), ["pi and vf"]),
+        (tiny(algo="dqn", hyperparams={"policy_kwargs": {"net_arch": {"pi": [8]}}}), ["one network"]),
+        (
+            tiny(algo="dqn", hyperparams={"train_freq": [1, "episode"]}, env_keys={"n_envs": 2}),
+            ["one env only"],
+        ),
+        (tiny("Aim", algo="sac", hyperparams={"ent_coef": "Auto"}), ["'Auto'"]),
+        (tiny(hyperparams={"learning_rate": "lin_0.001"}), ["{value: 0.001, schedule: linear}"]),
+        (tiny(env_keys={"eval_kwargs": {"size": 3}}), ["env.eval_kwargs", "observation_space"]),
+        (tiny(env_keys={"normalize": {"norm_obs": "off"}}), ["norm_obs = off", "true or false"]),
         (tiny(seed=3), ["seed = 3", "search.seed"]),
         (
             tiny(engine="fast", hyperparams={"policy_kwargs": {"activation_fn": "gelu"}}),
@@ -68,6 +80,17 @@ def test_a_searched_env_argument_warns_unless_evaluation_has_its_own():
     assert pinned.warnings == []
     assert pinned.baseline == {"env.kwargs.length": 5}
     assert pinned.random_policy == {"mean_reward": 9}
+
+
+def test_wrappers_that_would_spoil_the_scores_are_warned_of():
+    limit = {"gymnasium.wrappers.TimeLimit": {"max_episode_steps": {"int": [2, 4]}}}
+
+    lengths, statistics = prepared(
+        load_spec(tiny(env_keys={"wrappers": [limit, "gymnasium.wrappers.NormalizeObservation"]}))
+    ).warnings
+
+    assert "different lengths" in lengths
+    assert "env.normalize" in statistics
 
 
 def test_check_reports_engine_plan_and_cost():

@@ -67,7 +67,9 @@ def as_annotated(value: Any, parameter: inspect.Parameter | None, at: KeyPath) -
         return value in (1, "on")
     wanted = " or ".join(dict.fromkeys(words for kind, words in _WORDS.items() if kind in kinds))
     advice = "Remove any quotes around it." if isinstance(value, str) else "Give one."
-    if isinstance(value, list):
+    if str(value).startswith("lin_"):
+        advice = f"For a schedule, write {{value: {value[4:]}, schedule: linear}}."
+    elif isinstance(value, list):
         advice = "To search over these values, write {choice: [...]}."
     elif isinstance(value, float) and int in kinds:
         advice = "To search whole numbers, use int, logint or pow2."

@@ -4,11 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 import gymnasium as gym
-from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import NatureCNN
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from tunerl.errors import InputError, suggest
 from tunerl.spec.code import Code
@@ -18,18 +14,17 @@ from tunerl.spec.problems import SpecError, dotted
 from tunerl.spec.seeds import SeedPlan
 from tunerl.spec.space import Params, Space
 from tunerl.spec.validation import check_combinations
-from tunerl.spec.values import ALGORITHMS
-from tunerl.training.actor import takes_masks
-from tunerl.training.arguments import check_names, default_of
+from tunerl.spec.values import ALGORITHMS, split_component
+from tunerl.training.arguments import default_of
 from tunerl.training.baseline import algorithm_defaults, env_defaults
+from tunerl.training.fit import check_builds, check_fit
 from tunerl.training.isolation import Generators
-from tunerl.training.models import Blueprint, algorithm_class, is_off_policy
-from tunerl.training.probe import EnvFacts, check_env_arguments, probe
+from tunerl.training.models import Blueprint, algorithm_class
+from tunerl.training.probe import EnvFacts, check_env_arguments, check_same_spaces, probe
 from tunerl.training.snapshots import pretrained
 from tunerl.training.training import make_callbacks
 
 _MOST_VALUES_TRIED = 50
-_FOR_OTHER_ACTIONS = {True: "ppo, sac or td3", False: "ppo, a2c or dqn"}
 
 
 @dataclass(frozen=True)
@@ -74,16 +69,20 @@ def preflight(spec: Spec, code: Code, *, searching: bool) -> Preflight:
         blueprint = _check_baseline(space, baseline, env)
         _check_draws(space, baseline, env)
         _check_callbacks(config)
+        if config.algo in ALGORITHMS:
+            check_builds(config, blueprint, env)
         if start := pretrained(config):
             start.initialise(blueprint.build(0), str(config.init_from))
     _check_metric(spec, env)
+    if config.env.eval_kwargs:
+        check_same_spaces(config, code, env)
     notes = _warnings(space, config, blueprint, env)
     return Preflight(spec, baseline, env, blueprint.engine, blueprint.engine_reason, notes)
 
 
 def _check_baseline(space: Space, baseline: Params, env: EnvFacts) -> Blueprint:
     try:
-        return _check_config(space.config(baseline), env)
+        return check_fit(space.config(baseline), env)
     except SpecError as error:
         for key in space.spec.baseline:
             if f".{key}." in f".{dotted(error.path)}.":
@@ -98,105 +97,11 @@ def _check_draws(space: Space, baseline: Params, env: EnvFacts) -> None:
             inside = parameter.distribution.from_unit(2**-0.5)
             for value in [*parameter.distribution.extremes()[:_MOST_VALUES_TRIED], inside]:
                 params = baseline | {parameter.name: value}
-                _check_config(
+                check_fit(
                     space.config(params),
                     env,
                     construct=parameter.distribution.kind == "choice" and space.allows(params),
                 )
-
-
-def _check_config(config: Spec, env: EnvFacts, construct: bool = True) -> Blueprint:
-    if isinstance(config.env.normalize, dict):
-        check_names(VecNormalize, config.env.normalize, ("env", "normalize"), hidden=("venv",))
-    try:
-        blueprint = Blueprint.of(config, _stand_in(config, env))
-    except (AssertionError, ValueError, TypeError) as error:
-        advice = "Change `normalize` or `frame_stack`."
-        raise SpecError(
-            ("env",), f"its observations can't be preprocessed so: {error} {advice}", config.env.label
-        ) from None
-    _check_hindsight(config, blueprint, env)
-    _check_cnn(config, blueprint, env)
-    _check_normalised_replay(config, env)
-    if takes_masks(blueprint.algorithm) and not env.has_masks:
-        raise SpecError(
-            ("algo",), "needs an env with an action_masks() method. Add one, or use ppo.", config.algo
-        )
-    if construct and config.algo in ALGORITHMS:
-        _construct(config, blueprint, env)
-    return blueprint
-
-
-def _construct(config: Spec, blueprint: Blueprint, env: EnvFacts) -> None:
-    """Runs the constructor's own checks, without the cost of making networks and buffers."""
-    try:
-        blueprint.build(0, _init_setup_model=False)
-    except (AssertionError, ValueError, TypeError, NotImplementedError) as error:
-        if "as action spaces" in str(error):
-            others = _FOR_OTHER_ACTIONS[isinstance(env.action_space, gym.spaces.Box)]
-            problem = (
-                f"does not work with the actions of {config.env.label}, {env.action_space}. Use {others}."
-            )
-            raise SpecError(("algo",), problem, config.algo) from None
-        hyperparams = config.hyperparams or {}
-        named = [
-            key for key in hyperparams if key in str(error) or (key == "use_sde" and "gSDE" in str(error))
-        ]
-        path, value = (
-            (("hyperparams", named[0]), hyperparams[named[0]]) if named else (("algo",), config.algo)
-        )
-        raise SpecError(path, f"SB3 refuses this: {error}", value) from None
-
-
-class _Spaces(gym.Env):
-    def __init__(self, env: EnvFacts) -> None:
-        self.observation_space, self.action_space = env.observation_space, env.action_space
-
-
-def _stand_in(config: Spec, env: EnvFacts) -> VecEnv:
-    """Envs with the right spaces and nothing else, so that no simulator is opened again."""
-    return DummyVecEnv([lambda: _Spaces(env)] * int(config.env.n_envs))
-
-
-def _check_hindsight(config: Spec, blueprint: Blueprint, env: EnvFacts) -> None:
-    buffer_class = blueprint.kwargs.get("replay_buffer_class")
-    if not (isinstance(buffer_class, type) and issubclass(buffer_class, HerReplayBuffer)):
-        return
-    keys = getattr(env.observation_space, "spaces", {})
-    if not {"achieved_goal", "desired_goal"} <= set(keys):
-        problem = "needs Dict observations with achieved_goal and desired_goal. Use a goal env, or remove it."
-        raise SpecError(("hyperparams", "replay_buffer_class"), problem, buffer_class.__name__)
-    lengths = [episode.length for episode in env.random_score.episodes] if env.random_score else []
-    needed = (env.step_limit or max(lengths, default=0)) * int(config.env.n_envs)
-    warm_up = blueprint.kwargs.get("learning_starts", default_of(blueprint.algorithm, "learning_starts", 0))
-    if warm_up < needed:
-        problem = f"HER can't sample before an episode has ended, at up to {needed} steps. Set it to {needed} or more."
-        raise SpecError(("hyperparams", "learning_starts"), problem, warm_up)
-
-
-def _check_cnn(config: Spec, blueprint: Blueprint, env: EnvFacts) -> None:
-    arguments = blueprint.kwargs.get("policy_kwargs") or {}
-    usual = default_of(blueprint.policy, "features_extractor_class", None)
-    is_cnn = arguments.get("features_extractor_class", usual) is NatureCNN and arguments.get(
-        "normalize_images", True
-    )
-    if (
-        is_cnn
-        and is_image_space(env.observation_space)
-        and not is_image_space(blueprint.env.observation_space)
-    ):
-        problem = "turns the images into numbers that SB3's CNN refuses. It scales pixels itself: write"
-        raise SpecError(("env", "normalize"), f"{problem} {{norm_obs: false}}.", config.env.normalize)
-
-
-def _check_normalised_replay(config: Spec, env: EnvFacts) -> None:
-    """At an episode's end, SB3 indexes a normalised env's observations as rows."""
-    if config.env.normalize is not False and env.observation_space.shape == () and is_off_policy(config):
-        problem = (
-            f"SB3's off-policy algorithms can't use it with {env.observation_space} observations, even for "
-            "rewards alone. Remove it, or add gymnasium.wrappers.FlattenObservation to `env.wrappers`."
-        )
-        raise SpecError(("env", "normalize"), problem, config.env.normalize)
 
 
 def _check_callbacks(config: Spec) -> None:
@@ -243,6 +148,15 @@ def _warnings(space: Space, config: Spec, blueprint: Blueprint, env: EnvFacts) -
                 f"{parameter.name} is searched and reaches evaluation too, so trials are scored on different "
                 "tasks. Give it one value under env.eval_kwargs."
             )
+        if parameter.path[:2] == ("env", "wrappers") and "TimeLimit" in parameter.name:
+            notes.append(
+                f"{parameter.name} is searched, so trials are scored on episodes of different lengths."
+            )
+    if any(split_component(wrapper)[0].endswith("NormalizeObservation") for wrapper in config.env.wrappers):
+        notes.append(
+            "NormalizeObservation keeps statistics of its own in each env, which reach neither evaluation nor "
+            "the export, so scores will be wrong. Use env.normalize in its place."
+        )
     given = _given_metrics(env)
     for key in config.log.info if isinstance(config.log.info, dict) and env.random_score else ():
         if f"info/{key}" not in given:

@@ -109,6 +109,18 @@ def probe(config: Spec, code: Code, seed: int, episodes: int) -> EnvFacts:
                 return replace(facts, failure=error)
 
 
+def check_same_spaces(config: Spec, code: Code, evaluation: EnvFacts) -> None:
+    """A model that trains without `eval_kwargs` must be able to act with them."""
+    training = probe(
+        config.model_copy(update={"env": config.env.model_copy(update={"eval_kwargs": {}})}), code, 0, 0
+    )
+    for kind in ("observation_space", "action_space"):
+        spaces = getattr(training, kind), getattr(evaluation, kind)
+        if gym.spaces.flatdim(spaces[0]) != gym.spaces.flatdim(spaces[1]):
+            problem = f"changes the {kind} from {spaces[0]} to {spaces[1]}. Leave out what does that."
+            raise SpecError(("env", "eval_kwargs"), problem, config.env.eval_kwargs)
+
+
 def _play_at_random(env: EpisodePlayer, masked: bool, seed: int, episodes: int) -> Score | None:
     deadline = time.monotonic() + _SECONDS_OF_RANDOM_PLAY
     env.action_space.seed(seed)

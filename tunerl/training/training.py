@@ -132,6 +132,11 @@ class Training:
                     raise
                 raise FloatingPointError("the weights became NaN or infinite") from error
             self.progress.train_seconds += time.perf_counter() - started
+            if getattr(self.model, "handed_over", False):
+                self.engine, self.engine_reason = (
+                    "sb3",
+                    "the model was changed in a way that the fast engine can't follow",
+                )
             if not has_finite_weights(self.model):
                 raise FloatingPointError("the weights became NaN or infinite")
             self._keep_model_if_due()
@@ -145,7 +150,7 @@ class Training:
         next_flush = start + _STEPS_BETWEEN_FLUSHES
         keeps_models = self.config.log.checkpoint_every is not None
         # The fast engine looks for NaN itself. Elsewhere one tensor shows it before an action carries it out.
-        is_plain = self.engine == "sb3" or model.handed_over
+        is_plain = self.engine == "sb3"
         watched = next((each for each in weights(model) if each.requires_grad), None) if is_plain else None
 
         def should_pause() -> bool:
