@@ -1,6 +1,7 @@
 """Tiny envs, wrappers and callbacks with known behaviour."""
 
 import ctypes
+import errno
 import json
 import os
 import signal
@@ -107,8 +108,10 @@ class Faulty(Toy):
         if self.fault == "hang_natively":
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             ctypes.PyDLL(None).sleep(3600)
-        if self.fault == "die" or (self.fault == "die_once" and not Path(self.marker).exists()):
+        if self.fault == "terminated_once" and not Path(self.marker).exists():
             Path(self.marker).touch()
+            os.kill(os.getpid(), signal.SIGTERM)
+        if self.fault == "die":
             os._exit(1)
         return np.nan if self.fault == "nan_reward" else 1.0
 
@@ -168,6 +171,21 @@ class Halves(torch.nn.Module):
 
     def forward(self, observations):
         return self.layer(observations) / 2
+
+
+class FullDisk(Clock):
+    """While `marker` exists, saving a checkpoint fails as it does on a full disk."""
+
+    def __init__(self, marker):
+        super().__init__()
+        self.marker = marker
+
+    def on_evaluation(self, evaluation):
+        def fail(*_):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        if evaluation.index == 2 and Path(self.marker).exists():
+            sys.modules["tunerl.runs.checkpoints"].seal = fail
 
 
 class Watcher(BaseCallback):

@@ -22,6 +22,7 @@ from tunerl.spec.space import Space
 from tunerl.tuning.coordinator import Coordinator
 from tunerl.tuning.job import Report
 from tunerl.tuning.population import mutate
+from tunerl.tuning.schedulers import EarlyStopping
 from tunerl.tuning.searchers import TpeSearcher
 
 X = "hyperparams.x"
@@ -149,11 +150,12 @@ def test_the_objective_decides(tmp_path, objective, winner, score):
     assert (best.params[X], best.search_score, best.test, best.verdict) == (winner, score, None, None)
 
 
-def test_the_search_ends_at_its_target_and_can_still_be_extended(tmp_path):
-    search = {"searcher": "grid", "target": 30}
+@pytest.mark.parametrize(("trials", "reason"), [(5, "target"), (3, "trials")])
+def test_the_search_ends_at_its_target_and_can_still_be_extended(tmp_path, trials, reason):
+    search = {"searcher": "grid", "target": 30, "trials": trials}
     with journal_of(tmp_path, {"int": [1, 6]}, 1, search=search) as journal:
         state = drive(journal, rising)
-    assert (len(state.trials), state.search_ended_by) == (3, "target")
+    assert (len(state.trials), state.search_ended_by) == (3, reason)
 
     with journal_of(tmp_path, trials=6) as journal:
         assert len(drive(journal, rising).trials) == 6
@@ -207,7 +209,60 @@ def test_the_same_crash_in_the_first_trials_ends_the_search_until_it_is_resumed(
     assert len(journal.state.trials) == 4
 
     with journal_of(tmp_path) as journal:
-        assert ranking.best(drive(journal, rising)) is not None
+        assert {trial.state for trial in drive(journal, rising).trials.values()} == {"completed", "pruned"}
+
+
+def test_an_outage_stops_the_search_and_its_victims_run_again(tmp_path):
+    def with_outage(x, index, seed):
+        return Report("crashed", "ConnectionError: no licence") if seed > 10**6 else x
+
+    with (
+        journal_of(tmp_path, UNIT, 0.1, search={"trials": 6}, confirm={}) as journal,
+        pytest.raises(RunError, match=r"last 10 trials .* no licence"),
+    ):
+        drive(journal, with_outage)
+
+    with journal_of(tmp_path) as journal:
+        best = ranking.best(drive(journal, lambda x, index, seed: x))
+
+    assert (best.verdict, best.test.failed_as, best.baseline.failed_as) == ("better", None, None)
+
+
+def test_a_failed_seed_never_beats_a_real_result(tmp_path):
+    def score(x, index, seed):
+        if seed < 1_300_000_000:
+            return x
+        return Report("diverged", "NaN") if x == 200 else -50 - seed % 7
+
+    with journal_of(
+        tmp_path, {"choice": [100, 200]}, 100, search={"searcher": "grid"}, confirm={}
+    ) as journal:
+        best = ranking.best(drive(journal, score))
+
+    assert best.test.scores == [None] * 5
+    assert best.difference.mean < 0
+
+
+def test_the_median_rule_is_rebuilt_from_trials_that_ran_side_by_side(tmp_path):
+    search = {"searcher": "grid", "scheduler": "none"}
+    with journal_of(tmp_path, {"choice": [9, 8, 7, 1]}, 9, search=search) as journal:
+        state = drive(journal, rising)
+    state.spec = load_spec(tiny(total_timesteps=100, eval={"every": 10}, search={"scheduler": "median"})).spec
+
+    rebuilt = EarlyStopping(state)  # hears ten times of a trial that it would have stopped
+
+    assert rebuilt.should_stop("weak", 2, 0)
+    assert not rebuilt.should_stop("strong", 2, 99)
+
+
+def test_a_population_that_is_short_of_time_still_gives_a_winner(tmp_path):
+    search = {"scheduler": "pbt", "time_budget": 600}
+    with journal_of(tmp_path, UNIT, 0.1, search=search) as journal:
+        state = drive(journal, rising, seconds=10.0)
+
+    assert {trial.state for trial in state.trials.values()} == {"completed", "pruned"}
+    assert state.elapsed < 600
+    assert "weakest" in state.warnings[0]
 
 
 def test_a_damaged_checkpoint_starts_its_trial_again(tmp_path):

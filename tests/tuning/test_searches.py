@@ -5,7 +5,8 @@ import json
 import re
 
 import pytest
-from driving import REPOSITORY, events, scripted, tiny, weights
+import ray
+from driving import REPOSITORY, events, scripted, tiny, wait_for, weights
 
 import tunerl
 
@@ -57,6 +58,12 @@ def test_a_run_leaves_its_record_and_no_resume_state(full_run):
     assert set(trials["engine"]) == {"sb3"}
 
 
+def test_a_search_gives_back_the_cpus_of_a_ray_that_outlives_it(full_run):
+    wait_for(lambda: ray.available_resources().get("CPU") == 2)
+
+    assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
+
+
 def test_the_baseline_is_first_and_the_winner_is_tested(full_run):
     first, best = events(full_run.path, "trial")[0], full_run.best
 
@@ -103,7 +110,7 @@ def test_the_winner_is_reproduced_and_exported_again_the_same(full_run, tmp_path
 
 
 def test_each_way_to_end_has_its_own_outcome(tmp_path):
-    faults = ["none", "nan_weights", "nan_reward", "raise", "hang", "die_once", "die"]
+    faults = ["none", "nan_weights", "nan_reward", "raise", "hang", "terminated_once", "die"]
     kwargs = {"fault": {"choice": faults}, "marker": str(tmp_path / "died")}
     search = {"searcher": "grid", "trial_timeout": 6}
     spec = tiny("Faulty", kwargs, search=search, engine="sb3", callbacks=["toy_envs.Clock"])
@@ -155,11 +162,19 @@ def test_a_finished_run_is_extended_after_it_has_moved(tmp_path):
         tunerl.resume(moved, trials=3)
 
 
-def test_what_a_time_budget_cuts_short_is_finished_by_a_resume(tmp_path):
+def test_what_a_time_budget_or_a_full_disk_cuts_short_is_finished_by_a_resume(tmp_path):
+    run, marker = tmp_path / "run", tmp_path / "full"
+    marker.touch()
+    spec = scripted([[1, 2, 3]], search={"time_budget": 0.001})
+    spec["callbacks"] = [{"toy_envs.FullDisk": {"marker": str(marker)}}]
     with pytest.raises(tunerl.RunError, match="time budget ended before any trial completed"):
-        tunerl.search(scripted([[1, 2]], search={"time_budget": 0.001}), tmp_path / "run")
+        tunerl.search(spec, run)
+    with pytest.raises(tunerl.RunError, match="disk is full"):
+        tunerl.resume(run, time_budget="10m")
+    assert tunerl.open_run(run).trials["state"].tolist() == ["pending"]
+    marker.unlink()
 
-    assert tunerl.resume(tmp_path / "run", time_budget="10m").best.search_score == 2
+    assert tunerl.resume(run).evaluations["mean_reward"].tolist() == [1, 2, 3]
 
 
 def test_a_population_trains_with_its_mutated_values_and_exports_their_schedule(tmp_path):

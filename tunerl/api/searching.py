@@ -113,6 +113,7 @@ def resume(
         grown = limit > state.trial_limit
         if state.status == "finished" and not grown and seconds is None and folder.best.is_dir():
             terminal.say("This run is finished. To extend it, give a larger --trials, or --time-budget.")
+            Run(folder.path).report()  # the last command may have been stopped while it wrote this
             terminal.say(*summary.closing(state, folder))
             return Run(folder.path)
 
@@ -178,9 +179,9 @@ def _work(
             raise
         except TunerlError as error:
             _close(journal, "failed", str(error))
-            if not isinstance(error, RunError) or state.search_ended_by is not None:
+            if not isinstance(error, RunError):
                 raise
-            raise RunError(f"{error}\nTo go on once that is mended: {resume_command}") from error
+            raise RunError(f"{error}\nTo go on: {resume_command}") from error
         Run(folder.path).report()
         terminal.say("", *summary.closing(state, folder))
 

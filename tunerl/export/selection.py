@@ -1,5 +1,6 @@
 """Picks a config's best model from a run, and exports it."""
 
+import math
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,8 +85,13 @@ def _best_on_common_episodes(models: list[_Model], state: RunState, code: Code) 
     with closing(Evaluator.of(config, code)) as evaluator:
 
         def standing(model: _Model) -> tuple[float, float]:
-            score = evaluator.score(model.snapshot.actor(config), config.eval.episodes, seed)
-            return search.sign * score.metric(search.metric), search.sign * model.trial.area
+            try:
+                score = evaluator.score(model.snapshot.actor(config), config.eval.episodes, seed)
+                return search.sign * score.metric(search.metric), search.sign * model.trial.area
+            except Exception:
+                # One model that breaks the env must not cost the run its export. If all do, scoring says why.
+                evaluator.close()
+                return -math.inf, 0
 
         return max(models, key=standing)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from tunerl.report.wording import (
     NOTHING,
-    confirmed_seeds,
     count,
     duration,
     number,
@@ -14,7 +13,7 @@ from tunerl.report.wording import (
     tied_seeds,
     with_interval,
 )
-from tunerl.runs.ranking import Best, finalists
+from tunerl.runs.ranking import Best, confirmed_seeds, finalists
 from tunerl.runs.records import Phase
 from tunerl.runs.state import RunState
 from tunerl.spec import tree, yaml_io

@@ -7,10 +7,10 @@ from statistics import fmean
 from typing import Any
 
 from tunerl.report.axes import ticks
-from tunerl.report.wording import NOTHING, confirmed_seeds, duration, number, setting, shortened
+from tunerl.report.wording import NOTHING, duration, number, setting, shortened
 from tunerl.runs import ranking
 from tunerl.runs.insights import Fitness, fitness_by_trial
-from tunerl.runs.ranking import Best
+from tunerl.runs.ranking import Best, confirmed_seeds
 from tunerl.runs.records import Trial
 from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.distributions import is_number

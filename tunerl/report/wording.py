@@ -4,7 +4,7 @@ import json
 import math
 
 from tunerl.analysis.intervals import Interval
-from tunerl.runs.ranking import Best, SeedScores, finalists, repeats
+from tunerl.runs.ranking import Best, SeedScores, confirmed_seeds, finalists
 from tunerl.runs.state import RunState
 from tunerl.spec.model import Population
 
@@ -88,12 +88,6 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
     return sentences + _short_confirmation(state) + _after_population(state)
 
 
-def confirmed_seeds(state: RunState) -> set[int]:
-    """The confirm seeds that every finalist has ended. Only these choose the winner."""
-    ended = [{r.seeds[0] for r in repeats(state, "confirm", t.id) if r.ended} for t in finalists(state)]
-    return set.intersection(*ended) if ended else set()
-
-
 def _short_confirmation(state: RunState) -> list[str]:
     confirm, had = state.spec.confirm, len(confirmed_seeds(state))
     if state.status != "finished" or not confirm or had >= confirm.seeds or len(finalists(state)) < 2:
@@ -150,7 +144,7 @@ def _failed_seeds(side: str, seeds: SeedScores) -> list[str]:
     return [
         f"{failed} of the {side}'s {len(seeds.scores)} test seeds failed, and "
         f"{'counts' if failed == 1 else 'each counts'} as {number(seeds.failed_as)}: the worst result "
-        "of the search, of these seeds and of a random policy."
+        "of the search, of the test and of a random policy."
     ]
 
 

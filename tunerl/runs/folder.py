@@ -62,6 +62,8 @@ class RunFolder:
     def tidy(self, trial: Trial) -> None:
         """Removes the resume state that the journal no longer names. Safe to repeat after a crash."""
         folder = self.trial(trial.id)
+        if trial.restarted and not trial.curve:
+            remove(folder / "best")
         if trial.ended and trial.checkpoint and (folder / trial.checkpoint / "best").is_dir():
             (folder / trial.checkpoint / "best").rename(folder / "best")
         for path in folder.glob("resume-*"):

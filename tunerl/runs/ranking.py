@@ -87,36 +87,39 @@ def is_baseline(state: RunState, trial: Trial) -> bool:
 def seed_scores(state: RunState, trials: list[Trial]) -> SeedScores:
     ended = [trial for trial in trials if trial.ended]
     scores = [trial.score for trial in ended]
-    failed_as = _worst_seen(state, scores) if None in scores else None
+    failed_as = _worst_seen(state, ended[0].phase) if None in scores else None
     return SeedScores([trial.seeds[0] for trial in ended], scores, failed_as)
 
 
-def _worst_seen(state: RunState, scores: list[float | None]) -> float | None:
+def _worst_seen(state: RunState, phase: Phase) -> float | None:
+    """Over all configs of the phase, so that a failure can never beat a real result."""
     search = state.spec.search
     seen = [point.value for trial in state.in_phase("search") for point in trial.curve]
-    seen += [value for value in (*scores, state.random_policy.get(search.metric)) if value is not None]
+    others = [state.random_policy.get(search.metric), *(trial.score for trial in state.in_phase(phase))]
+    seen += [value for value in others if value is not None]
     return min(seen, key=lambda value: search.sign * value, default=None)
+
+
+def confirmed_seeds(state: RunState) -> set[int]:
+    """The confirm seeds that every finalist has ended. Only these give a fair comparison."""
+    ended = [{r.seeds[0] for r in repeats(state, "confirm", t.id) if r.ended} for t in finalists(state)]
+    return set.intersection(*ended) if ended else set()
 
 
 def ranked(state: RunState) -> list[Trial]:
     """The completed search trials: the finalists in their confirmed order, then the rest."""
-    chosen = finalists(state)
-    confirmations = {t.id: [r for r in repeats(state, "confirm", t.id) if r.ended] for t in chosen}
-    # While confirmation is under way or cut short, only seeds that every finalist has had are fair.
-    common = (
-        set.intersection(*({r.seeds[0] for r in rs} for rs in confirmations.values())) if chosen else set()
-    )
-    sign = state.spec.search.sign
+    chosen, common, sign = finalists(state), confirmed_seeds(state), state.spec.search.sign
 
     def standing(trial: Trial) -> tuple[float, ...]:
-        fair = [repeat for repeat in confirmations[trial.id] if repeat.seeds[0] in common]
+        fair = [repeat for repeat in repeats(state, "confirm", trial.id) if repeat.seeds[0] in common]
         scores = seed_scores(state, fair)
         areas = [repeat.area for repeat in fair if repeat.score is not None]
         return -sign * fmean(scores.counted), scores.scores.count(None), -sign * fmean(areas or [0])
 
     if common:
         chosen.sort(key=standing)
-    return chosen + [t for t in leaderboard(state) if t.state == "completed" and t.id not in confirmations]
+    ids = {trial.id for trial in chosen}
+    return chosen + [t for t in leaderboard(state) if t.state == "completed" and t.id not in ids]
 
 
 def baseline_tests(state: RunState) -> list[Trial]:

@@ -76,6 +76,7 @@ class Trial:
     """The folder, within the trial's own, from which it would go on."""
     deaths: int = 0
     """How often its worker died under it."""
+    restarted: bool = False
     seconds: float = 0.0
     """Time that workers spent on it."""
     ended_at: float | None = None

@@ -1,5 +1,6 @@
 """A run as the sum of its journal's events. docs/run-folder.md lists them."""
 
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -38,11 +39,19 @@ class RunState:
         """With pbt and pb2, the last evaluation after which the population was ranked."""
         self.exported: dict[str, Any] | None = None
         """The trial and the seed of the model in `best/`, and its `mean_reward` there."""
+        self.to_repeat: list[str] = []
+        """Trials that failed one after another and so stopped the search. A resume runs them again."""
         self.trials: dict[str, Trial] = {}
         self.warnings: list[str] = []
 
     def in_phase(self, phase: Phase) -> list[Trial]:
         return [trial for trial in self.trials.values() if trial.phase == phase]
+
+    @property
+    def target_reached(self) -> bool:
+        scores = (trial.score for trial in self.in_phase("search") if trial.state == "completed")
+        sign, target = self.spec.search.sign, self.target
+        return target is not None and any(s is not None and sign * (s - target) >= 0 for s in scores)
 
     def apply(self, event: Event) -> None:
         self.elapsed = event["elapsed"]
@@ -51,7 +60,7 @@ class RunState:
                 self.halt("running")
                 self.trial_limit, self.deadline = event["trials"], event["deadline"]
                 if event["extended"]:
-                    self.target = None if self.search_ended_by == "target" else self.target
+                    self.target = None if self.target_reached else self.target
                     self.search_ended_by = self.exported = None
             case "workers":
                 self.workers = event["count"]
@@ -69,8 +78,12 @@ class RunState:
                 self.trials[event["trial"]].state = "pending"
             case "restarted":
                 trial = self.trials[event["trial"]]
-                trial.curve, trial.evaluations, trial.exploits, trial.checkpoint = [], [], [], None
-                trial.first_params = trial.params
+                afresh = Trial(
+                    trial.id, trial.phase, trial.params, trial.seeds, trial.eval_seed, trial.source
+                )
+                self.trials[trial.id] = replace(afresh, first_params=trial.params, restarted=True)
+            case "gave_up":
+                self.to_repeat = event["trials"]
             case "ended":
                 self.trials[event["trial"]].error = event["error"]
                 self._move(self.trials[event["trial"]], event["state"])

@@ -9,16 +9,15 @@ from pathlib import Path
 from tunerl.errors import RunError
 from tunerl.runs import checkpoints
 from tunerl.runs.journal import Journal
-from tunerl.runs.records import FAILED_STATES, Trial, TrialState
+from tunerl.runs.records import Trial, TrialState
 from tunerl.spec.code import Code
 from tunerl.training.evaluation import cut_episodes_warning
+from tunerl.tuning.failures import common_failure, first_failure
 from tunerl.tuning.job import Job, Report
 from tunerl.tuning.planner import Planner
 from tunerl.tuning.schedulers import EarlyStopping
 
 RETRIES = 2
-_ALIKE_FAILURES_TO_GIVE_UP = 4
-_FAILURES_TO_GIVE_UP = 10
 
 
 @dataclass
@@ -32,6 +31,9 @@ class Coordinator:
     def __init__(self, journal: Journal, code: Code, shipped: bool) -> None:
         self.journal, self._state, self._folder = journal, journal.state, journal.folder
         self._code, self._shipped = code, shipped
+        for trial_id in self._state.to_repeat:
+            if not self._state.trials[trial_id].restarted:
+                self._restart(trial_id)
         self.planner = Planner(journal)
         self._early_stopping = EarlyStopping(self._state)
         self.running: dict[str, _Running] = {}
@@ -47,8 +49,7 @@ class Coordinator:
             return None
         if trial.checkpoint and not checkpoints.is_whole(self._folder.trial(trial.id) / trial.checkpoint):
             self.journal.warn(f"The checkpoint of trial {trial.id} is damaged, so that trial starts again.")
-            self.journal.record("restarted", trial=trial.id)
-            self._folder.tidy(trial)
+            trial = self._restart(trial.id)
         timeout = self._state.spec.search.trial_timeout
         job = Job(
             trial=trial.id,
@@ -69,6 +70,11 @@ class Coordinator:
         job.hang_file.unlink(missing_ok=True)
         self.running[trial.id] = _Running(job)
         return job
+
+    def _restart(self, trial_id: str) -> Trial:
+        self.journal.record("restarted", trial=trial_id)
+        self._folder.tidy(self._state.trials[trial_id])
+        return self._state.trials[trial_id]
 
     def started(self, trial_id: str) -> None:
         self.journal.record("started", trial=trial_id)
@@ -151,30 +157,12 @@ class Coordinator:
         self._give_up_if_hopeless()
 
     def _give_up_if_hopeless(self) -> None:
-        """Trials that ended before this command are left out, as the user may have mended the cause."""
-        trials = self._state.in_phase("search")
-        if any(trial.score is not None for trial in trials):
-            return
-        first = [trial for trial in trials if trial.id not in self._ended_before][:_FAILURES_TO_GIVE_UP]
-        few = first[:_ALIKE_FAILURES_TO_GIVE_UP]
-        # Wide ranges make a few divergences in a row likely, so it takes more of those.
-        causes = {
-            re.sub(r"\d+", "", t.error or "") if t.state in ("crashed", "timed_out") else None for t in few
-        }
-        if len(few) == _ALIKE_FAILURES_TO_GIVE_UP and len(causes) == 1 and None not in causes:
-            raise RunError(
-                f"The first {len(few)} trials failed the same way. {first_failure(self.journal, few)}"
-            )
-        if len(first) == _FAILURES_TO_GIVE_UP and all(trial.state in FAILED_STATES for trial in first):
-            raise RunError(f"The first {len(first)} trials all failed. {first_failure(self.journal, first)}")
+        fresh = [trial for trial in self._state.trials.values() if trial.id not in self._ended_before]
+        if found := common_failure(self._state, fresh):
+            summary, trials = found
+            self.journal.record("gave_up", trials=[trial.id for trial in trials])
+            raise RunError(f"{summary} {first_failure(self.journal, trials)}")
 
     def _warn_of_cut_episodes(self, report: Report) -> None:
         if any(evaluation["cut_episodes"] for evaluation in report.evaluations):
             self.journal.warn(cut_episodes_warning(self._state.spec))
-
-
-def first_failure(journal: Journal, trials: list[Trial]) -> str:
-    trial = next(trial for trial in trials if trial.state in FAILED_STATES)
-    folder = journal.folder.trial(trial.id)
-    details = folder / ("error.txt" if (folder / "error.txt").exists() else "output.log")
-    return f"Trial {trial.id} {trial.state.replace('_', ' ')}: {trial.error}\nThe details are in {details}"

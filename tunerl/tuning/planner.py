@@ -35,6 +35,7 @@ class Planner:
 
     def next_trial(self, busy: Collection[str]) -> Trial | None:
         """A trial for a free worker. None means: wait for the `busy` ones, or, with none, the end."""
+        self.budget.update()
         if self._state.search_ended_by is None:
             if trial := self._next_in_search(busy):
                 return trial
@@ -47,18 +48,19 @@ class Planner:
 
     def search_must_stop(self) -> bool:
         """Whether search trials that are under way are no longer wanted."""
-        if self._journal.now >= self.budget.end or self._target_reached():
+        if self._journal.now >= self.budget.end or self._state.target_reached:
             return True
-        return self._journal.now >= self.budget.end_of_search() and self._any_completed()
+        return self._journal.now >= self.budget.stop_of_search() and self._any_completed()
 
     def _any_completed(self) -> bool:
         return any(trial.state == "completed" for trial in self._state.in_phase("search"))
 
-    def _target_reached(self) -> bool:
-        if (target := self._state.target) is None:
-            return False
-        scores = (t.score for t in self._state.in_phase("search") if t.state == "completed")
-        return any(score is not None and self._search.sign * (score - target) >= 0 for score in scores)
+    def repeats_are_done(self) -> bool:
+        confirm, best = self._state.spec.confirm, ranking.best(self._state)
+        if not confirm or best is None or best.test is None or best.baseline is None:
+            return not confirm
+        tests = min(len(best.test.scores), len(best.baseline.scores))
+        return tests == confirm.test_seeds and len(ranking.confirmed_seeds(self._state)) == confirm.seeds
 
     def _next_in_search(self, busy: Collection[str]) -> Trial | None:
         if self.search_must_stop():
@@ -77,20 +79,33 @@ class Planner:
                     "search", params, self._seeds.search(len(trials), self._search.seeds_per_trial)
                 )
         if self._population and unfinished and not any(trial.id in busy for trial in unfinished):
+            self._shrink_population(unfinished)
             next_generation(self._journal, self._population)
             return self._next_in_search(busy)
         return None
+
+    def _shrink_population(self, members: list[Trial]) -> None:
+        """Members finish together or not at all, so where time is short the weakest make way."""
+        members = sorted(members, key=lambda trial: -self._search.sign * trial.curve[-1].value)
+        for trial in members[self.budget.members_that_can_finish(members, self._journal.now) :]:
+            self._journal.warn(
+                "The time budget is too short for the whole population, so its weakest are stopped."
+            )
+            self._prune(trial)
+
+    def _prune(self, trial: Trial) -> None:
+        self._journal.record("ended", trial=trial.id, state="pruned", error=None)
+        self._journal.folder.tidy(trial)
 
     def _end_search(self) -> None:
         trials = self._state.in_phase("search")
         unfinished = [trial for trial in trials if not trial.ended]
         reason = "trials"
         if unfinished or len(trials) < self._state.trial_limit:
-            reason = "target" if self._target_reached() else "time_budget"
+            reason = "target" if self._state.target_reached else "time_budget"
         # What the time budget cut short stays pending, for a resume with more time to finish.
         for trial in unfinished if reason == "target" else ():
-            self._journal.record("ended", trial=trial.id, state="pruned", error=None)
-            self._journal.folder.tidy(trial)
+            self._prune(trial)
         self._journal.record("search_ended", reason=reason)
 
     def _repeats(self, confirm: Confirm, busy: Collection[str]) -> Iterator[Trial]:

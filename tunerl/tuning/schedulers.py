@@ -3,7 +3,7 @@
 Tune's own restore forgets what a scheduler knew. Here a new one is told every result in the journal.
 """
 
-import sys
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,16 +33,16 @@ class EarlyStopping:
                 **common,
             )
         elif isinstance(options, Median):
+            common["min_time_slice"] = math.inf  # else it pauses trials while it has too few to compare
             self._rule = MedianStoppingRule(
                 grace_period=options.grace,
                 min_samples_required=options.min_trials,
-                min_time_slice=sys.maxsize,  # else it pauses trials while it has too few
                 **common,
             )
         self._told: dict[str, int] = {}
-        for trial in state.in_phase("search"):
-            for point in trial.curve:
-                self.should_stop(trial.id, point.index, point.value)
+        results = [(point, trial.id) for trial in state.in_phase("search") for point in trial.curve]
+        for point, trial_id in sorted(results, key=lambda result: result[0].elapsed):
+            self.should_stop(trial_id, point.index, point.value)
 
     def should_stop(self, trial_id: str, index: int, value: float) -> bool:
         # An evaluation comes twice if its worker died before the checkpoint was safe.
@@ -54,6 +54,7 @@ class EarlyStopping:
         self._told[trial_id] = index
         if index == self._last:
             return False
-        return (
-            self._rule.on_trial_result(None, handle, {"index": index, "value": value}) == TrialScheduler.STOP
-        )
+        # The median rule refuses to hear again of a trial that it stopped, but only the journal can stop one.
+        getattr(self._rule, "_stopped_trials", set()).clear()
+        decision = self._rule.on_trial_result(None, handle, {"index": index, "value": value})
+        return decision == TrialScheduler.STOP

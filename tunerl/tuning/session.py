@@ -18,7 +18,8 @@ from tunerl.spec.code import Code
 from tunerl.spec.model import Resources
 from tunerl.training import machine
 from tunerl.tuning import cluster
-from tunerl.tuning.coordinator import Coordinator, first_failure
+from tunerl.tuning.coordinator import Coordinator
+from tunerl.tuning.failures import first_failure
 from tunerl.tuning.startup import LocalRay, local_ray
 from tunerl.tuning.tune_loop import run_jobs
 
@@ -56,6 +57,10 @@ def run_trials(
     coordinator.planner.next_trial(busy=())
     if not ranking.finalists(state):
         raise RunError(_why_no_winner(journal))
+    if state.deadline is not None and not coordinator.planner.repeats_are_done():
+        journal.warn(
+            "The time budget cut confirmation or the test short. `resume --time-budget` goes on with them."
+        )
 
 
 def _get_ray(
@@ -99,10 +104,10 @@ def _dashboard_line(started: LocalRay) -> str:
 def _why_no_winner(journal: Journal) -> str:
     trials = journal.state.in_phase("search")
     if journal.state.search_ended_by == "time_budget":
-        return "The time budget ended before any trial completed. Resume with a larger --time-budget."
+        return "The time budget ended before any trial completed. Give resume a --time-budget."
     if any(trial.state in FAILED_STATES for trial in trials):
-        return f"No trial completed. {first_failure(journal, trials)}"
-    return "No trial completed. Resume with more --trials."
+        return f"No trial completed. {first_failure(journal, trials)}\nGive resume more --trials."
+    return "No trial completed. Give resume more --trials."
 
 
 class _Signals:

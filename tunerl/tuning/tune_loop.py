@@ -6,6 +6,7 @@ share the experiment, so that actors, which take seconds to start, are reused fr
 
 import json
 import logging
+import pickle
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -70,7 +71,7 @@ class _Bridge:
             return {"job": json_io.dumps(asdict(job))}
         if not self.coordinator.running:
             raise _Ended
-        if not self._is_worth_standing_by():
+        if not (self._all_jobs_have_workers() and self._is_worth_standing_by()):
             return None
         self.jobs[tune_id] = None
         return {"job": None}
@@ -91,13 +92,23 @@ class _Bridge:
             self._working.add(trial.trial_id)
             self.coordinator.started(trial_id)
 
-    def goes_on(self, tune_id: str, result: dict[str, Any]) -> bool:
-        if trial_id := self.jobs[tune_id]:
-            return self.coordinator.reported(trial_id, Report(**json.loads(result["report"])))
-        return self._stopping_since is None and self._is_worth_standing_by_still()
+    @property
+    def _stopping(self) -> bool:
+        """A signal may have reached the workers too, and what it does to them is no fault of their trials."""
+        return self._stopping_since is not None or self._interrupted()
 
-    def _is_worth_standing_by_still(self) -> bool:
-        return bool(self.coordinator.running) and not self.coordinator.has_work()
+    def goes_on(self, tune_id: str, result: dict[str, Any]) -> bool:
+        coordinator = self.coordinator
+        if trial_id := self.jobs[tune_id]:
+            report = Report(**json.loads(result["report"]))
+            if self._stopping and report.outcome != "evaluated":
+                report = Report("stopped")
+            return coordinator.reported(trial_id, report)
+        return not self._stopping and self._all_jobs_have_workers() and not coordinator.has_work()
+
+    def _all_jobs_have_workers(self) -> bool:
+        """On a busy cluster a job may be waiting for the very worker that stands by."""
+        return 0 < len(self._working) == len(self.coordinator.running)
 
     def checkpointed(self, tune_id: str, path: str) -> None:
         if trial_id := self.jobs[tune_id]:
@@ -106,7 +117,7 @@ class _Bridge:
     def ended(self, trial: TuneTrial, failed: bool) -> None:
         self._working.discard(trial.trial_id)
         if trial_id := self.jobs.pop(trial.trial_id, None):
-            if not failed or self._stopping_since is not None:
+            if not failed or self._stopping:
                 self.coordinator.released(trial_id)
             else:
                 self.coordinator.lost(trial_id, *_cause(trial))
@@ -146,7 +157,10 @@ class _Bridge:
 
 def _cause(trial: TuneTrial) -> tuple[str, bool]:
     """What ended a Tune trial, and whether that was the death of its worker."""
-    error = trial.get_pickled_error()
+    error = None
+    # `get_pickled_error` looks in the run's storage, which this local file has not been copied to.
+    with suppress(OSError, EOFError, TypeError, pickle.UnpicklingError):
+        error = pickle.loads(Path(trial.pickled_error_file).read_bytes())
     if isinstance(error, ray.exceptions.RayTaskError):
         return f"{type(error.cause).__name__}: {error.cause}", isinstance(
             error.cause, ray.exceptions.RayError
@@ -174,9 +188,14 @@ class _Source(Searcher):
 
 
 class _Decisions(FIFOScheduler):
+    actor_manager: Any = None
+
     def __init__(self, bridge: _Bridge) -> None:
         super().__init__()
         self._bridge = bridge
+
+    def on_trial_add(self, tune_controller: Any, trial: TuneTrial) -> None:
+        self.actor_manager = tune_controller._tune_controller._actor_manager
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
         with self._bridge.guarded():
@@ -229,11 +248,21 @@ def _silenced() -> Iterator[None]:
         logger.setLevel(level)
 
 
+def _release(actor_manager: Any, seconds: float) -> None:
+    """Lets the actors close their last envs, then frees their resources, as this Ray may outlive the search."""
+    with suppress(Exception):  # Ray itself may be what has ended
+        actors = [actor for actor, _ in actor_manager._live_actors_to_ray_actors_resources.values()]
+        ray.wait([actor.stop.remote() for actor in actors], num_returns=len(actors), timeout=seconds)
+    with suppress(Exception):
+        actor_manager.cleanup()
+
+
 def run_jobs(
     coordinator: Coordinator, count_workers: Callable[[], int], interrupted: Callable[[], bool]
 ) -> None:
     """Until the coordinator has no more, time is up, or `interrupted` says so."""
     bridge = _Bridge(coordinator, count_workers, interrupted)
+    decisions = _Decisions(bridge)
     folder, resources = coordinator.journal.folder, coordinator.journal.state.spec.resources
     try:
         with environment(**_TUNE_SETTINGS), _silenced(), suppress(_Ended):
@@ -245,7 +274,7 @@ def run_jobs(
                 resources_per_trial={"cpu": resources.cpus, "gpu": resources.gpus},
                 num_samples=-1,
                 search_alg=_Source(bridge),
-                scheduler=_Decisions(bridge),
+                scheduler=decisions,
                 callbacks=[_Events(bridge)],
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -253,6 +282,8 @@ def run_jobs(
                 verbose=0,
             )
     finally:
+        if decisions.actor_manager is not None:
+            _release(decisions.actor_manager, 0.3 if interrupted() else _SECONDS_TO_CLOSE_ENVS)
         if bridge.staging is not None:
             remove(bridge.staging)
     if bridge.failure is not None:

@@ -68,10 +68,11 @@ class JobRun:
                     self._open()
                 results = advance(self._trainings, self._index + 1)
         except BaseException as error:
-            if isinstance(error, SystemExit) and getattr(error, "is_ray_terminate", False):
-                raise
             report = self._failure(error)
             self.close()
+            # Ray turns SIGTERM into this. As the worker's death, it gets the trial tried again.
+            if isinstance(error, SystemExit):
+                raise
             return report
         seconds = time.perf_counter() - started
         self._seconds_left = self._seconds_left and self._seconds_left - seconds
