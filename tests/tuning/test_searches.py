@@ -69,7 +69,7 @@ def test_the_baseline_is_first_and_the_winner_is_tested(full_run):
 
     assert first["params"] == {"hyperparams.learning_rate": 3e-4, "hyperparams.gamma": 0.99}
     assert len(best.test.scores) == len(best.baseline.scores) == 3
-    assert best.test.interval.low < best.test.interval.mean < best.test.interval.high
+    assert best.test.low < best.test.mean < best.test.high
 
 
 def test_the_scheduler_sees_the_mean_of_the_seeds(full_run):

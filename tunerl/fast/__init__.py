@@ -3,8 +3,8 @@
 Numba is imported when the first fast model is built, not before.
 """
 
-from tunerl.fast.choice import Choice, choose
+from tunerl.fast.choice import Choice, choose, load_kernels
 from tunerl.fast.model import predictor
 from tunerl.fast.vec_env import FastVecEnv
 
-__all__ = ["Choice", "FastVecEnv", "choose", "predictor"]
+__all__ = ["Choice", "FastVecEnv", "choose", "load_kernels", "predictor"]

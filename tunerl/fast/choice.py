@@ -10,11 +10,12 @@ from gymnasium import spaces
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from tunerl.fast.model import FastModel
 from tunerl.fast.off_policy import FastDDPG, FastDQN, FastSAC, FastTD3
 from tunerl.fast.on_policy import FastA2C, FastPPO
 from tunerl.fast.support import obstacle
 
-_FAST: dict[type[BaseAlgorithm], type[BaseAlgorithm]] = {
+_FAST: dict[type[BaseAlgorithm], type[FastModel]] = {
     A2C: FastA2C,
     DDPG: FastDDPG,
     DQN: FastDQN,
@@ -40,6 +41,13 @@ class Choice:
     algorithm: type[BaseAlgorithm]
     fast: bool
     reason: str
+
+
+def load_kernels(name: str) -> None:
+    """Compiles or loads now what the algorithm of this name would need on first use, if it is covered."""
+    for algorithm, subclass in _FAST.items():
+        if algorithm.__name__.lower() == name:
+            subclass.learner_class()
 
 
 def choose(

@@ -37,11 +37,15 @@ class FastModel(BaseAlgorithm):
         self.learner()
         self._wiring = Wiring(self)
 
+    @classmethod
+    def learner_class(cls) -> Any:
+        module, name = cls.learner_name.split(".")
+        return getattr(importlib.import_module(f"{__package__}.{module}"), name)
+
     def learner(self) -> Any:
         """The learner, rebuilt if loading a state has given a tensor other memory."""
         if self._learner is None or not self._learner.serves(self):
-            module, name = self.learner_name.split(".")
-            self._learner = getattr(importlib.import_module(f"{__package__}.{module}"), name)(self)
+            self._learner = self.learner_class()(self)
         return self._learner
 
     def _hand_over_if_changed(self) -> None:

@@ -29,6 +29,18 @@ class SeedScores:
     def interval(self) -> Interval:
         return student(self.counted)
 
+    @property
+    def mean(self) -> float:
+        return self.interval.mean
+
+    @property
+    def low(self) -> float:
+        return self.interval.low
+
+    @property
+    def high(self) -> float:
+        return self.interval.high
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self.interval) | asdict(self)
 

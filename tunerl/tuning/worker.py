@@ -12,6 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 
+from tunerl import fast
 from tunerl.runs import checkpoints
 from tunerl.runs.folder import RunFolder
 from tunerl.spec.code import Code
@@ -58,6 +59,9 @@ class JobRun:
 
     def step(self) -> Report:
         """Trains each seed to the next evaluation. Whatever goes wrong is reported, not raised."""
+        # Compiling is no part of a trial's time, on which its timeout and the time budget's plans rest.
+        if self._config.engine != "sb3" and not self._config.resources.gpus:
+            fast.load_kernels(self._config.algo)
         job, started = self._job, time.perf_counter()
         if not RunFolder(Path(job.run)).journal.exists():
             return Report("blocked", unreachable_storage(Path(job.run), socket.gethostname()))
