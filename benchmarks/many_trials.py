@@ -56,11 +56,12 @@ def megabytes(driver: psutil.Process) -> dict[str, float]:
 
 def tpe_milliseconds(run: Path, known: int) -> float:
     state = read_run(run)
-    state.trials = dict(list(state.trials.items())[:known])
-    searcher, times = TpeSearcher(state, Tpe()), []
-    for _ in range(9):
+    trials, times = list(state.trials.items()), []
+    searcher = TpeSearcher(state, Tpe())
+    for number in range(known - 9, known):
+        state.trials = dict(trials[:number])
         started = time.perf_counter()
-        searcher.propose(known)
+        searcher.propose(number)
         times.append(time.perf_counter() - started)
     return median(times) * 1000
 

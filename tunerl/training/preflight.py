@@ -18,7 +18,7 @@ from tunerl.spec.values import ALGORITHMS, split_component
 from tunerl.training.arguments import default_of
 from tunerl.training.baseline import algorithm_defaults, env_defaults
 from tunerl.training.fit import check_builds, check_fit
-from tunerl.training.isolation import Generators
+from tunerl.training.isolation import Generators, without_torch_compiler
 from tunerl.training.models import Blueprint, algorithm_class
 from tunerl.training.probe import EnvFacts, check_env_arguments, check_same_spaces, probe
 from tunerl.training.snapshots import pretrained
@@ -65,7 +65,7 @@ def preflight(spec: Spec, code: Code, *, searching: bool) -> Preflight:
         space = Space(spec)
     baseline = space.baseline(defaults | algorithm_defaults(space, env.observation_space))
     config = space.config(baseline)
-    with Generators(0).active(), warnings.catch_warnings(action="ignore"):
+    with Generators(0).active(), without_torch_compiler(), warnings.catch_warnings(action="ignore"):
         blueprint = _check_baseline(space, baseline, env)
         _check_draws(space, baseline, env)
         _check_callbacks(config)

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import importlib
 import os
 import socket
 import sys
@@ -36,9 +37,6 @@ class Worker:
         self.first_directory = Path.cwd()
         self._settings = ExitStack()
         self._threads: int | None = None
-        # The first optimiser imports this, which takes seconds that no trial's timeout should count.
-        import torch._dynamo  # noqa: F401
-
         # With the libraries out of the collector's sight, collecting after each job takes next to no time.
         gc.freeze()
         gc.enable()
@@ -59,9 +57,11 @@ class JobRun:
 
     def step(self) -> Report:
         """Trains each seed to the next evaluation. Whatever goes wrong is reported, not raised."""
-        # Compiling is no part of a trial's time, on which its timeout and the time budget's plans rest.
+        # Compiling and importing are no part of a trial's time, on which its timeout and the time budget's plans rest.
         if self._config.engine != "sb3" and not self._config.resources.gpus:
             fast.load_kernels(self._config.algo)
+        else:
+            importlib.import_module("torch._dynamo")  # the first step of a torch optimiser would
         job, started = self._job, time.perf_counter()
         if not RunFolder(Path(job.run)).journal.exists():
             return Report("blocked", unreachable_storage(Path(job.run), socket.gethostname()))
