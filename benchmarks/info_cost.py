@@ -31,7 +31,7 @@ VARIANTS = {
     "auto": "auto",
 }
 STRETCH = 16_384
-STRETCHES = 9
+STRETCHES = 31
 
 
 class FiveKeys(gym.Wrapper):

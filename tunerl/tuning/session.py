@@ -47,12 +47,16 @@ def run_trials(
         stack.callback(remove, folder.scratch)
         if coordinator.has_work():
             signals = stack.enter_context(_deferred_interrupts())
+            # An exception in the midst of Ray's start can crash it. Joining may take long, and must stay breakable.
+            if address is None:
+                signals.install()
             growing = _get_ray(stack, journal, code, address, dashboard, say)
-            signals.install()  # Ray has put its own handler on SIGTERM
+            signals.install()
             if not (workers := cluster.workers(need, growing)):
                 raise cluster.refuse_need(need)
             journal.record("workers", count=workers)
-            run_jobs(coordinator, lambda: cluster.workers(need, growing), signals.received.is_set)
+            if not signals.received.is_set():
+                run_jobs(coordinator, lambda: cluster.workers(need, growing), signals.received.is_set)
     # The time budget may have ended the loop before the planner could close the search phase.
     coordinator.planner.next_trial(busy=())
     if not ranking.finalists(state):

@@ -62,6 +62,7 @@ def driver_settings(loopback: bool) -> Iterator[None]:
         stack.enter_context(environment(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0"))
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         stack.enter_context(patch.object(sys, "excepthook", sys.excepthook))
+        stack.enter_context(patch("ray._private.utils.set_sigterm_handler"))
         if loopback:
             stack.enter_context(environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
             stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
