@@ -1,4 +1,4 @@
-"""Imported by each worker of a local Ray as it starts, so that the slow imports overlap with Tune's set-up."""
+"""Imported by each worker of a local Ray as it starts, to make the slow imports with the collector off."""
 
 import gc
 import importlib

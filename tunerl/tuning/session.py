@@ -1,7 +1,6 @@
 """One command's work on a run: getting a Ray, running trials on it, and letting go."""
 
 import importlib.util
-import math
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -81,8 +80,7 @@ def _get_ray(
         has_dashboard = all(
             map(importlib.util.find_spec, ("aiohttp_cors", "opencensus", "prometheus_client"))
         )
-        # Ray starts a worker for each CPU that it is given, so it gets no more than the trials will use.
-        cpus, gpus = math.ceil(machine.local_workers(need) * need.cpus), machine.supply(need)[1]
+        cpus, gpus = machine.supply(need)
         started = stack.enter_context(
             local_ray(cpus, gpus, dashboard=dashboard and has_dashboard, preload=["tunerl.tuning.preload"])
         )

@@ -30,6 +30,8 @@ from tunerl.tuning import janitor
 _OBJECT_STORE_BYTES = 80 * 2**20
 # Ray puts sockets about 70 bytes below its temp folder, and a socket's path may have 103.
 _USABLE_TEMP_ROOT = re.compile(r"[\w/.-]{1,16}", re.ASCII)
+# Tune's actors have an environment of their own, so they never use the workers that Ray starts in advance.
+_NO_SPARE_WORKERS = {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
 QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 
 
@@ -75,7 +77,7 @@ def local_ray(
 ) -> Iterator[LocalRay]:
     """When the block ends, however it ends, nothing of this Ray is left.
 
-    Workers import the `preload` modules as soon as they start, before they are asked for.
+    Workers import the `preload` modules as soon as they start.
     """
     with ExitStack() as stack:
         stack.enter_context(driver_settings(loopback=True))
@@ -91,7 +93,7 @@ def local_ray(
                 include_dashboard=dashboard,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 _temp_dir=folder,
-                _system_config={"preload_python_modules": list(preload)},
+                _system_config=_NO_SPARE_WORKERS | {"preload_python_modules": list(preload)},
                 **QUIET,
             )
         url = f"http://{context.dashboard_url}" if dashboard and context.dashboard_url else None
