@@ -3,7 +3,7 @@ env:
   id: CartPole-v1
   n_envs: 8
 algo: ppo
-total_timesteps: 12_288
+total_timesteps: 20_480
 hyperparams:
   learning_rate: {loguniform: [1e-4, 1e-2], schedule: linear}
   gamma: {near_one: [0.9, 0.999]}
@@ -16,6 +16,5 @@ hyperparams:
     activation_fn: {choice: [tanh, relu]}
 constraints: ["batch_size <= n_steps * n_envs"]
 baseline: {n_steps: 256}  # with 8 envs, the rollout of 2,048 steps that SB3's defaults assume
-eval: {every: 1024}
 search:
   trials: 30
