@@ -1,5 +1,6 @@
 """Searches that are stopped from outside."""
 
+import contextlib
 import json
 import resource
 import signal
@@ -32,8 +33,12 @@ def test_a_search_that_is_killed_then_terminated_prunes_as_an_unbroken_one(tmp_p
         journal.write(b'{"event":"evalua')
     process = start("resume", run)
     wait_for(lambda: len(events(run, "evaluated")) >= 13, process)
-    process.terminate()
+    offspring = Offspring(process)
+    for each in (process, *offspring.processes):  # as Slurm does at its time limit
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.terminate()
     assert finish(process).returncode == 130
+    assert offspring.left() == []
     cli("resume", run)
     reported = [(int(event["trial"]), event["evaluations"][0]["index"]) for event in events(run, "evaluated")]
     assert reported == [

@@ -130,7 +130,7 @@ class Simulator(Faulty):
         return self.pay * super().reward(action)
 
     def close(self):
-        self.child.kill()
+        self.child.terminate()
         self.child.wait()
         self.sign.unlink(missing_ok=True)
 

@@ -66,6 +66,7 @@ def test_a_search_ships_its_code_shares_gpus_and_outlives_a_node(nodes, tmp_path
 
     done = finish(process)
     assert done.returncode == 0, done.stderr
+    assert "(raylet)" not in done.stderr
     assert events(run, "workers")[0]["count"] == 2
     assert len(events(run, "died")) == 1
     evaluations = tunerl.open_run(run).evaluations

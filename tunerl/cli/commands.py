@@ -46,7 +46,7 @@ def search(
     address: Address = None,
     dashboard: Dashboard = False,
 ) -> None:
-    """Search a space, confirm the winner on fresh seeds, and export it."""
+    """Search a space, confirm the winner, and export it."""
     with output.stdout_reserved():
         tunerl.search(space, out, overrides=overrides or (), address=address, dashboard=dashboard)
 

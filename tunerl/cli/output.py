@@ -1,5 +1,6 @@
 """What the commands print on standard output."""
 
+import ctypes
 import json
 import os
 import sys
@@ -29,16 +30,10 @@ def stdout_reserved() -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     finally:
-        _flush_native_streams()
+        ctypes.CDLL(None).fflush(None)
         sys.stdout.flush()
         os.dup2(original, 1)
         os.close(original)
-
-
-def _flush_native_streams() -> None:
-    import ctypes
-
-    ctypes.CDLL(None).fflush(None)
 
 
 def print_json(document: dict[str, Any]) -> None:

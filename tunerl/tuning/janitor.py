@@ -7,6 +7,7 @@ after `kill -9`, when no handler in the search itself could run.
 import contextlib
 import os
 import shutil
+import signal
 import sys
 import time
 
@@ -36,5 +37,7 @@ def clean(folder: str) -> None:
 
 
 if __name__ == "__main__":
+    # A job scheduler signals every process at once, and there is still work to do after that.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     sys.stdin.read()
     clean(sys.argv[1])

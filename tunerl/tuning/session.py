@@ -41,7 +41,8 @@ def run_trials(
     for trial in state.trials.values():
         folder.tidy(trial)
     folder.scratch.mkdir()
-    coordinator = Coordinator(journal, code, shipped=address is not None and not ray.is_initialized())
+    callers_ray = ray.is_initialized()
+    coordinator = Coordinator(journal, code, shipped=address is not None and not callers_ray)
     with ExitStack() as stack:
         stack.callback(remove, folder.scratch)
         if coordinator.has_work():
@@ -55,7 +56,9 @@ def run_trials(
                 raise cluster.refuse_need(need)
             journal.record("workers", count=workers)
             if not signals.received.is_set():
-                run_jobs(coordinator, lambda: cluster.workers(need, growing), signals.received.is_set)
+                run_jobs(
+                    coordinator, lambda: cluster.workers(need, growing), signals.received.is_set, callers_ray
+                )
     # The time budget may have ended the loop before the planner could close the search phase.
     coordinator.planner.next_trial(busy=())
     if not ranking.finalists(state):

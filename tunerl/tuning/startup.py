@@ -9,6 +9,7 @@ import logging
 import os
 import re
 import secrets
+import signal
 import socket
 import subprocess
 import sys
@@ -65,6 +66,8 @@ def driver_settings(loopback: bool) -> Iterator[None]:
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         stack.enter_context(patch.object(sys, "excepthook", sys.excepthook))
         stack.enter_context(patch("ray._private.utils.set_sigterm_handler"))
+        # It prints paragraphs about each dead worker or node, of which the journal has a line.
+        stack.enter_context(patch("ray._private.worker.listen_error_messages"))
         if loopback:
             stack.enter_context(environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
             stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
@@ -85,7 +88,7 @@ def local_ray(
         folder = stack.enter_context(_janitored_folder())
         stack.callback(_disconnect)
         stack.enter_context(_api_server(dashboard))
-        with _children_marked(folder), _without_monitoring(not dashboard):
+        with _children_marked(folder), _children_deaf_to_sigterm(), _without_monitoring(not dashboard):
             context: Any = ray.init(
                 address="local",
                 num_cpus=cpus,
@@ -118,6 +121,16 @@ def _disconnect() -> None:
     """Leaves Ray's processes to the janitor, which is seconds quicker than Ray's gentle way with each."""
     with patch.object(Node, "kill_all_processes", lambda *_, **__: None):
         ray.shutdown()
+
+
+@contextmanager
+def _children_deaf_to_sigterm() -> Iterator[None]:
+    """Slurm and systemd signal every process at once. Leaving a Ray that is already dead blocks for a minute."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _children_marked(folder: str) -> Any:

@@ -248,17 +248,18 @@ def _silenced() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _release(actor_manager: Any, seconds: float) -> None:
-    """Lets the actors close their last envs, then frees their resources, as this Ray may outlive the search."""
+def _close_envs(actor_manager: Any, seconds: float) -> None:
+    """An actor keeps the envs of a pruned trial open until its next job."""
     with suppress(Exception):  # Ray itself may be what has ended
         actors = [actor for actor, _ in actor_manager._live_actors_to_ray_actors_resources.values()]
         ray.wait([actor.stop.remote() for actor in actors], num_returns=len(actors), timeout=seconds)
-    with suppress(Exception):
-        actor_manager.cleanup()
 
 
 def run_jobs(
-    coordinator: Coordinator, count_workers: Callable[[], int], interrupted: Callable[[], bool]
+    coordinator: Coordinator,
+    count_workers: Callable[[], int],
+    interrupted: Callable[[], bool],
+    ray_outlives: bool,
 ) -> None:
     """Until the coordinator has no more, time is up, or `interrupted` says so."""
     bridge = _Bridge(coordinator, count_workers, interrupted)
@@ -283,7 +284,10 @@ def run_jobs(
             )
     finally:
         if decisions.actor_manager is not None:
-            _release(decisions.actor_manager, 0.3 if interrupted() else _SECONDS_TO_CLOSE_ENVS)
+            _close_envs(decisions.actor_manager, 0.3 if interrupted() else _SECONDS_TO_CLOSE_ENVS)
+            # Otherwise leaving Ray frees the actors.
+            if ray_outlives:
+                decisions.actor_manager.cleanup()
         if bridge.staging is not None:
             remove(bridge.staging)
     if bridge.failure is not None:

@@ -31,6 +31,8 @@ class Watchdog:
 
     def __init__(self) -> None:
         self._watch: tuple[float, str] | None = None
+        # A local Ray starts with SIGTERM blocked, but an env must be able to end its own children with it.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         signal.signal(signal.SIGUSR2, self._raise_if_due)
         threading.Thread(target=self._poll, daemon=True).start()
 
