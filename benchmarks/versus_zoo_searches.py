@@ -12,10 +12,11 @@ from pathlib import Path
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
-from ruamel.yaml import YAML
 from versus_zoo_rows import CORES, EPISODES, EVALUATIONS, Record, Size
 
 import tunerl
+from tunerl.spec import yaml_io
+from tunerl.spec.problems import Origin
 
 SPACE = Path(__file__).with_name("zoo_ppo_space.yaml")
 _BOTH_TOOLS = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
@@ -27,7 +28,7 @@ _TRIALS_UNDER_A_BUDGET = 10_000
 
 
 def _read(path: Path) -> Record:
-    return YAML(typ="safe").load(path)
+    return yaml_io.parse(yaml_io.read_text(path), Origin(str(path)))
 
 
 def kept_from_recipe(size: Size) -> tuple[int, Record]:
@@ -146,7 +147,7 @@ def search_with_tunerl(size: Size, folder: Path, engine: str, budget: float | No
     }
     if budget is not None:
         space["search"] |= {"trials": _TRIALS_UNDER_A_BUDGET, "time_budget": f"{budget}s"}
-    YAML(typ="safe").dump(space, folder / "space.yaml")
+    (folder / "space.yaml").write_text(yaml_io.dump(space), encoding="utf-8")
     seconds = _seconds_to_run([["tunerl", "search", folder / "space.yaml", "--out", folder / "run"]], folder)
     run = tunerl.open_run(folder / "run")
     trials, best = run.trials.query("phase == 'search'"), run.best
