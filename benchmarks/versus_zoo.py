@@ -1,6 +1,6 @@
 """tunerl against the RL Baselines3 Zoo with Optuna, on the Zoo's own PPO space.
 
-    python benchmarks/versus_zoo.py                  # the full run, about 90 minutes on two cores
+    python benchmarks/versus_zoo.py                  # the full run: 90 minutes on two cores is a low estimate
     python benchmarks/versus_zoo.py --list           # its rows, and the time that each still needs
     python benchmarks/versus_zoo.py time:cartpole:small agent:pendulum:20x40000:1
     python benchmarks/versus_zoo.py --tables

@@ -2,7 +2,7 @@
 
 A plain `ray.init()` listens on the machine's network address, and its dashboard process asks cloud metadata
 addresses what machine this is, even with the dashboard and usage reports switched off. Ray has no public
-switch for either, so its private names are used, in this file alone. tests/tuning/test_startup.py watches them.
+switch for either, so its private names are used here. tests/tuning/test_startup.py watches them.
 """
 
 import logging
