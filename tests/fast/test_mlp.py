@@ -19,6 +19,8 @@ from .toys import ACTIVATIONS, examples
 @given(st.lists(st.integers(1, 70), min_size=2, max_size=5), st.integers(1, 150), ACTIVATIONS)
 @example([4, 400, 300, 1], 256, nn.ELU)
 @example([17, 32, 6], 600, nn.Tanh)
+@example([5, 70, 33, 2], 1, nn.ReLU)
+@example([5, 70, 33, 2], 14, nn.Tanh)
 def test_outputs_and_gradients_match_autograd(sizes, batch, activation):
     torch.manual_seed(0)
     parts = [part for pair in itertools.pairwise(sizes) for part in (nn.Linear(*pair), activation())]

@@ -172,3 +172,36 @@ def accumulate(
                 total += samples[i]
             gradients[layout[layer, 3] + row] += total
         inputs = outputs
+
+
+@kernel("void(f4[::1], i8[:, ::1], f4[::1], f4[::1], i8, i8, f4[:, ::1])")
+def accumulate_few(
+    gradients: np.ndarray,
+    layout: np.ndarray,
+    units: np.ndarray,
+    deltas: np.ndarray,
+    stride: int,
+    size: int,
+    scratch: np.ndarray,
+) -> None:
+    """`accumulate` for a batch so small that summing across a vector's lanes would cost more than the products.
+
+    Four samples at a time are turned into the rows of `scratch`, so that the vectors run along the inputs.
+    """
+    inputs = 0
+    a, b, c, d = scratch[0], scratch[1], scratch[2], scratch[3]
+    for layer in range(len(layout)):
+        n_in, n_out = layout[layer, 0], layout[layer, 1]
+        outputs = inputs + n_in * stride
+        for first in range(0, size, 4):
+            for i in range(n_in):
+                for sample in range(4):
+                    scratch[sample, i] = units[inputs + i * stride + first + sample]
+            for row in range(n_out):
+                delta = deltas[outputs + row * stride + first :]
+                da, db, dc, dd = delta[0], delta[1], delta[2], delta[3]
+                gradients[layout[layer, 3] + row] += da + db + dc + dd
+                weights = gradients[layout[layer, 2] + row * n_in :]
+                for i in range(n_in):
+                    weights[i] += da * a[i] + db * b[i] + dc * c[i] + dd * d[i]
+        inputs = outputs

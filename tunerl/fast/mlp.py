@@ -17,6 +17,7 @@ _ACTIVATIONS = {
     nn.LeakyReLU: layers.LEAKY_RELU,
 }
 _NOTHING = np.zeros(0, np.float32)
+_FEW_SAMPLES = 16
 
 # Linear modules that read the same input act as one layer, with their outputs side by side.
 Layer = Sequence[nn.Linear]
@@ -78,7 +79,8 @@ class Pass:
     """
 
     def __init__(self, network: Mlp, size: int) -> None:
-        self._network = network
+        self._network, self._size = network, size
+        self._scratch = np.zeros((4, network.layout[:, 0].max()), np.float32)
         self.width = -(-size // LANES) * LANES
         # Rows that lie a large power of two apart would compete for the same few lines of the cache.
         self.stride = self.width + (16 if self.width % 128 == 0 else 0)
@@ -102,7 +104,12 @@ class Pass:
             latent_deltas = padded.ravel()
         self._propagate(latent_deltas, to_input=False)
         gradients, layout = self._network.parameters.gradients, self._network.layout
-        layers.accumulate(gradients, layout, self.units, self._deltas, self.stride, self.width)
+        if self._size <= _FEW_SAMPLES:
+            layers.accumulate_few(
+                gradients, layout, self.units, self._deltas, self.stride, self._size, self._scratch
+            )
+        else:
+            layers.accumulate(gradients, layout, self.units, self._deltas, self.stride, self.width)
 
     def input_gradient(self) -> np.ndarray:
         """The gradient of the inputs. Those of the parameters stay as they are."""
