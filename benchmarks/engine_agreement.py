@@ -10,7 +10,6 @@ by Welch's test, at 5% over all rows together.
 """
 
 import argparse
-import copy
 import json
 import multiprocessing
 import os
@@ -24,21 +23,15 @@ from typing import Any
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 import numpy as np
-import stable_baselines3
 import torch
+from engines import NO_FRAMES, build, matching
 from scipy import stats
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import DummyVecEnv
-
-from tunerl.fast import FastVecEnv, choose
 
 ENGINES = ("sb3", "fast")
 EPISODES = 20
-# Left to itself, `make_vec_env` asks for frames, and then LunarLander simulates its exhaust particles too.
-NO_FRAMES = {"render_mode": None}
 
 
 @dataclass(frozen=True)
@@ -100,23 +93,7 @@ def train(job: tuple[Row, str, int]) -> dict[str, Any]:
     row, engine, index = job
     torch.set_num_threads(1)
     seed = 100 * (2 * index + ENGINES.index(engine))  # Env i gets seed + i.
-    envs = make_vec_env(
-        row.env,
-        row.n_envs,
-        seed,
-        env_kwargs=NO_FRAMES,
-        vec_env_cls=FastVecEnv if engine == "fast" else DummyVecEnv,
-    )
-    algorithm = getattr(stable_baselines3, row.algorithm)
-    if engine == "fast":
-        choice = choose(
-            algorithm, "MlpPolicy", row.kwargs, envs.observation_space, envs.action_space, "cpu", row.n_envs
-        )
-        if not choice.fast:
-            raise RuntimeError(f"{row.name}: {choice.reason}")
-        algorithm = choice.algorithm
-    model = algorithm("MlpPolicy", envs, seed=seed, device="cpu", **copy.deepcopy(row.kwargs))
-    model.set_logger(Logger(None, []))
+    model = build(row, engine, seed)
     before = score(model, row)
     model.learn(row.steps, log_interval=None)
     return {"key": key(*job), "before": before, "after": score(model, row)}
@@ -180,16 +157,7 @@ def main() -> int:
         help="the file to continue from",
     )
     arguments = parser.parse_args()
-    rows = [
-        row
-        for row in ROWS
-        if any(
-            all(word in row.name.lower() for word in words.lower().split())
-            for words in arguments.filters or [""]
-        )
-    ]
-    if not rows:
-        parser.error("no row matches. The rows are: " + "; ".join(row.name for row in ROWS))
+    rows = matching(ROWS, arguments.filters, parser)
     if arguments.seeds < 2 or arguments.processes < 1:
         parser.error("an interval needs at least 2 seeds, and the work at least 1 process")
 

@@ -9,7 +9,6 @@ ready-made actions, and is the limit for any engine.
 """
 
 import argparse
-import copy
 import importlib.util
 import os
 import time
@@ -22,17 +21,10 @@ from typing import Any
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", JAX_PLATFORMS="cpu")
 
 import gymnasium
-import stable_baselines3
 import torch
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
-
-from tunerl.fast import FastVecEnv, choose
+from engines import build, matching
 
 REPEATS = 3
-# Left to itself, `make_vec_env` asks for frames, and then LunarLander simulates its exhaust particles too.
-NO_FRAMES = {"render_mode": None}
 
 
 @dataclass(frozen=True)
@@ -73,31 +65,6 @@ ROWS = [
 ]
 
 
-def build(row: Row, engine: str) -> Any:
-    env = make_vec_env(
-        row.env,
-        row.n_envs,
-        0,
-        env_kwargs=NO_FRAMES,
-        vec_env_cls=FastVecEnv if engine == "fast" else DummyVecEnv,
-    )
-    if row.normalize:
-        env = VecNormalize(env)
-    algorithm = getattr(
-        importlib.import_module("sbx") if engine == "sbx" else stable_baselines3, row.algorithm
-    )
-    if engine == "fast":
-        choice = choose(
-            algorithm, "MlpPolicy", row.kwargs, env.observation_space, env.action_space, "cpu", row.n_envs
-        )
-        if not choice.fast:
-            raise SystemExit(f"{row.name}: {choice.reason}")
-        algorithm = choice.algorithm
-    model = algorithm("MlpPolicy", env, seed=0, device="cpu", **copy.deepcopy(row.kwargs))
-    model.set_logger(Logger(None, []))
-    return model
-
-
 def timer(model: Any, seconds: float) -> Callable[[], float]:
     """Warm a model up. The function that comes back trains it on for about `seconds`, and gives the rate."""
 
@@ -127,7 +94,7 @@ def measure(row: Row, with_sbx: bool, seconds: float) -> list[str]:
     engines = ["sb3", "fast"]
     if with_sbx and row.algorithm != "A2C" and "use_sde" not in row.kwargs:  # SBX has neither.
         engines.append("sbx")
-    timers = {engine: timer(build(row, engine), seconds) for engine in engines}
+    timers = {engine: timer(build(row, engine, 0, row.normalize), seconds) for engine in engines}
     rounds = [{engine: run() for engine, run in timers.items()} for _ in range(REPEATS)]
     best = {engine: max(rates[engine] for rates in rounds) for engine in engines}
     cells = [row.name, f"{best['sb3']:,.0f}", f"{best['fast']:,.0f}", f"{best['fast'] / best['sb3']:.1f}"]
@@ -143,16 +110,7 @@ def main() -> None:
     parser.add_argument("filters", nargs="*", help="words that a row's name must hold")
     parser.add_argument("--seconds", type=float, default=1.5, help="length of one timed run (default: 1.5)")
     arguments = parser.parse_args()
-    rows = [
-        row
-        for row in ROWS
-        if any(
-            all(word in row.name.lower() for word in words.lower().split())
-            for words in arguments.filters or [""]
-        )
-    ]
-    if not rows:
-        parser.error("no row matches. The rows are: " + "; ".join(row.name for row in ROWS))
+    rows = matching(ROWS, arguments.filters, parser)
     if hasattr(os, "sched_setaffinity"):  # JAX has no setting for one thread.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     torch.set_num_threads(1)
