@@ -145,6 +145,13 @@ def test_a_budget_below_one_interval_or_rollout_is_evaluated_once_after_the_upda
     assert evaluation["gradient_steps"] > 0
 
 
+def test_a_rollout_that_passes_several_marks_counts_for_each_and_is_shown_once(train, capsys):
+    evaluations = train(tiny(hyperparams={"n_steps": 32}))["evaluations"]
+
+    assert [evaluation["timesteps"] for evaluation in evaluations] == [32, 32, 64, 64]
+    assert capsys.readouterr().err.count("steps/s") == 2
+
+
 def test_endless_episodes_are_cut_with_a_warning_unless_a_wrapper_ends_them(train, capsys):
     endless = {"kwargs": {"length": 0}, "eval": {"every": 64, "episodes": 1}}
     limit = {"gymnasium.wrappers.TimeLimit": {"max_episode_steps": 12}}

@@ -59,8 +59,9 @@ def train(
                 while index < spec.n_evaluations:
                     [(evaluation, value)] = advance([training], index + 1)
                     index = evaluation.index
+                    if not evaluations or evaluation.timesteps > evaluations[-1].timesteps:
+                        terminal.say(evaluation_line(spec, evaluation, value))
                     evaluations.append(evaluation)
-                    terminal.say(evaluation_line(spec, evaluation, value))
                     # An interrupted training still leaves its best model.
                     training.best.write(folder)
             about = {"training_seed": spec.seed, "timesteps": training.progress.best_timesteps}

@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from tunerl.report.wording import count, duration, number
-from tunerl.runs.records import Evaluation
+from tunerl.runs.records import Evaluation, Trial
 from tunerl.runs.state import Event, RunState
 from tunerl.spec.model import Spec
 
@@ -32,7 +32,7 @@ def event_line(state: RunState, event: Event) -> str | None:
     text = None
     if trial is not None:
         subject = f"{trial.phase} {trial.id}" + (f" (config {trial.source})" if trial.source else "")
-        if event["event"] == "evaluated":
+        if event["event"] == "evaluated" and (trial.ended or not _repeats_last_result(trial)):
             ending = f"  {trial.state}" if trial.ended else ""
             text = f"{subject}  {_result(state.spec, trial.evaluations[-len(trial.seeds) :], event['value'])}{ending}"
         elif event["event"] == "ended":
@@ -47,6 +47,11 @@ def event_line(state: RunState, event: Event) -> str | None:
         copies = ", ".join(f"{exploit['trial']} copies {exploit['donor']}" for exploit in event["exploits"])
         text = f"after evaluation {event['index']}: {copies}"
     return text and f"[{duration(event['elapsed']):>10}] {text}"
+
+
+def _repeats_last_result(trial: Trial) -> bool:
+    """A rollout that passes several marks is scored once."""
+    return len(trial.curve) > 1 and trial.curve[-2].timesteps == trial.timesteps
 
 
 def _cause_once(state: RunState, error: str | None) -> str:
