@@ -50,7 +50,12 @@ def run_trials(
             # An exception in the midst of Ray's start can crash it. Joining may take long, and must stay breakable.
             if address is None:
                 signals.install()
-            growing = _get_ray(stack, journal, code, address, dashboard, say)
+            own_ray = address is None and not callers_ray
+            if own_ray:
+                _start_ray(stack, need, dashboard, say)
+            elif address is not None and not callers_ray:
+                stack.enter_context(cluster.joined(address, code))
+            growing = not own_ray and _check_cluster(journal, address, say)
             signals.install()
             if not (workers := cluster.workers(need, growing)):
                 raise cluster.refuse_need(need)
@@ -69,29 +74,19 @@ def run_trials(
         )
 
 
-def _get_ray(
-    stack: ExitStack,
-    journal: Journal,
-    code: Code,
-    address: str | None,
-    dashboard: bool,
-    say: Callable[[str], None],
-) -> bool:
+def _start_ray(stack: ExitStack, need: Resources, dashboard: bool, say: Callable[[str], None]) -> None:
+    has_dashboard = all(map(importlib.util.find_spec, ("aiohttp_cors", "opencensus", "prometheus_client")))
+    cpus, gpus = machine.supply(need)
+    started = stack.enter_context(
+        local_ray(cpus, gpus, dashboard=dashboard and has_dashboard, preload=["tunerl.tuning.preload"])
+    )
+    if dashboard:
+        say(_dashboard_line(started))
+
+
+def _check_cluster(journal: Journal, address: str | None, say: Callable[[str], None]) -> bool:
     """Returns whether the cluster can grow."""
     need = journal.state.spec.resources
-    if address is None and not ray.is_initialized():
-        has_dashboard = all(
-            map(importlib.util.find_spec, ("aiohttp_cors", "opencensus", "prometheus_client"))
-        )
-        cpus, gpus = machine.supply(need)
-        started = stack.enter_context(
-            local_ray(cpus, gpus, dashboard=dashboard and has_dashboard, preload=["tunerl.tuning.preload"])
-        )
-        if dashboard:
-            say(_dashboard_line(started))
-        return False
-    if address is not None and not ray.is_initialized():
-        stack.enter_context(cluster.joined(address, code))
     if len(ray.nodes()) > 1 or address is not None:
         cluster.check_storage(journal.folder, need)
     growing = cluster.can_grow()

@@ -57,11 +57,8 @@ class JobRun:
 
     def step(self) -> Report:
         """Trains each seed to the next evaluation. Whatever goes wrong is reported, not raised."""
-        # Compiling and importing are no part of a trial's time, on which its timeout and the time budget's plans rest.
-        if self._config.engine != "sb3" and not self._config.resources.gpus:
-            fast.load_kernels(self._config.algo)
-        else:
-            importlib.import_module("torch._dynamo")  # the first step of a torch optimiser would
+        if not self._trainings:
+            self._load_engine()
         job, started = self._job, time.perf_counter()
         if not RunFolder(Path(job.run)).journal.exists():
             return Report("blocked", unreachable_storage(Path(job.run), socket.gethostname()))
@@ -89,6 +86,13 @@ class JobRun:
             engine=first.engine,
             engine_reason=first.engine_reason,
         )
+
+    def _load_engine(self) -> None:
+        """Compiling and importing are no part of a trial's time, on which its timeout and the time budget rest."""
+        if self._config.engine != "sb3" and not self._config.resources.gpus:
+            fast.load_kernels(self._config.algo)
+        else:
+            importlib.import_module("torch._dynamo")  # the first step of a torch optimiser would
 
     def _open(self) -> None:
         job = self._job
