@@ -2,13 +2,13 @@
 
     python benchmarks/versus_zoo.py                  # the full run: 90 minutes on two cores is a low estimate
     python benchmarks/versus_zoo.py --list           # its rows, and the time that each still needs
-    python benchmarks/versus_zoo.py time:cartpole:small agent:pendulum:20x40000:1
+    python benchmarks/versus_zoo.py time:cartpole:20x4000 agent:pendulum:12x40000:1
     python benchmarks/versus_zoo.py --tables
 
 Install beside tunerl: `pip install rl_zoo3==2.9.2 Box2D`.
 
-A row is PART:TASK:SIZE[:REPEAT]. The tasks are cartpole, pendulum and lunarlander. The size is `small` (meant
-to take the Zoo two or three minutes), `large` (ten) or TRIALSxSTEPS. The repeat sets the seeds.
+A row is PART:TASK:TRIALSxSTEPS[:REPEAT]. The tasks are cartpole, pendulum and lunarlander. The repeat sets the
+seeds.
 
   time   The same search by the Zoo (`zoo`), by tunerl without confirmation (`tunerl`), and by tunerl with
          `engine: sb3` (`sb3`).
@@ -41,7 +41,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from versus_zoo_retraining import retrain
-from versus_zoo_rows import CORES, FULL_RUN, RETRAINING_SEEDS, SEARCHES, TASKS, Results, Size, parse_row
+from versus_zoo_rows import CORES, FULL_RUN, RETRAINING_SEEDS, SEARCHES, Results, Size, parse_row
 from versus_zoo_searches import kept_from_recipe, search_with_tunerl, search_with_zoo
 from versus_zoo_tables import print_tables
 
@@ -49,6 +49,7 @@ KINDS = ("zoo", "tunerl", "sb3", "budget", "retrain")
 RESULTS = Path(__file__).parents[1] / "results" / "versus_zoo.jsonl"
 # Rough figures, for the estimates alone.
 _SHARE_OF_ZOO_TIME = {"zoo": 1, "tunerl": 0.25, "sb3": 0.75, "budget": 1}
+_ZOO_SECONDS_PER_STEP = 2e-3
 _SECONDS_PER_ENV_STEP = 1e-4
 _SECONDS_PER_BATCH = 2e-3
 _TYPICAL_WINNER = {"n_epochs": 10, "batch_size": 64}
@@ -57,7 +58,7 @@ _TYPICAL_WINNER = {"n_epochs": 10, "batch_size": 64}
 def estimated_seconds(results: Results, size: Size, kind: str) -> float:
     if kind != "retrain":
         zoo = results.search(size, "zoo")
-        seconds = zoo["seconds"] if zoo else size.trials * size.steps / TASKS[size.task].zoo_rate / CORES
+        seconds = zoo["seconds"] if zoo else size.trials * size.steps * _ZOO_SECONDS_PER_STEP / CORES
         return seconds * _SHARE_OF_ZOO_TIME[kind]
     seconds = 0.0
     for search in (results.search(size, each) for each in SEARCHES["agent"]):

@@ -13,6 +13,7 @@ def retrain(job: tuple[Size, int, Record, int]) -> Record:
     """The final model's mean return, as that is what both tools search for and announce."""
     # Imported here, so that the process that times the searches holds no torch.
     import torch
+    from engines import NO_FRAMES
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
@@ -26,11 +27,12 @@ def retrain(job: tuple[Size, int, Record, int]) -> Record:
         policy["activation_fn"] = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[
             policy["activation_fn"].lower()
         ]
-    model = PPO("MlpPolicy", make_vec_env(size.env, n_envs), seed=seed, device="cpu", **arguments)
+    envs = make_vec_env(size.env, n_envs, env_kwargs=NO_FRAMES)
+    model = PPO("MlpPolicy", envs, seed=seed, device="cpu", **arguments)
     record = {"winner": winner, "number": number, "seed": seed}
     try:
         model.learn(size.steps)
-        episodes = make_vec_env(size.env, SCORING_EPISODES, seed=seed + 500)
+        episodes = make_vec_env(size.env, SCORING_EPISODES, seed=seed + 500, env_kwargs=NO_FRAMES)
         returns, _ = evaluate_policy(model, episodes, SCORING_EPISODES, return_episode_rewards=True)
     except ValueError:
         if all(weights.isfinite().all() for weights in model.policy.parameters()):

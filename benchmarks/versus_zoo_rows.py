@@ -12,26 +12,9 @@ EVALUATIONS = 10
 EPISODES = 5
 RETRAINING_SEEDS = 10
 Record = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Task:
-    env: str
-    sizes: dict[str, str]
-    zoo_rate: int
-    """Trials x steps that the Zoo gets through in a second on one core. A rough figure, for estimates."""
-
-
-TASKS = {
-    "cartpole": Task("CartPole-v1", {"small": "30x30000", "large": "36x100000"}, 3000),
-    "pendulum": Task("Pendulum-v1", {"small": "20x40000", "large": "32x100000"}, 2650),
-    "lunarlander": Task("LunarLander-v3", {"small": "16x48000", "large": "24x120000"}, 2400),
-}
-FULL_RUN = (
-    "time:cartpole:small",
-    *(f"agent:{task}:small" for task in TASKS),
-    *(f"time:{task}:large" for task in TASKS),
-)
+TASKS = {"cartpole": "CartPole-v1", "pendulum": "Pendulum-v1", "lunarlander": "LunarLander-v3"}
+_SIZES = ("cartpole:30x30000", "pendulum:12x40000", "lunarlander:12x40000")
+FULL_RUN = ("time:cartpole:20x4000", *(f"{part}:{size}" for part in ("time", "agent") for size in _SIZES))
 SEARCHES = {"time": ("zoo", "tunerl", "sb3"), "agent": ("zoo", "budget")}
 
 
@@ -46,23 +29,20 @@ class Size:
 
     @property
     def env(self) -> str:
-        return TASKS[self.task].env
+        return TASKS[self.task]
 
     def __str__(self) -> str:
         return f"{self.task}:{self.trials}x{self.steps}:{self.repeat}"
 
 
 def parse_row(text: str) -> tuple[str, Size]:
-    found = re.fullmatch(
-        rf"(time|agent):({'|'.join(TASKS)}):(small|large|[1-9]\d*x[1-9]\d*)(?::(\d+))?", text
-    )
+    found = re.fullmatch(rf"(time|agent):({'|'.join(TASKS)}):([1-9]\d*)x([1-9]\d*)(?::(\d+))?", text)
     if not found:
         raise SystemExit(
-            f"{text}: write time|agent:{'|'.join(TASKS)}:small|large|TRIALSxSTEPS[:REPEAT], "
-            "such as agent:pendulum:small:1."
+            f"{text}: write time|agent:{'|'.join(TASKS)}:TRIALSxSTEPS[:REPEAT], "
+            "such as agent:pendulum:12x40000:1."
         )
-    part, task, size, repeat = found.groups()
-    trials, steps = TASKS[task].sizes.get(size, size).split("x")
+    part, task, trials, steps, repeat = found.groups()
     return part, Size(task, int(trials), int(steps), int(repeat or 0))
 
 
