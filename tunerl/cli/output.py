@@ -52,7 +52,10 @@ def print_status(state: RunState, folder: RunFolder) -> None:
     if trials:
         print_lines(f"{len(trials)} of {state.trial_limit} trials: {tally(state)}", "")
         running = [trial for trial in state.trials.values() if trial.source and trial.state == "running"]
-        Console(width=None if sys.stdout.isatty() else 200).print(board(state, trials[:_MOST_ROWS] + running))
+        console = Console(width=None if sys.stdout.isatty() else 200)
+        with console.capture() as table:
+            console.print(board(state, trials[:_MOST_ROWS] + running))
+        print(*map(str.rstrip, table.get().splitlines()), sep="\n")
     if len(trials) > _MOST_ROWS:
         print_lines(f"... and {len(trials) - _MOST_ROWS} more, which --json lists.")
     print_lines("", *summary.result(state), *([state.error] if state.error else []))

@@ -91,6 +91,7 @@ def closing(state: RunState, folder: RunFolder) -> list[str]:
         *lines,
         "",
         f"Agent:  {shown(folder.best)}{score}",
+        f"Config: {shown(folder.best / 'config.yaml')} (with the fixed settings and schedules too)",
         f"Report: {shown(folder.report)}",
         f"Next:   {command('evaluate', folder.best, '--episodes', '100')}",
     ]
