@@ -9,6 +9,7 @@ from tunerl.api.failures import explained
 from tunerl.api.options import PathLike, unused_folder, whole_number
 from tunerl.report.terminal import Terminal
 from tunerl.report.terminal_lines import evaluation_line
+from tunerl.runs.records import Evaluation
 from tunerl.spec.loading import SpecSource, load_spec
 from tunerl.spec.problems import SpecError
 from tunerl.spec.seeds import DEFAULT_EVAL_SEED
@@ -49,7 +50,7 @@ def train(
         machine.local_workers(spec.resources)
         for warning in preflight(spec, code, searching=False).warnings:
             terminal.warn(warning)
-        evaluations = []
+        evaluations: list[Evaluation] = []
         with explained("Training", folder / "error.txt"):
             with closing(Training(spec, code, folder)) as training:
                 terminal.say(
