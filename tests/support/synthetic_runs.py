@@ -124,6 +124,7 @@ def scripted_run(path: Path, deadline: float | None = None, **keys) -> Iterator[
         "created": "2026-01-15T09:30:00+00:00",
         "baseline": Space(spec).baseline(DEFAULTS),
         "random_policy": {"mean_reward": RANDOM_RETURN, "mean_length": RANDOM_RETURN},
+        "random_policy_error": 1.0,
         "reward_threshold": 475.0,
         "versions": {"tunerl": "0.1.0", "stable-baselines3": "2.9.2", "ray": "2.61.0"},
         "hardware": {"cpu": "Scripted CPU", "cores": 8, "memory_gb": 16.0, "system": "Linux"},

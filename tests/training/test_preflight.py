@@ -97,5 +97,12 @@ def test_check_reports_engine_plan_and_cost():
     found = tunerl.check(tiny(algo="dqn", total_timesteps=400, confirm={}, search={"trials": 5}))
 
     assert (found["engine"], found["most_steps"]) == ("fast", (5 + 9 + 10) * 400)
-    assert found["estimated_seconds"] > found["training_seconds"] > 0
+    assert found["estimated_seconds"] > found["seconds_per_training"] > 0
     assert found["estimated_bytes"] > 24 * 10_000
+
+
+def test_the_random_policy_has_a_standard_error_where_its_episodes_differ():
+    steady, varied = (prepared(load_spec(tiny(env, eval={"episodes": 25}))) for env in ("Toy", "CartPole-v1"))
+
+    spread = varied.env.random_score.summary()["std_reward"]
+    assert (steady.random_policy_error, varied.random_policy_error) == (0, pytest.approx(spread / 24**0.5))

@@ -23,20 +23,21 @@ from tunerl.tuning.coordinator import Coordinator
 from tunerl.tuning.job import Report
 from tunerl.tuning.population import mutate
 from tunerl.tuning.schedulers import EarlyStopping
-from tunerl.tuning.searchers import TpeSearcher
+from tunerl.tuning.searchers import RandomSearcher, TpeSearcher
 
 X = "hyperparams.x"
 UNIT = {"uniform": [0, 1]}
 
 
 @contextmanager
-def journal_of(path, x=None, baseline=None, trials=None, **keys):
+def journal_of(path, x=None, baseline=None, trials=None, chance=(-1, 0), **keys):
     """A new run that searches `x` with ten evaluations to a trial, or without `x`, the run at `path`."""
     header = None
     if x is not None:
         spec = load_spec(tiny(hyperparams={"x": x}, total_timesteps=100, eval={"every": 10}, **keys)).spec
         spec = with_trial_count(spec, {X: baseline})
-        header = {"spec": spec.to_data(), "baseline": {X: baseline}, "random_policy": {"mean_reward": -1}}
+        header = {"spec": spec.to_data(), "baseline": {X: baseline}}
+        header |= {"random_policy": {"mean_reward": chance[0]}, "random_policy_error": chance[1]}
         header |= {"created": "", "reward_threshold": None, "versions": {}, "hardware": {}}
         path.mkdir(exist_ok=True)
     with open_journal(RunFolder(path), time.monotonic(), header) as journal:
@@ -111,6 +112,42 @@ def test_a_stop_at_any_evaluation_changes_no_decision(tmp_path, scheduler):
 
     assert outcomes(broken) == outcomes(whole)
     assert [t.evaluations for t in broken.trials.values()] == [t.evaluations for t in whole.trials.values()]
+
+
+@pytest.mark.parametrize("mode", ["max", "min"])
+@pytest.mark.parametrize("evaluations_at_a_time", [None, 3])
+@pytest.mark.parametrize(
+    ("chance", "reached"),
+    [((0, 1), [10, 10, 10]), ((-6, 1), [10, 2, 2]), ((0, 0), [10, 2, 2])],
+    ids=["the bar is chance", "the bar is clear of chance", "chance is unknown"],
+)
+def test_asha_waits_for_a_slow_starter_until_trials_beat_random_play(
+    tmp_path, mode, evaluations_at_a_time, chance, reached
+):
+    sign = 1 if mode == "max" else -1
+    curves = {"idle": lambda index: 2, "hopeless": lambda index: -9, "slow": lambda index: 3 * index - 12}
+    search = {"searcher": "grid", "mode": mode}
+    with journal_of(
+        tmp_path, {"choice": list(curves)}, "idle", chance=(sign * chance[0], chance[1]), search=search
+    ):
+        pass
+
+    for _ in range(10 if evaluations_at_a_time else 1):
+        with journal_of(tmp_path) as journal:
+            state = drive(journal, lambda x, index, seed: sign * curves[x](index), evaluations_at_a_time)
+
+    assert [index for _, _, index in outcomes(state)] == reached
+
+
+@pytest.mark.parametrize(("error", "explores"), [(1, True), (0.01, False)])
+def test_tpe_keeps_exploring_while_every_score_could_be_chance(tmp_path, error, explores):
+    with journal_of(tmp_path, UNIT, 0.5, chance=(-1, error), search={"trials": 24}) as journal:
+        state = drive(journal, lambda x, index, seed: -x)
+
+    later = range(12, 24)
+    at_random = [n for n in later if state.trials[f"{n:04}"].params == RandomSearcher(state).propose(n)]
+    assert at_random == list(later[::2] if explores else ())
+    assert state.nothing_has_learnt == explores
 
 
 def test_tpe_homes_in_and_a_resumed_one_knows_which_trials_were_pruned(tmp_path):

@@ -80,7 +80,7 @@ def check(space: SpecSource, *, overrides: Iterable[str] = ()) -> dict[str, Any]
         "plan": plan.describe(),
         "most_steps": plan.most_steps,
         "workers": workers,
-        "training_seconds": training_seconds,
+        "seconds_per_training": training_seconds,
         "estimated_seconds": min(seconds, spec.search.time_budget or seconds),
         "estimated_bytes": trainings * (models * model_bytes + _BYTES_OF_LOGS) + workers * buffer_bytes,
         "warnings": warnings,

@@ -64,6 +64,7 @@ def search(
         "spec": spec.to_data(),
         "baseline": found.baseline,
         "random_policy": found.random_policy,
+        "random_policy_error": found.random_policy_error,
         "reward_threshold": found.env.reward_threshold,
         "versions": machine.versions(),
         "hardware": machine.hardware(),
@@ -106,7 +107,7 @@ def resume(
         seconds = None if time_budget is None else parse_duration(time_budget)
     except ValueError as error:
         raise InputError(f"--time-budget {time_budget}: {error}") from None
-    folder = RunFolder(Path(run).resolve())
+    folder = RunFolder(Path(run).expanduser().resolve())
     with open_journal(folder, started) as journal:
         state = journal.state
         limit = _trial_limit(state, trials)

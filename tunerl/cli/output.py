@@ -77,7 +77,7 @@ def print_check(found: dict[str, Any]) -> None:
         f"Plan:      {first}",
         *(f"           {line}" for line in rest),
         f"Time:      about {duration(found['estimated_seconds'])} with {count(found['workers'], 'trial')} at a time, "
-        f"if each trains as fast as the baseline ({duration(found['training_seconds'])})",
+        f"if each trains as fast as the baseline ({duration(found['seconds_per_training'])})",
         f"Disk:      about {found['estimated_bytes'] / 1e6:,.1f} MB",
     )
     for warning in found["warnings"]:

@@ -10,7 +10,10 @@ from tunerl.spec.space import Params, Space
 
 Event = dict[str, Any]
 FORMAT = 1
+EXPORT_FORMAT = 1
 BASELINE_ID = "0000"
+# In standard errors of the random policy's result. A trial's result is as noisy, and from other episodes.
+_CLEAR_OF_CHANCE = 3
 
 
 class RunState:
@@ -21,6 +24,8 @@ class RunState:
         self.baseline_params: Params = header["baseline"]
         self.random_policy: dict[str, float] = header["random_policy"]
         """A seeded random policy's result, by the name of the metric."""
+        self.random_policy_error: float = header["random_policy_error"]
+        """The standard error of that result, in the search's metric."""
         self.reward_threshold: float | None = header["reward_threshold"]
         self.versions: dict[str, str] = header["versions"]
         self.hardware: dict[str, Any] = header["hardware"]
@@ -52,6 +57,17 @@ class RunState:
         scores = (trial.score for trial in self.in_phase("search") if trial.state == "completed")
         sign, target = self.spec.search.sign, self.target
         return target is not None and any(s is not None and sign * (s - target) >= 0 for s in scores)
+
+    def could_be_chance(self, value: float) -> bool:
+        """Whether a result is not clearly better than random play. Never, where that always scores the same."""
+        search, margin = self.spec.search, _CLEAR_OF_CHANCE * self.random_policy_error
+        return margin > 0 and search.sign * (value - self.random_policy[search.metric]) <= margin
+
+    @property
+    def nothing_has_learnt(self) -> bool:
+        """Whether search trials have completed, and the score of each could be chance."""
+        scores = [t.score for t in self.in_phase("search") if t.state == "completed" and t.score is not None]
+        return bool(scores) and all(map(self.could_be_chance, scores))
 
     def apply(self, event: Event) -> None:
         self.elapsed = event["elapsed"]

@@ -1,7 +1,9 @@
 """Every check that needs SB3 or the env, made before any training starts."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
+from statistics import stdev
 
 import gymnasium as gym
 from stable_baselines3.common.callbacks import BaseCallback
@@ -17,6 +19,7 @@ from tunerl.spec.validation import check_combinations
 from tunerl.spec.values import ALGORITHMS, split_component
 from tunerl.training.arguments import default_of
 from tunerl.training.baseline import algorithm_defaults, env_defaults
+from tunerl.training.evaluation import Score
 from tunerl.training.fit import check_builds, check_fit
 from tunerl.training.isolation import Generators, without_torch_compiler
 from tunerl.training.models import Blueprint, algorithm_class
@@ -44,6 +47,16 @@ class Preflight:
         values = summary | {f"info/{key}": value for key, value in summary["info"].items()}
         names = ("mean_reward", self.spec.search.metric)
         return {name: values[name] for name in names if values.get(name) is not None}
+
+    @property
+    def random_policy_error(self) -> float:
+        """The standard error of its result in the search's metric, or 0 where that is unknown."""
+        episodes = self.env.random_score.episodes if self.env.random_score else []
+        values = []
+        for episode in episodes:
+            with suppress(LookupError, FloatingPointError):
+                values.append(Score([episode]).metric(self.spec.search.metric))
+        return stdev(values) / len(values) ** 0.5 if len(values) > 1 else 0.0
 
 
 def preflight(spec: Spec, code: Code, *, searching: bool) -> Preflight:

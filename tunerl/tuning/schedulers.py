@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from ray.tune.schedulers import ASHAScheduler, MedianStoppingRule, TrialScheduler
 
 from tunerl.runs.state import RunState
@@ -20,12 +21,35 @@ class _Handle:
     trial_id: str
 
 
+class _EarlyRungs:
+    """Tells when a rung of ASHA comes too soon, as the trials that would pass it are no better than chance.
+
+    A policy often gets worse before it gets better. Such a rung would keep the configs that hardly train, and
+    TPE would draw ever more of them.
+    """
+
+    def __init__(self, state: RunState, options: Asha) -> None:
+        self._state, passing = state, 1 / options.reduction_factor
+        self._quantile = 1 - passing if state.spec.search.mode == "max" else passing
+        self._results: dict[int, list[float]] = {rung: [] for rung in options.rungs(state.spec.n_evaluations)}
+
+    def spares(self, index: int, value: float) -> bool:
+        """Takes each result once."""
+        if (earlier := self._results.get(index)) is None:
+            return False
+        too_soon = bool(earlier) and self._state.could_be_chance(float(np.quantile(earlier, self._quantile)))
+        earlier.append(value)
+        return too_soon
+
+
 class EarlyStopping:
     def __init__(self, state: RunState) -> None:
         options, self._last = state.spec.search.scheduler, state.spec.n_evaluations
         common: dict[str, Any] = {"time_attr": "index", "metric": "value", "mode": state.spec.search.mode}
         self._rule: Any = None
+        self._early_rungs: _EarlyRungs | None = None
         if isinstance(options, Asha) and options.grace < self._last:
+            self._early_rungs = _EarlyRungs(state, options)
             self._rule = ASHAScheduler(
                 max_t=self._last,
                 grace_period=options.grace,
@@ -57,4 +81,5 @@ class EarlyStopping:
         # The median rule refuses to hear again of a trial that it stopped, but only the journal can stop one.
         getattr(self._rule, "_stopped_trials", set()).clear()
         decision = self._rule.on_trial_result(None, handle, {"index": index, "value": value})
-        return decision == TrialScheduler.STOP
+        spared = self._early_rungs is not None and self._early_rungs.spares(index, value)
+        return decision == TrialScheduler.STOP and not spared

@@ -63,7 +63,9 @@ class TpeSearcher:
     def propose(self, number: int) -> Params:
         self.catch_up()
         self._known = number + 1
-        for _ in range(_PROPOSALS_BEFORE_RANDOM):
+        # Among results that may all be chance, TPE settles on the configs that hardly train, as those are steady.
+        exploring = number % 2 == 0 and self._state.nothing_has_learnt
+        for _ in range(0 if exploring else _PROPOSALS_BEFORE_RANDOM):
             asked, params = self._ask()
             if self._state.space.allows(params):
                 self._asked[number] = asked

@@ -68,6 +68,11 @@ def run_trials(
     coordinator.planner.next_trial(busy=())
     if not ranking.finalists(state):
         raise RunError(_why_no_winner(journal))
+    if state.nothing_has_learnt:
+        journal.warn(
+            "No trial scored clearly better than random play. Raise total_timesteps, or widen the space. "
+            "If the env's scores are noisy, raise eval.episodes."
+        )
     if state.deadline is not None and not coordinator.planner.repeats_are_done():
         journal.warn(
             "The time budget cut confirmation or the test short. `resume --time-budget` goes on with them."
