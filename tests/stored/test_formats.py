@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from driving import cli
 
 import tunerl
 from tunerl.runs.state import FORMAT
@@ -15,19 +16,20 @@ def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).with_name(f"format-{request.param}"), tmp_path / "run")
 
 
-def test_a_stored_run_gives_the_results_that_it_gave(stored):
-    expected = json.loads((stored / "status.json").read_text())
+def holds(today, then):
+    """Later releases may add fields."""
+    if isinstance(then, dict):
+        return all(key in today and holds(today[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(today) == len(then) and all(map(holds, today, then))
+    return today == (pytest.approx(then) if isinstance(then, float) else then)
 
-    run = tunerl.open_run(stored)
 
-    assert run.state == expected["state"]
-    assert list(zip(run.trials.trial, run.trials.state, run.trials.score, strict=True)) == [
-        (trial["id"], trial["state"], trial["score"]) for trial in expected["trials"]
-    ]
-    for field in ("trial", "params", "search_score", "verdict"):
-        assert getattr(run.best, field) == expected["best"][field]
-    assert run.best.test.scores == expected["best"]["test"]["scores"]
-    assert f"Trial {run.best.trial}" in run.report().read_text()
+def test_a_stored_run_has_the_status_that_it_had_and_a_report(stored):
+    status = json.loads(cli("status", stored, "--json").stdout)
+
+    assert holds(status, json.loads((stored / "status.json").read_text()))
+    assert f"Trial {status['best']['trial']}" in tunerl.open_run(stored).report().read_text()
 
 
 def test_a_stored_run_exports_again_and_its_stored_export_scores_as_recorded(stored, tmp_path):
@@ -37,3 +39,27 @@ def test_a_stored_run_exports_again_and_its_stored_export_scores_as_recorded(sto
 
     for folder in (stored / "best", again):
         assert tunerl.evaluate(folder)["returns"] == pytest.approx(recorded["returns"], rel=1e-3)
+
+
+def test_a_stored_run_can_be_extended(stored, shared_ray):
+    before = tunerl.open_run(stored).trials
+
+    after = tunerl.resume(stored, trials=4).trials
+
+    assert after.score[: len(before)].tolist() == before.score.tolist()
+    assert (after.phase == "search").sum() == 4
+
+
+def test_an_export_of_a_later_format_is_refused(stored):
+    metrics = stored / "best" / "metrics.json"
+    metrics.write_text(json.dumps(json.loads(metrics.read_text()) | {"format": 99}))
+
+    with pytest.raises(tunerl.InputError, match=r"format 99\. Upgrade"):
+        tunerl.load(stored / "best")
+
+
+def test_a_path_may_start_at_the_home_folder(stored, monkeypatch):
+    monkeypatch.setenv("HOME", str(stored.parent))
+
+    assert tunerl.open_run("~/run").path == stored
+    assert tunerl.load("~/run/best").predict([1, 0, 0]).shape == (1,)

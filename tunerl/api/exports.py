@@ -33,7 +33,7 @@ def evaluate(
         if video is not None:
             from tunerl.export.video import record
 
-            return record(export, episodes, seed, Path(video).resolve())
+            return record(export, episodes, seed, Path(video).expanduser().resolve())
 
         from tunerl.export.scoring import score_export
 

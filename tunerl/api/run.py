@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 
 def open_run(path: PathLike) -> "Run":
     """Opens a live or an ended run. That needs neither Ray nor torch."""
-    read_run(Path(path))
-    return Run(Path(path).resolve())
+    folder = Path(path).expanduser()
+    read_run(folder)
+    return Run(folder.resolve())
 
 
 class Run:

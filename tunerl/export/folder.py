@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunerl.errors import InputError
+from tunerl.runs.state import EXPORT_FORMAT
 from tunerl.spec.code import Code
 from tunerl.spec.loading import load_spec
 from tunerl.spec.model import Spec
@@ -26,7 +27,7 @@ class Export:
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Export":
-        path = Path(folder)
+        path = Path(folder).expanduser()
         missing = [
             name for name in ("model.zip", "config.yaml", "metrics.json") if not (path / name).is_file()
         ]
@@ -35,14 +36,16 @@ class Export:
                 f"Name {path / 'best'}." if (path / "best").is_dir() else "Name a folder such as RUN/best."
             )
             raise InputError(f"{path} is not an export: it has no {missing[0]}. {advice}")
-        loaded = load_spec(path / "config.yaml")
-        if loaded.spec.env.normalize is not False and not (path / "vecnormalize.pkl").is_file():
-            raise InputError(f"{path} has no vecnormalize.pkl, which its model needs. Export it again.")
         try:
             metrics = json.loads((path / "metrics.json").read_bytes())
+            if metrics["format"] > EXPORT_FORMAT:
+                raise InputError(f"{path} has format {metrics['format']}. Upgrade tunerl to open it.")
             metrics["episodes"], metrics["seed"]
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path / 'metrics.json'} is damaged. Export it again.") from None
+        loaded = load_spec(path / "config.yaml")
+        if loaded.spec.env.normalize is not False and not (path / "vecnormalize.pkl").is_file():
+            raise InputError(f"{path} has no vecnormalize.pkl, which its model needs. Export it again.")
         return cls(path.resolve(), loaded.spec, loaded.origin, loaded.code, metrics)
 
     def actor(self) -> "Actor":

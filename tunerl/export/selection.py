@@ -48,7 +48,8 @@ def export_trials(
     trial, search = chosen.trial, state.spec.search
     own = [evaluation for evaluation in trial.evaluations if evaluation.seed == chosen.seed]
     peak = max(reversed(own), key=lambda evaluation: search.sign * (evaluation.metric(search.metric) or 0))
-    about: dict[str, Any] = {"trial": trial.id, "training_seed": chosen.seed, "timesteps": peak.timesteps}
+    about: dict[str, Any] = {"trial": trial.id, "source": trial.source}
+    about |= {"training_seed": chosen.seed, "timesteps": peak.timesteps}
     params = trial.params
     if isinstance(search.scheduler, Population) and trial.phase == "search":
         about["schedule"] = schedule(state, trial, peak.index)

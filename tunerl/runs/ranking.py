@@ -6,9 +6,11 @@ from typing import Any
 
 from tunerl.analysis.intervals import Interval, Verdict, student, verdict, welch
 from tunerl.runs.records import Phase, Trial
-from tunerl.runs.state import BASELINE_ID, FORMAT, RunState
+from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.space import Params
 
+# Of `status --json`, which stays as it is when the journal's format changes.
+_STATUS_FORMAT = 1
 _STATE_ORDER = ("completed", "running", "pending", "pruned", "timed_out", "diverged", "crashed")
 
 
@@ -170,7 +172,7 @@ def steps_saved(state: RunState) -> tuple[int, int]:
 def status_json(state: RunState) -> dict[str, Any]:
     winner = best(state)
     return {
-        "format": FORMAT,
+        "format": _STATUS_FORMAT,
         "state": state.status,
         "error": state.error,
         "trials": [trial.to_json() for trial in state.trials.values()],

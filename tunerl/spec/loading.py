@@ -30,7 +30,7 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = ()) -> Loaded:
     if isinstance(source, Mapping):
         origin, home, name, data = Origin("spec"), Path.cwd(), "search", source
     else:
-        path = Path(source)
+        path = Path(source).expanduser()
         origin, home, name = Origin(str(path)), path.resolve().parent, path.stem
         data = yaml_io.parse(yaml_io.read_text(path), origin)
     with origin.locating():

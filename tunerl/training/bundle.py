@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tunerl.runs.folder import remove
+from tunerl.runs.state import EXPORT_FORMAT
 from tunerl.spec import yaml_io
 from tunerl.spec.code import Code
 from tunerl.spec.model import Spec
@@ -16,7 +17,6 @@ from tunerl.training.bundle_readme import readme
 from tunerl.training.evaluation import Evaluator, Score
 from tunerl.training.snapshots import Snapshot
 
-BUNDLE_FORMAT = 1
 CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.json"
 
@@ -56,7 +56,7 @@ def fill_bundle(
     seed = scoring_seed(DEFAULT_EVAL_SEED if config.eval.seed is None else config.eval.seed)
     with closing(Evaluator.of(config, code)) as evaluator:
         score = evaluator.score(snapshot.actor(config), config.eval.episodes, seed)
-    metrics = {"format": BUNDLE_FORMAT} | metrics_of(score, seed, config) | about
+    metrics = {"format": EXPORT_FORMAT} | metrics_of(score, seed, config) | about
     (folder / METRICS_FILE).write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
     (folder / "README.md").write_text(readme(config, metrics), encoding="utf-8")
     return metrics

@@ -18,7 +18,7 @@ engine: auto
 seed: 1100000000
 hyperparams:
   learning_rate:
-    value: 0.02583538796260766
+    value: 0.035196733857891176
     schedule: linear
   n_steps: 32
   batch_size: 32
