@@ -3,8 +3,8 @@
     python benchmarks/published_results.py [ROW ...]
 
 Each row is one search with every default: the built-in space, one env, no normalisation. The Zoo's figure is one
-agent's mean and standard deviation over many episodes, so it is set against our exported agent, scored in the same
-way. The test score is beside it, as that is what training the winner's settings again gives.
+agent's mean and standard deviation over many episodes. Our exported agent is scored in the same way, but it is the best
+checkpoint of nine trainings. The test score is the stricter figure: the final model of each of five further seeds.
 
 Runs are kept in results/published/. Stop at any time, and the same command continues. Nothing is timed.
 """
@@ -41,7 +41,7 @@ ROWS = {
 
 
 def measure(name: str) -> list[str]:
-    row, folder = ROWS[name], RUNS / name
+    row, folder = ROWS[name], RUNS / f"{name}-{ROWS[name].steps}"
     if folder.exists():
         run = tunerl.resume(folder)
     else:

@@ -2,7 +2,7 @@
 
     python benchmarks/versus_zoo.py                  # the full run: 90 minutes on two cores is a low estimate
     python benchmarks/versus_zoo.py --list           # its rows, and the time that each still needs
-    python benchmarks/versus_zoo.py time:cartpole:20x4000 agent:pendulum:12x40000:1
+    python benchmarks/versus_zoo.py time:cartpole:6x30000 agent:pendulum:12x40000:1
     python benchmarks/versus_zoo.py --tables
 
 Install beside tunerl: `pip install rl_zoo3==2.9.2 Box2D`.

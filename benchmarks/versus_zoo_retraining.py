@@ -10,7 +10,7 @@ _FIRST_SEED = 2_110_000_000
 
 
 def retrain(job: tuple[Size, int, Record, int]) -> Record:
-    """The final model's mean return, as that is what both tools search for and announce."""
+    """The final model's mean return, which both tools search for. The Zoo's score precedes the last update."""
     # Imported here, so that the process that times the searches holds no torch.
     import torch
     from engines import NO_FRAMES

@@ -14,7 +14,7 @@ RETRAINING_SEEDS = 10
 Record = dict[str, Any]
 TASKS = {"cartpole": "CartPole-v1", "pendulum": "Pendulum-v1", "lunarlander": "LunarLander-v3"}
 _SIZES = ("cartpole:30x30000", "pendulum:12x40000", "lunarlander:12x40000")
-FULL_RUN = ("time:cartpole:20x4000", *(f"{part}:{size}" for part in ("time", "agent") for size in _SIZES))
+FULL_RUN = ("time:cartpole:6x30000", *(f"{part}:{size}" for part in ("time", "agent") for size in _SIZES))
 SEARCHES = {"time": ("zoo", "tunerl", "sb3"), "agent": ("zoo", "budget")}
 
 

@@ -141,7 +141,8 @@ def search_with_tunerl(size: Size, folder: Path, engine: str, budget: float | No
         "total_timesteps": size.steps,
         "engine": engine,
         "eval": {"every": size.steps // EVALUATIONS, "episodes": EPISODES},
-        "search": {"trials": size.trials, "seed": size.repeat},
+        # Not seed 0, on which tunerl's defaults were worked out.
+        "search": {"trials": size.trials, "seed": size.repeat + 1},
         "confirm": budget is not None,
         "resources": {"max_concurrent": CORES},
     }

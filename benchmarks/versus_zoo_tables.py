@@ -44,6 +44,7 @@ def _agent_cells(results: Results, size: Size, search: Record) -> list[str]:
     test = search.get("test")
     announced = test["mean"] if test else search["search_score"]
     shown = _interval(Interval(announced, test["low"], test["high"])) if test else f"{announced:.0f}"
+    shown += f", {len(test['scores'])} seeds" if test else ""
     cells = [f"{search['seconds']:.0f} s", str(search["trials"]), shown]
     diverged = list(results.retrained(size, search["winner"]).values()).count(None)
     note = f", {diverged} diverged" if diverged else ""
