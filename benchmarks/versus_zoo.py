@@ -1,6 +1,6 @@
 """tunerl against the RL Baselines3 Zoo with Optuna, on the Zoo's own PPO space.
 
-    python benchmarks/versus_zoo.py                  # the full run: 90 minutes on two cores is a low estimate
+    python benchmarks/versus_zoo.py                  # the full run: about two and a half hours on two cores
     python benchmarks/versus_zoo.py --list           # its rows, and the time that each still needs
     python benchmarks/versus_zoo.py time:cartpole:6x30000 agent:pendulum:12x40000:1
     python benchmarks/versus_zoo.py --tables
@@ -48,10 +48,10 @@ from versus_zoo_tables import print_tables
 KINDS = ("zoo", "tunerl", "sb3", "budget", "retrain")
 RESULTS = Path(__file__).parents[1] / "results" / "versus_zoo.jsonl"
 # Rough figures, for the estimates alone.
-_SHARE_OF_ZOO_TIME = {"zoo": 1, "tunerl": 0.25, "sb3": 0.75, "budget": 1}
+_SHARE_OF_ZOO_TIME = {"zoo": 1, "tunerl": 0.15, "sb3": 1, "budget": 1}
 _ZOO_SECONDS_PER_STEP = 2e-3
 _SECONDS_PER_ENV_STEP = 1e-4
-_SECONDS_PER_BATCH = 2e-3
+_SECONDS_PER_BATCH = 3e-3
 _TYPICAL_WINNER = {"n_epochs": 10, "batch_size": 64}
 
 
