@@ -18,6 +18,8 @@ def retrain(job: tuple[Size, int, Record, int]) -> Record:
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
 
+    from tunerl.training.models import has_finite_weights
+
     torch.set_num_threads(1)
     # These checks cost a fifth of the time, and change no number.
     torch.distributions.Distribution.set_default_validate_args(False)
@@ -32,15 +34,11 @@ def retrain(job: tuple[Size, int, Record, int]) -> Record:
     envs = make_vec_env(size.env, n_envs, env_kwargs=NO_FRAMES)
     model = PPO("MlpPolicy", envs, seed=seed, device="cpu", **arguments)
     record = {"winner": winner, "number": number, "seed": seed}
-
-    def diverged() -> bool:
-        return not all(weights.isfinite().all() for weights in model.policy.parameters())
-
     try:
         model.learn(size.steps)
         episodes = make_vec_env(size.env, SCORING_EPISODES, seed=seed + 500, env_kwargs=NO_FRAMES)
         returns, _ = evaluate_policy(model, episodes, SCORING_EPISODES, return_episode_rewards=True)
     except (ValueError, RuntimeError):
-        if not diverged():
+        if has_finite_weights(model):
             raise
-    return record | {"score": None if diverged() else float(sum(returns) / SCORING_EPISODES)}
+    return record | {"score": float(sum(returns) / SCORING_EPISODES) if has_finite_weights(model) else None}
