@@ -22,7 +22,7 @@ import numpy as np
 
 from tunerl.spec.loading import load_spec
 from tunerl.training.isolation import compute_settings
-from tunerl.training.training import Training, with_seeds
+from tunerl.training.loop import Training, with_seeds
 
 KEYS = ("damage", "speed", "tilt", "contact_count", "fuel")
 VARIANTS = {

@@ -18,7 +18,7 @@ REPORTS = 200
 BARE_TUNE = """
 import sys
 from ray import tune
-from tunerl.tuning.startup import local_ray
+from tunerl.execution.local_ray import local_ray
 
 class Idle(tune.Trainable):
     def step(self):

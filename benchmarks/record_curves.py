@@ -16,7 +16,7 @@ from pathlib import Path
 from tunerl.spec.loading import load_spec, with_built_in_space
 from tunerl.spec.space import Space
 from tunerl.training.isolation import compute_settings
-from tunerl.training.training import Training, advance, with_seeds
+from tunerl.training.loop import Training, advance, with_seeds
 
 CURVES = Path(__file__).parents[1] / "results" / "curves.jsonl"
 TASKS = {"CartPole-v1": 20_000, "Pendulum-v1": 60_000, "LunarLander-v3": 80_000}

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from tunerl.checks.preflight import preflight
 from tunerl.spec.loading import load_spec
 from tunerl.spec.space import Space
-from tunerl.training.preflight import preflight
 
 FOLDER = Path(__file__).parents[1] / "search_spaces"
 

@@ -9,13 +9,17 @@ LAYERS = [
     {"cli"},
     {"__init__"},
     {"api"},
-    {"report", "export"},
-    {"tuning"},
+    {"report", "scaffold"},
+    {"integrations"},
+    {"execution"},
+    {"export", "tuning"},
+    {"checks"},
     {"training"},
+    {"envs"},
     {"fast", "runs"},
     {"analysis"},
     {"spec"},
-    {"errors"},
+    {"errors", "files", "process"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 
@@ -43,4 +47,6 @@ def test_imports_run_downward(part):
     assert files
     assert {other for other in used if DEPTH[other] <= DEPTH[part]} == set()
     assert part != "fast" or not used
-    assert part == "tuning" or not any(name.split(".")[0] == "ray" for name in names)
+    assert part in ("execution", "integrations", "api") or not any(
+        name.split(".")[0] == "ray" for name in names
+    )

@@ -8,11 +8,13 @@ from tunerl.errors import InputError, RunError, TunerlError
 if TYPE_CHECKING:
     from tunerl.api.checking import check
     from tunerl.api.exports import evaluate, load
+    from tunerl.api.own_tuner import param_space, trainable
     from tunerl.api.run import Run, open_run
     from tunerl.api.searching import resume, search
-    from tunerl.api.training import train
+    from tunerl.api.train import train
     from tunerl.export.agent import Agent
-    from tunerl.tuning.eval_callback import TuneEvalCallback
+    from tunerl.integrations.eval_callback import TuneEvalCallback
+    from tunerl.training.context import current_trial
 
 __all__ = [
     "Agent",
@@ -22,26 +24,32 @@ __all__ = [
     "TuneEvalCallback",
     "TunerlError",
     "check",
+    "current_trial",
     "evaluate",
     "load",
     "open_run",
+    "param_space",
     "resume",
     "search",
     "train",
+    "trainable",
 ]
 
 # Imported on first use, as torch and Ray take seconds.
 _MODULES = {
     "Agent": "export.agent",
     "Run": "api.run",
-    "TuneEvalCallback": "tuning.eval_callback",
+    "TuneEvalCallback": "integrations.eval_callback",
     "check": "api.checking",
+    "current_trial": "training.context",
     "evaluate": "api.exports",
     "load": "api.exports",
     "open_run": "api.run",
+    "param_space": "api.own_tuner",
     "resume": "api.searching",
     "search": "api.searching",
-    "train": "api.training",
+    "train": "api.train",
+    "trainable": "api.own_tuner",
 }
 
 

@@ -8,13 +8,13 @@ import typer
 from jsonschema import validate
 from typer.testing import CliRunner
 
-from tunerl.api.starting import write_space
+from tunerl.checks.preflight import preflight
 from tunerl.cli.init import init
 from tunerl.errors import InputError
+from tunerl.scaffold.space_file import write_space
 from tunerl.spec import yaml_io
 from tunerl.spec.loading import built_in_space, load_spec
 from tunerl.spec.problems import Origin
-from tunerl.training.preflight import preflight
 
 OWN_MODULE = """
 import gymnasium as gym

@@ -9,17 +9,18 @@ import numpy as np
 import own_work_envs as toys
 import pytest
 import torch
+from driving import saved_training, training_of
 from own_work_envs import metrics_in, play, tiny
 from stable_baselines3 import PPO
 
 import tunerl
+from tunerl.checks.preflight import preflight
 from tunerl.errors import InputError
 from tunerl.export.folder import Export
 from tunerl.export.onnx import write_onnx
 from tunerl.spec.loading import load_spec
 from tunerl.spec.space import Space
-from tunerl.training.preflight import preflight
-from tunerl.training.training import Training, advance, with_seeds
+from tunerl.training.loop import advance
 
 CONTRIB = {
     "ars": ("Drift", "box"),
@@ -57,8 +58,8 @@ def test_a_draw_from_the_built_in_space_passes_preflight_and_builds(algo, tmp_pa
     loaded = load_spec(contrib_config(algo) | {"hyperparams": None})
     with loaded.code.entered():
         space = Space(preflight(loaded.spec, loaded.code, searching=True).spec)
-        config = space.config(space.draw(lambda parameter: parameter.distribution.from_unit(0)))
-        with closing(Training(with_seeds(config, 0, 0), loaded.code, tmp_path)) as training:
+        params = space.draw(lambda parameter: parameter.distribution.from_unit(0))
+        with closing(training_of(loaded, tmp_path, params)) as training:
             assert training.model.lr_schedule(1) == pytest.approx(
                 space.parameters["hyperparams.learning_rate"].distribution.low
             )
@@ -73,14 +74,11 @@ def test_training_resumes_from_a_checkpoint(algo, tmp_path):
     data = data.get(algo) or contrib_config(algo)
     data["hyperparams"]["learning_rate"] = {"value": 0.01, "schedule": "linear"}
     loaded = load_spec(data)
-    config, files = with_seeds(loaded.spec, 3, 100), {"replay_file": tmp_path / "replay.pkl"}
     with loaded.code.entered():
-        with closing(Training(config, loaded.code, tmp_path / "logs", **files)) as first:
+        with closing(training_of(loaded, tmp_path / "logs", seeds=(3, 100))) as first:
             advance([first], 1)
-            first.save(tmp_path / "checkpoint", with_buffer=True)
-        with closing(
-            Training(config, loaded.code, tmp_path / "logs", checkpoint=tmp_path / "checkpoint", **files)
-        ) as second:
+            saved = saved_training(first, tmp_path / "checkpoint")
+        with closing(training_of(loaded, tmp_path / "logs", seeds=(3, 100), saved=saved)) as second:
             assert second.model.num_timesteps == first.model.num_timesteps == 64
             assert torch.equal(weights(second.model), weights(first.model))
             if getattr(first.model, "replay_buffer", None):

@@ -6,13 +6,14 @@ from contextlib import closing
 import numpy as np
 import own_work_envs as toys
 import pytest
+from driving import training_of
 from own_work_envs import metrics_in, tiny
 
 import tunerl
 from tunerl.errors import InputError, RunError
 from tunerl.spec.loading import load_spec
 from tunerl.spec.space import Space
-from tunerl.training.training import Training, advance, with_seeds
+from tunerl.training.loop import advance
 
 
 @pytest.fixture
@@ -37,10 +38,10 @@ def test_searched_env_and_wrapper_arguments_reach_the_training_envs(tmp_path):
     }
     loaded = load_spec(tiny("Drift", described=described))
     space = Space(loaded.spec)
-    config = space.config(space.draw(lambda parameter: parameter.distribution.high))
+    params = space.draw(lambda parameter: parameter.distribution.high)
     with (
         loaded.code.entered(),
-        closing(Training(with_seeds(config, 0, 0), loaded.code, tmp_path)) as training,
+        closing(training_of(loaded, tmp_path, params)) as training,
     ):
         [env] = training.model.get_env().envs
         assert (env.env.bonus, env.unwrapped.bonus) == (9, 2)
@@ -59,7 +60,7 @@ def test_no_transition_spans_an_evaluation(engine, tmp_path):
     loaded = load_spec(tiny("Licensed", "dqn", described={"single_instance": True}, engine=engine))
     with (
         loaded.code.entered(),
-        closing(Training(with_seeds(loaded.spec, 0, 0), loaded.code, tmp_path)) as training,
+        closing(training_of(loaded, tmp_path)) as training,
     ):
         advance([training], 1)
         advance([training], 2)
@@ -76,7 +77,7 @@ def test_a_rollout_after_an_evaluation_starts_in_the_new_env(engine, tmp_path):
     loaded = load_spec(config)
     with (
         loaded.code.entered(),
-        closing(Training(with_seeds(loaded.spec, 0, 0), loaded.code, tmp_path)) as training,
+        closing(training_of(loaded, tmp_path)) as training,
     ):
         advance([training], 1)
         training.train_to(96)
@@ -93,7 +94,7 @@ def test_normalised_transitions_do_not_span_an_evaluation_either(engine, tmp_pat
     loaded = load_spec(tiny("Licensed", "dqn", described=described, engine=engine))
     with (
         loaded.code.entered(),
-        closing(Training(with_seeds(loaded.spec, 0, 0), loaded.code, tmp_path)) as training,
+        closing(training_of(loaded, tmp_path)) as training,
     ):
         advance([training], 1)
         advance([training], 2)
@@ -119,7 +120,7 @@ def test_index_kwarg_gives_all_live_envs_different_numbers(vec_env, tmp_path):
     loaded = load_spec(tiny("Numbered", described=described, eval={"every": 64, "episodes": 1}))
     with (
         loaded.code.entered(),
-        closing(Training(with_seeds(loaded.spec, 0, 0), loaded.code, tmp_path / "a")) as one,
+        closing(training_of(loaded, tmp_path / "a")) as one,
     ):
         advance([one], 1)
         assert len(list(tmp_path.glob("*.lock"))) == 3

@@ -3,8 +3,8 @@ from synthetic_runs import GAMMA, RATE, SMALL_SPACE, scripted_run
 
 from tunerl.report import appendix
 from tunerl.report.axes import ticks
-from tunerl.report.failures import failures
-from tunerl.report.html import report_page, snapshot
+from tunerl.report.failure_groups import failures
+from tunerl.report.html import page_content, report_page
 from tunerl.report.wording import NOTHING
 from tunerl.spec.distributions import Choice, Range
 
@@ -44,7 +44,7 @@ def test_bands_span_the_test_seeds_that_did_not_fail(tmp_path):
         baseline, winner = run.trial([100] * 4), run.trial([500] * 4)
         run.repeats("test", winner, [400, None, 460])
         run.repeats("test", baseline, [90, 110])
-    data = snapshot(run.state)["data"]
+    data = page_content(run.state)["data"]
     bands = {b["role"]: (b["seeds"], b["low"][0], b["mean"][0], b["high"][0]) for b in data["bands"]}
     assert bands == {"winner": (2, 400, 430, 460), "baseline": (2, 90, 100, 110)}
     assert (data["test"][0]["scores"], data["test"][0]["failed"]) == ([400, 20, 460], [False, True, False])
@@ -53,7 +53,7 @@ def test_bands_span_the_test_seeds_that_did_not_fail(tmp_path):
 def test_a_long_curve_is_thinned_but_keeps_its_ends(tmp_path):
     with scripted_run(tmp_path, eval={"every": 16}) as run:
         run.trial(range(250))
-    (trial,) = snapshot(run.state)["data"]["trials"]
+    (trial,) = page_content(run.state)["data"]["trials"]
     assert len(trial["x"]) == len(trial["y"]) == 200
     assert (trial["x"][0], trial["y"][0], trial["x"][-1], trial["y"][-1]) == (16, 0, 4000, 249)
 
@@ -61,7 +61,7 @@ def test_a_long_curve_is_thinned_but_keeps_its_ends(tmp_path):
 def test_the_settings_show_which_side_has_a_schedule(tmp_path):
     space = SMALL_SPACE | {"learning_rate": SMALL_SPACE["learning_rate"] | {"schedule": "linear"}}
     with scripted_run(tmp_path, hyperparams=space) as run:
-        rows = appendix.setting_rows(run.state, [{RATE: 0.002, GAMMA: 0.98}, run.state.baseline_params])
+        rows = appendix.setting_rows(run.state, [{RATE: 0.002, GAMMA: 0.98}, run.state.baseline.params])
     assert rows == [("learning_rate", "0.002, linear", "3e-4"), ("gamma", "0.98", "0.99")]
 
 
@@ -73,7 +73,7 @@ def test_the_method_lists_each_phases_seeds_and_no_local_folder(tmp_path):
         ("Search", "0, 1000, …, 6000 (7 seeds)", "1000000000", "28,000"),
         ("Confirm", "1100000000, 1100001000", "1200000000, 1200100000", "8,000"),
     ]
-    assert str(tmp_path) not in report_page(snapshot(run.state))
+    assert str(tmp_path) not in report_page(page_content(run.state))
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_confirmation_that_was_cut_short_is_shown_as_it_ran(tmp_path, second, 
         run.repeats("confirm", winner, [300, 100])
         run.repeats("confirm", baseline, second)
         run.close()
-    content = snapshot(run.state)
+    content = page_content(run.state)
     assert [trial["cells"][4][0] for trial in content["data"]["trials"][:2]] == confirmed
     assert dict(appendix.budget_rows(run.state))["Confirm"].startswith(row)
     assert f"chosen on {basis}" in content["slots"]["sentences"]
@@ -98,9 +98,9 @@ def test_a_confirmation_that_was_cut_short_is_shown_as_it_ran(tmp_path, second, 
 def test_there_is_nothing_to_quote_until_the_run_has_finished(tmp_path):
     with scripted_run(tmp_path) as run:
         run.repeats("test", run.trial([200] * 4), [200, 200])
-        assert "To quote" not in snapshot(run.state)["slots"]["method"]
+        assert "To quote" not in page_content(run.state)["slots"]["method"]
         run.close()
-    method = snapshot(run.state)["slots"]["method"]
+    method = page_content(run.state)["slots"]["method"]
     assert "To quote" in method
     assert "seeds all tied" in method
 
@@ -110,6 +110,6 @@ def test_failed_seeds_stand_beside_the_headline_score(tmp_path):
         baseline, winner = run.trial([100] * 4), run.trial([500] * 4)
         run.repeats("test", winner, [400, 410])
         run.repeats("test", baseline, [None, None])
-    verdict = snapshot(run.state)["slots"]["verdict"]
+    verdict = page_content(run.state)["slots"]["verdict"]
     assert verdict.count("seeds failed") == 1
     assert "2 of 2 seeds failed" in verdict.partition("Baseline, test score")[2]

@@ -8,7 +8,7 @@ from tunerl.report.terminal_lines import event_line
 def test_a_result_that_stands_for_a_further_mark_is_shown_again_only_if_it_ends_the_trial(tmp_path):
     with scripted_run(tmp_path) as run:
         trial = run.state.trials[run.trial([7, 7], state="running")]
-    event = {"event": "evaluated", "trial": trial.id, "value": 7, "elapsed": 2}
+    event = [event for event, _ in run.journal.replay()][-1]
     assert "return 7" in event_line(run.state, event)
 
     trial.curve[0] = replace(trial.curve[0], timesteps=trial.timesteps)

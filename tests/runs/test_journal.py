@@ -57,7 +57,7 @@ def test_a_damaged_line_is_named(folder, line, damage):
 
 
 def test_a_newer_format_and_a_folder_that_is_no_run_are_explained(folder):
-    folder.journal.write_bytes(folder.journal.read_bytes().replace(b'"format":1', b'"format":99', 1))
+    folder.journal.write_bytes(folder.journal.read_bytes().replace(b'"format":2', b'"format":99', 1))
     with pytest.raises(InputError, match="Upgrade tunerl"):
         read_run(folder.path)
     with pytest.raises(InputError, match="is not a run"):

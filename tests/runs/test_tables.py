@@ -16,7 +16,7 @@ FREQUENCY = "hyperparams.sde_sample_freq"
 def state(tmp_path):
     with scripted_run(tmp_path, hyperparams=WIDE_SPACE, search={"seeds_per_trial": 2}) as run:
         run.trial([[-10, -20]] * 4, info={"damage": 2.5})
-        params = run.state.baseline_params | {"hyperparams.use_sde": True, FREQUENCY: 16}
+        params = run.state.baseline.params | {"hyperparams.use_sde": True, FREQUENCY: 16}
         winner = run.trial([100] * 4, params)
         run.trial([], state="crashed", error=FORMULA)
         run.repeats("confirm", winner, [90])

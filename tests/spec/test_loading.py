@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tunerl import InputError
 from tunerl.spec import json_io, yaml_io
-from tunerl.spec.code import Code, resolve
+from tunerl.spec.code import CodeRoot, resolve
 from tunerl.spec.loading import load_spec
 from tunerl.spec.problems import Origin
 
@@ -134,7 +134,7 @@ def test_two_projects_may_name_their_modules_alike(tmp_path):
         (tmp_path / project).mkdir(exist_ok=True)
         (tmp_path / project / "namesake.py").write_text(f"project = {project!r}")
 
-        with Code(tmp_path / project, tmp_path / project).entered():
+        with CodeRoot(tmp_path / project, tmp_path / project).entered():
             assert resolve("namesake:project") == project
 
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tunerl.spec.cost import CostEstimate, with_trial_count
 from tunerl.spec.distributions import Range
 from tunerl.spec.loading import load_spec, with_built_in_space
-from tunerl.spec.plan import Plan, with_trial_count
 from tunerl.spec.seeds import SeedPlan, scoring_seed
 from tunerl.spec.space import Space
 
@@ -133,7 +133,7 @@ def test_a_grid_runs_each_allowed_point_once_with_the_baseline_first():
 
 
 def test_the_plan_counts_every_phase():
-    plan = Plan(space(search={"trials": 10, "seeds_per_trial": 2}).spec)
+    plan = CostEstimate(space(search={"trials": 10, "seeds_per_trial": 2}).spec)
 
     assert plan.most_steps == (20 + 9 + 10) * 1000
     assert 19_000 < plan.likely_steps < plan.most_steps

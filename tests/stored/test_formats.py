@@ -8,7 +8,7 @@ import pytest
 from driving import cli
 
 import tunerl
-from tunerl.runs.state import FORMAT
+from tunerl.runs.events import FORMAT
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import psutil
 
+from tunerl.runs.trial_store import Checkpoint
 from tunerl.spec import yaml_io
+from tunerl.spec.space import Space
 
 SUPPORT = Path(__file__).parent
 REPOSITORY = SUPPORT.parents[1]
@@ -115,3 +117,25 @@ class Offspring:
                 if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                     alive.append(process)
         return alive + [folder for folder in self.folders if folder.exists()]
+
+
+def training_of(loaded, folder, params=None, seeds=(0, 0), **options):
+    """An open training of a loaded space."""
+    from tunerl.training.context import TrialContext
+    from tunerl.training.loop import Training
+
+    config = Space(loaded.spec).config(params or {}).seeded(*seeds)
+    return Training(config, loaded.code, TrialContext(config.seed, folder), **options)
+
+
+def saved_training(training, folder):
+    """Takes a training through a checkpoint on disk, as a worker does."""
+    from tunerl.training.buffer_store import write_buffer
+    from tunerl.training.saved import SavedTraining
+
+    checkpoint = Checkpoint(folder)
+    training.save(checkpoint)
+    training.best.write(folder)
+    if training.buffer is not None:
+        write_buffer(training.buffer, checkpoint.replay_buffer(training.seed))
+    return SavedTraining.read(checkpoint, training.seed, checkpoint.replay_buffer(training.seed))

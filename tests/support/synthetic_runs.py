@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 
+from tunerl.runs import events
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import Journal, open_journal, read_run
 from tunerl.runs.ranking import finalists, is_baseline, ranked
 from tunerl.runs.state import BASELINE_ID, RunState
+from tunerl.spec import json_io
 from tunerl.spec.loading import load_spec
 from tunerl.spec.seeds import SeedPlan
 from tunerl.spec.space import Space
@@ -49,14 +51,17 @@ class ScriptedRun:
         self._seeds = SeedPlan(self.state.spec.search.seed)
 
     def record(self, kind: str, takes: float = 0, **fields) -> None:
-        self.journal.record(kind, elapsed=self.state.elapsed + takes, **fields)
+        """Takes an event as the journal's line has it."""
+        event = events.read_event(json_io.dumps({"event": kind} | fields).encode())
+        self.journal._clock_zero = time.monotonic() - self.state.elapsed - takes
+        self.journal.record(event)
 
     def add(self, params=None, phase="search", source=None) -> str:
         """Starts a trial. A search trial with no params is the baseline if it is the first, else a draw."""
         number = len(self.state.trials)
         if phase == "search":
             seeds, eval_seed = self._seeds.search(number, self.state.spec.search.seeds_per_trial)
-            drawn = self.state.space.sample(random.Random(number)) if number else self.state.baseline_params
+            drawn = self.state.space.sample(random.Random(number)) if number else self.state.baseline.params
             params = drawn if params is None else params
         else:
             params = self.state.trials[source].params if params is None else params
@@ -130,7 +135,7 @@ def scripted_run(path: Path, deadline: float | None = None, **keys) -> Iterator[
         "hardware": {"cpu": "Scripted CPU", "cores": 8, "memory_gb": 16.0, "system": "Linux"},
     }
     path.mkdir(parents=True, exist_ok=True)
-    with open_journal(RunFolder(path), time.monotonic(), header) as journal:
+    with open_journal(RunFolder(path), time.monotonic(), events.Header(**header)) as journal:
         run = ScriptedRun(journal)
         run.record("opened", trials=spec.search.trials, deadline=deadline, extended=False)
         yield run
@@ -149,7 +154,7 @@ def simulated_search(path: Path, trials: int = 40, **keys) -> RunState:
         for number in range(trials):
             # Steps of the golden ratio cover the rate's range evenly, however few the trials.
             rate = state.space.parameters[RATE].distribution.from_unit(number * 0.618034 % 1)
-            params = state.space.sample(rng) | {RATE: rate} if number else state.baseline_params
+            params = state.space.sample(rng) | {RATE: rate} if number else state.baseline.params
             curve = _learning_curve(state, params, rng)
             if number % 17 == 16:
                 run.trial(curve[:1], params, "diverged", f"The weights are NaN after {number * 64} steps.")

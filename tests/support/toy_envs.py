@@ -185,7 +185,7 @@ class FullDisk(Clock):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
         if evaluation.index == 2 and Path(self.marker).exists():
-            sys.modules["tunerl.runs.checkpoints"].seal = fail
+            sys.modules["tunerl.runs.trial_store"].Checkpoint.seal = fail
 
 
 class Watcher(BaseCallback):

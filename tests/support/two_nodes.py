@@ -9,8 +9,9 @@ import ray
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from tunerl.tuning import janitor
-from tunerl.tuning.startup import environment, local_ray
+from tunerl.execution import janitor
+from tunerl.execution.local_ray import local_ray
+from tunerl.process import environment
 
 # A lost node is otherwise noticed only after half a minute.
 os.environ.update(RAY_health_check_period_ms="500", RAY_health_check_initial_delay_ms="0")

@@ -7,11 +7,11 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 import torch
-from driving import tiny
+from driving import saved_training, tiny, training_of
 
 from tunerl.spec.loading import load_spec
-from tunerl.training.replay import ReplayStore
-from tunerl.training.training import Training, advance, with_seeds
+from tunerl.training.buffer_store import BufferStore
+from tunerl.training.loop import advance
 
 
 @pytest.fixture(params=["fast", "sb3"])
@@ -22,10 +22,13 @@ def begin(request, tmp_path):
         def begin(spec, after=None, seed=0):
             loaded = load_spec(spec | {"engine": request.param})
             stack.enter_context(loaded.code.entered())
-            if after is not None:
-                after.save(tmp_path / "checkpoint", with_buffer=True)
-            files = {"checkpoint": after and tmp_path / "checkpoint", "replay_file": tmp_path / "replay.pkl"}
-            training = Training(with_seeds(loaded.spec, seed, 99), loaded.code, tmp_path / str(seed), **files)
+            saved, history = (
+                after and saved_training(after, tmp_path / "checkpoint"),
+                tmp_path / f"history-{seed}",
+            )
+            training = training_of(
+                loaded, tmp_path / str(seed), seeds=(seed, 99), saved=saved, history_file=history
+            )
             return stack.enter_context(closing(training))
 
         yield begin
@@ -85,7 +88,7 @@ def test_only_the_filled_rows_of_a_buffer_are_saved_and_not_every_time(begin, tm
     training = begin(tiny("Aim", algo="td3", hyperparams={"buffer_size": 1_000_000}))
     advance([training], 1)
     file = tmp_path / "rows.pkl"
-    store = ReplayStore(file)
+    store = BufferStore(file)
 
     store.save(training.model.replay_buffer, train_seconds=1.0, force=False)
     assert file.stat().st_size < 5000
@@ -142,7 +145,7 @@ def test_a_training_that_is_dropped_half_way_frees_its_model(tmp_path):
     loaded = load_spec(tiny("Aim", algo="sac"))
     with (
         loaded.code.entered(),
-        closing(Training(with_seeds(loaded.spec, 0, 9), loaded.code, tmp_path)) as training,
+        closing(training_of(loaded, tmp_path)) as training,
     ):
         advance([training], 2)
         buffer = weakref.ref(training.model.replay_buffer)

@@ -1,85 +1,20 @@
 """Scheduling, phases and budgets on made-up scores: the real coordinator, with no Ray and no training."""
 
 import random
-import time
-from contextlib import contextmanager
-from dataclasses import asdict
 
 import pytest
 from driving import tiny
 from optuna.trial import TrialState
+from scripted_search import UNIT, X, drive, journal_of, outcomes, rising
 
 from tunerl import RunError
-from tunerl.runs import checkpoints, ranking
-from tunerl.runs.folder import RunFolder
-from tunerl.runs.journal import open_journal
-from tunerl.runs.records import Evaluation
-from tunerl.spec.code import Code
+from tunerl.runs import ranking
 from tunerl.spec.loading import load_spec
-from tunerl.spec.model import Spec
-from tunerl.spec.plan import with_trial_count
 from tunerl.spec.space import Space
-from tunerl.tuning.coordinator import Coordinator
-from tunerl.tuning.job import Report
+from tunerl.tuning.job import StepResult
+from tunerl.tuning.optuna_searchers import TpeSearcher
 from tunerl.tuning.population import mutate
-from tunerl.tuning.schedulers import EarlyStopping
-from tunerl.tuning.searchers import RandomSearcher, TpeSearcher
-
-X = "hyperparams.x"
-UNIT = {"uniform": [0, 1]}
-
-
-@contextmanager
-def journal_of(path, x=None, baseline=None, trials=None, chance=(-1, 0), **keys):
-    """A new run that searches `x` with ten evaluations to a trial, or without `x`, the run at `path`."""
-    header = None
-    if x is not None:
-        spec = load_spec(tiny(hyperparams={"x": x}, total_timesteps=100, eval={"every": 10}, **keys)).spec
-        spec = with_trial_count(spec, {X: baseline})
-        header = {"spec": spec.to_data(), "baseline": {X: baseline}}
-        header |= {"random_policy": {"mean_reward": chance[0]}, "random_policy_error": chance[1]}
-        header |= {"created": "", "reward_threshold": None, "versions": {}, "hardware": {}}
-        path.mkdir(exist_ok=True)
-    with open_journal(RunFolder(path), time.monotonic(), header) as journal:
-        state = journal.state
-        deadline = state.spec.search.time_budget
-        journal.record("opened", trials=trials or state.trial_limit, deadline=deadline, extended=bool(trials))
-        yield journal
-
-
-def drive(journal, score, evaluations=None, seconds=0.0):
-    """Plays one worker. `score(x, index, seed)` gives a value, or a Report of failure."""
-    coordinator = Coordinator(journal, Code(journal.folder.path, journal.folder.path), shipped=False)
-    while job := coordinator.next_job():
-        job.folder.mkdir(parents=True, exist_ok=True)
-        coordinator.started(job.trial)
-        for index in range(job.index + 1, Spec.model_validate(job.config).n_evaluations + 1):
-            if evaluations is not None and (evaluations := evaluations - 1) < 0:
-                return journal.state
-            journal._clock_zero -= seconds
-            report = score(job.params[X], index, job.seeds[0])
-            if not isinstance(report, Report):
-                rows = [asdict(Evaluation(index, s, 10 * index, 1, 1, 1, 1, report, 0, 1)) for s in job.seeds]
-                report = Report("evaluated", value=report, seconds=seconds, evaluations=rows)
-            goes_on = coordinator.reported(job.trial, report)
-            written = journal.folder.scratch / "checkpoint"
-            for part in ("current", "best"):
-                (written / part / str(job.seeds[0])).mkdir(parents=True, exist_ok=True)
-                (written / part / str(job.seeds[0]) / "model.zip").write_text(job.trial)
-            checkpoints.seal(written)
-            coordinator.checkpointed(job.trial, written)
-            if not goes_on:
-                break
-        coordinator.released(job.trial)
-    return journal.state
-
-
-def rising(x, index, seed):
-    return x * index
-
-
-def outcomes(state):
-    return [(trial.params[X], trial.state, trial.index) for trial in state.in_phase("search")]
+from tunerl.tuning.searchers import random_draw
 
 
 @pytest.mark.parametrize("mode", ["max", "min"])
@@ -145,7 +80,7 @@ def test_tpe_keeps_exploring_while_every_score_could_be_chance(tmp_path, error, 
         state = drive(journal, lambda x, index, seed: -x)
 
     later = range(12, 24)
-    at_random = [n for n in later if state.trials[f"{n:04}"].params == RandomSearcher(state).propose(n)]
+    at_random = [n for n in later if state.trials[f"{n:04}"].params == random_draw(state, n)]
     assert at_random == list(later[::2] if explores else ())
     assert state.nothing_has_learnt == explores
 
@@ -153,12 +88,11 @@ def test_tpe_keeps_exploring_while_every_score_could_be_chance(tmp_path, error, 
 def test_tpe_homes_in_and_a_resumed_one_knows_which_trials_were_pruned(tmp_path):
     with journal_of(tmp_path, UNIT, 0.1, search={"trials": 40}) as journal:
         state = drive(journal, lambda x, index, seed: -abs(x - 0.7))
-    resumed = TpeSearcher(state, state.spec.search.searcher)
 
-    resumed.catch_up()
+    study = TpeSearcher(state.spec.search.searcher).caught_up(state)
 
     told = {"completed": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
-    assert [trial.state for trial in resumed.study.trials] == [told[t.state] for t in state.trials.values()]
+    assert [trial.state for trial in study.trials] == [told[t.state] for t in state.trials.values()]
     assert sum(abs(x - 0.7) < 0.15 for x, _, _ in outcomes(state)[20:]) >= 12
 
 
@@ -219,7 +153,7 @@ def test_confirmation_sees_through_a_lucky_seed_and_the_test_has_seeds_of_its_ow
 
 def test_a_diverged_seed_counts_against_its_config(tmp_path):
     def score(x, index, seed):
-        return Report("diverged", "NaN") if x == 60 and seed % 3000 == 1000 else x
+        return StepResult("diverged", "NaN") if x == 60 and seed % 3000 == 1000 else x
 
     with journal_of(tmp_path, {"choice": [50, 60]}, 50, search={"searcher": "grid"}, confirm={}) as journal:
         state = drive(journal, lambda x, index, seed: x if seed < 10**6 else score(x, index, seed))
@@ -242,7 +176,7 @@ def test_a_time_budget_keeps_room_for_confirmation_and_test(tmp_path):
 
 def test_the_same_crash_in_the_first_trials_ends_the_search_until_it_is_resumed(tmp_path):
     with journal_of(tmp_path, UNIT, 0.1) as journal, pytest.raises(RunError, match="KeyError: arm 0"):
-        drive(journal, lambda x, index, seed: Report("crashed", f"KeyError: arm {seed}"))
+        drive(journal, lambda x, index, seed: StepResult("crashed", f"KeyError: arm {seed}"))
     assert len(journal.state.trials) == 4
 
     with journal_of(tmp_path) as journal:
@@ -251,7 +185,7 @@ def test_the_same_crash_in_the_first_trials_ends_the_search_until_it_is_resumed(
 
 def test_an_outage_stops_the_search_and_its_victims_run_again(tmp_path):
     def with_outage(x, index, seed):
-        return Report("crashed", "ConnectionError: no licence") if seed > 10**6 else x
+        return StepResult("crashed", "ConnectionError: no licence") if seed > 10**6 else x
 
     with (
         journal_of(tmp_path, UNIT, 0.1, search={"trials": 6}, confirm={}) as journal,
@@ -269,7 +203,7 @@ def test_a_failed_seed_never_beats_a_real_result(tmp_path):
     def score(x, index, seed):
         if seed < 1_300_000_000:
             return x
-        return Report("diverged", "NaN") if x == 200 else -50 - seed % 7
+        return StepResult("diverged", "NaN") if x == 200 else -50 - seed % 7
 
     with journal_of(
         tmp_path, {"choice": [100, 200]}, 100, search={"searcher": "grid"}, confirm={}
@@ -278,18 +212,6 @@ def test_a_failed_seed_never_beats_a_real_result(tmp_path):
 
     assert best.test.scores == [None] * 5
     assert best.difference.mean < 0
-
-
-def test_the_median_rule_is_rebuilt_from_trials_that_ran_side_by_side(tmp_path):
-    search = {"searcher": "grid", "scheduler": "none"}
-    with journal_of(tmp_path, {"choice": [9, 8, 7, 1]}, 9, search=search) as journal:
-        state = drive(journal, rising)
-    state.spec = load_spec(tiny(total_timesteps=100, eval={"every": 10}, search={"scheduler": "median"})).spec
-
-    rebuilt = EarlyStopping(state)  # hears ten times of a trial that it would have stopped
-
-    assert rebuilt.should_stop("weak", 2, 0)
-    assert not rebuilt.should_stop("strong", 2, 99)
 
 
 def test_a_population_that_is_short_of_time_still_gives_a_winner(tmp_path):
@@ -330,7 +252,10 @@ def test_a_population_climbs_and_survives_a_stop(tmp_path, name):
         trials = drive(journal, lambda x, index, seed: x).trials.values()
 
     assert [trial.state for trial in trials] == ["completed"] * 6
-    assert sum(trial.params[X] for trial in trials) > sum(trial.first_params[X] for trial in trials) + 0.5
+    assert (
+        sum(trial.params[X] for trial in trials)
+        > sum(trial.first_candidate.params[X] for trial in trials) + 0.5
+    )
     assert {exploit.index for trial in trials for exploit in trial.exploits} == {2, 4, 6, 8}
 
 

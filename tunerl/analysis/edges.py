@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any, Literal
 
+from tunerl.spec.algorithms import hyperparameter
 from tunerl.spec.distributions import Distribution, Range
-from tunerl.spec.model import MAX_ENVS
 
 Side = Literal["low", "high"]
 
@@ -16,12 +16,6 @@ _LEAST_TOP_TRIALS = 5
 _OUTER_PART = 0.25
 _FALSE_ALARM_RATE = 0.005
 """For a whole search whose scores have nothing to do with its parameters."""
-
-# What SB3 accepts, where that is less than any number of the same sign.
-_FRACTIONS = ("gamma", "gae_lambda", "tau", "clip_range", "exploration_fraction", "exploration_initial_eps")
-_HIGHEST: dict[str, float] = dict.fromkeys((*_FRACTIONS, "exploration_final_eps"), 1.0)
-_HIGHEST |= {"n_envs": MAX_ENVS, "frame_stack": 1000}
-_LOWEST = {"batch_size": 2, "n_steps": 2}
 
 
 @dataclass(frozen=True)
@@ -72,13 +66,13 @@ def _chance_of_trend(gaps: Sequence[float], scores: Sequence[float]) -> float:
 
 def widen(name: str, span: Range, side: Side) -> Range:
     """The range with one end moved out, as far as values stay valid. It never crosses zero."""
-    key = name.rpartition(".")[2]
+    facts = hyperparameter(name.rpartition(".")[2])
     if side == "low":
-        low = max(_step_down(span), _LOWEST.get(key, -math.inf))
+        low = max(_step_down(span), facts.lowest if span.low >= facts.lowest else -math.inf)
         return replace(span, low=min(low, span.low))
     # Nothing is known of an env's own arguments, but one that lies within [0, 1] may well be a probability.
     maybe_fraction = name.startswith("env.") and not span.whole and span.low >= 0 and span.high <= 1
-    limit = _HIGHEST.get(key, 1.0 if maybe_fraction else math.inf)
+    limit = min(facts.highest, 1.0 if maybe_fraction else math.inf)
     if span.kind == "pow2" and math.isfinite(limit):
         limit = 2 ** int(math.log2(limit))
     return replace(span, high=max(min(_step_up(span), limit), span.high))

@@ -8,19 +8,19 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tunerl.api.failures import explained
+from tunerl.api.explain import explained
 from tunerl.errors import missing_extra
-from tunerl.spec.code import Code
+from tunerl.integrations.slots import fill_slots
+from tunerl.spec.code import CodeRoot
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.cost import CostEstimate, with_trial_count
 from tunerl.spec.loading import Loaded, SpecSource, load_spec
-from tunerl.spec.model import Spec
-from tunerl.spec.plan import Plan, with_trial_count
 from tunerl.spec.problems import SpecError
-from tunerl.spec.seeds import DEFAULT_EVAL_SEED
 from tunerl.spec.space import Space
 from tunerl.spec.validation import refuse_seeds
 
 if TYPE_CHECKING:
-    from tunerl.training.preflight import Preflight
+    from tunerl.checks.preflight import Preflight
 
 _SECONDS_OF_TRAINING = 1.5
 _SECONDS_TO_START = 10
@@ -29,7 +29,7 @@ _BYTES_OF_LOGS = 40_000
 
 def prepared(loaded: Loaded) -> "Preflight":
     """Makes every check of a search that needs SB3 or the env, and settles what the file left open."""
-    from tunerl.training.preflight import preflight
+    from tunerl.checks.preflight import preflight
 
     if loaded.spec.search.scheduler.name == "pb2" and find_spec("sklearn") is None:
         raise missing_extra("The scheduler pb2", "pb2")
@@ -45,13 +45,15 @@ def check(space: SpecSource, *, overrides: Iterable[str] = ()) -> dict[str, Any]
         with loaded.origin.locating():
             refuse_seeds(loaded.spec)
     found = prepared(loaded)
+    with loaded.origin.locating():
+        fill_slots(found.spec, loaded.code, loaded.objects)
     if found.env.failure is not None:
         with explained("Stepping the env with random actions"):
             raise found.env.failure
 
-    from tunerl.training import machine
+    from tunerl.checks import machine
 
-    spec, plan, warnings = found.spec, Plan(found.spec), list(found.warnings)
+    spec, plan, warnings = found.spec, CostEstimate(found.spec), list(found.warnings)
     try:
         workers = machine.local_workers(spec.resources)
     except SpecError as error:
@@ -59,7 +61,7 @@ def check(space: SpecSource, *, overrides: Iterable[str] = ()) -> dict[str, Any]
         warnings.append(f"{error} A cluster may have more.")
     config = Space(spec).config(found.baseline)
     if not machine.supply(spec.resources)[1]:
-        config = config.model_copy(update={"resources": config.resources.model_copy(update={"gpus": 0})})
+        config = config.changed(resources={"gpus": 0})
     with loaded.code.entered(), loaded.origin.locating(), explained("Training the baseline"):
         training_seconds, model_bytes, buffer_bytes = _measure(config, loaded.code)
     trainings = plan.search + plan.confirm + plan.test
@@ -87,21 +89,17 @@ def check(space: SpecSource, *, overrides: Iterable[str] = ()) -> dict[str, Any]
     }
 
 
-def _measure(config: Spec, code: Code) -> tuple[float, int, int]:
+def _measure(config: TrainConfig, code: CodeRoot) -> tuple[float, int, int]:
     """The seconds of one whole training, and the bytes of its model and of its replay buffer when filled."""
+    from tunerl.training.buffer_store import bytes_of_row
+    from tunerl.training.context import TrialContext
     from tunerl.training.isolation import compute_settings
-    from tunerl.training.replay import bytes_of_row
-    from tunerl.training.training import Training, with_seeds
+    from tunerl.training.loop import Training
 
-    config = with_seeds(
-        config.model_copy(update={"log": config.log.model_copy(update={"checkpoint_every": None})}),
-        0,
-        DEFAULT_EVAL_SEED,
-    )
     with (
         tempfile.TemporaryDirectory() as folder,
         compute_settings(config.resources.threads),
-        closing(Training(config, code, Path(folder))) as training,
+        closing(Training(config, code, TrialContext(config.seed, Path(folder)))) as training,
     ):
         model, progress = training.model, training.progress
         # The first update pays for compiling, and a warm-up has no updates, so neither is timed.

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tunerl.api.failures import explained
+from tunerl.api.explain import explained
 from tunerl.api.options import PathLike, whole_number
 from tunerl.export.folder import Export
 from tunerl.spec.model import MAX_EPISODES

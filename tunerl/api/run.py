@@ -1,21 +1,23 @@
 """A run folder, for Python code."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tunerl.api.options import PathLike, unused_folder, whole_number
-from tunerl.errors import InputError
+from tunerl.errors import InputError, suggest
 from tunerl.runs import ranking
-from tunerl.runs.episodes import episodes_table
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import read_run
-from tunerl.runs.records import RunStatus, Trial
+from tunerl.runs.records import PHASES, RunStatus, Trial
+from tunerl.runs.results import write_tune_files
 from tunerl.runs.state import RunState
-from tunerl.spec.code import Code
+from tunerl.spec.code import CodeRoot
 
 if TYPE_CHECKING:
     import pandas as pd
+    from ray.tune import ResultGrid
 
 
 def open_run(path: PathLike) -> "Run":
@@ -59,7 +61,28 @@ class Run:
     @property
     def episodes(self) -> "pd.DataFrame":
         """A row for each episode of training and evaluation. Empty unless the spec has `log.info`."""
+        from tunerl.runs.tables import episodes_table
+
         return episodes_table(self._folder, read_run(self.path))
+
+    def result_grid(self, phase: str = "search") -> "ResultGrid":
+        """The run as Ray Tune's results. It needs no running Ray.
+
+        :param phase: Whose trials it holds: "search", "confirm", "test", or "all".
+        :return: A grid whose `get_best_result()`, with no arguments, is the run's winner.
+        """
+        if phase not in (*PHASES, "all"):
+            raise InputError(f"phase = {phase}: unknown phase. {suggest(phase, [*PHASES, 'all'])}")
+        state = read_run(self.path)
+        if state.status != "running":
+            with suppress(OSError):  # the grid itself comes from the journal, so a read-only run has one too
+                write_tune_files(self._folder, state)
+
+        from tunerl.integrations.result_grid import result_grid
+
+        return result_grid(
+            self._folder, state, [t for t in state.trials.values() if phase in (t.phase, "all")]
+        )
 
     def report(self) -> Path:
         """Writes `report.html`, and brings the CSV tables up to date."""
@@ -84,7 +107,7 @@ class Run:
         from tunerl.export.selection import export_config, export_trials
         from tunerl.training.isolation import compute_settings
 
-        code = Code.of(state.spec, self.path)
+        code = CodeRoot.of(state.spec, self.path)
         for rank, each in enumerate(chosen, 1):
             folder = target if top is None else target / str(rank)
             with code.entered(), compute_settings(state.spec.resources.threads):

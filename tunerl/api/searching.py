@@ -1,34 +1,40 @@
 """Starts a search, or resumes one."""
 
-import signal
-import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import uuid
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from tunerl.api.checking import prepared
-from tunerl.api.failures import explained
+from tunerl.api.explain import explained
 from tunerl.api.options import PathLike, unused_folder, whole_number
 from tunerl.api.run import Run
 from tunerl.errors import InputError, RunError, TunerlError
+from tunerl.execution.signals import sigterm_as_ctrl_c
+from tunerl.integrations.slots import Slots, fill_slots
 from tunerl.report import summary
 from tunerl.report.terminal import Terminal
-from tunerl.runs import ranking
+from tunerl.runs import events, ranking
+from tunerl.runs.collector import Collector
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import Journal, open_journal
+from tunerl.runs.records import RunStatus
+from tunerl.runs.results import TuneFiles
 from tunerl.runs.state import RunState
 from tunerl.spec import yaml_io
-from tunerl.spec.code import Code
+from tunerl.spec.code import CodeRoot
+from tunerl.spec.cost import with_trial_count, with_trials
 from tunerl.spec.loading import SpecSource, load_spec
-from tunerl.spec.model import Population
-from tunerl.spec.plan import with_trial_count, with_trials
 from tunerl.spec.space import Space
 from tunerl.spec.validation import refuse_seeds
 from tunerl.spec.values import parse_duration
+from tunerl.tuning.conclusion import conclude
+from tunerl.tuning.coordinator import Coordinator
+from tunerl.tuning.phases import opening
 
 
 def search(
@@ -42,8 +48,15 @@ def search(
 ) -> Run:
     """Searches a space, given as a file or a dict, and exports the winner to `best/` in the run folder.
 
-    `overrides` are written as for `--set`. Ray is started and stopped here, unless `address` names a cluster
-    or the caller has started Ray. Raises InputError, RunError or KeyboardInterrupt.
+    :param space: A space file or a dict. A dict may hold Tune's domains, and ready searchers and the like.
+    :param out: A new or empty folder for the run. By default, a new one under `results/`.
+    :param overrides: Texts such as "search.trials=10".
+    :param address: A Ray cluster's HOST:PORT. Without it, a Ray that the caller has started is used, or else one
+        is started and stopped here.
+    :param dashboard: Whether to serve the live report, TensorBoard and Ray's dashboard.
+    :param progress: Whether to print progress on standard error.
+    :raises InputError: If the input can't be used.
+    :raises RunError: If the work fails. The run can then be resumed, as it can after KeyboardInterrupt.
     """
     started, terminal = time.monotonic(), Terminal(progress)
     loaded = load_spec(space, overrides)
@@ -52,28 +65,33 @@ def search(
     path = None if out is None else unused_folder(out, "--out")
     found = prepared(loaded)
 
-    from tunerl.training import machine
-    from tunerl.tuning.session import check_supply
+    from tunerl.checks import machine
+    from tunerl.execution.session import check_supply
 
     with loaded.origin.locating():
         check_supply(found.spec.resources, address)
+        slots = fill_slots(found.spec, loaded.code, loaded.objects)
     folder = RunFolder(path or _new_folder(found.spec.name))
     spec = found.spec.model_copy(update={"root": loaded.code.roots_from(folder.path)})
-    header = {
-        "created": datetime.now().astimezone().isoformat(timespec="seconds"),
-        "spec": spec.to_data(),
-        "baseline": found.baseline,
-        "random_policy": found.random_policy,
-        "random_policy_error": found.random_policy_error,
-        "reward_threshold": found.env.reward_threshold,
-        "versions": machine.versions(),
-        "hardware": machine.hardware(),
-    }
+    header = events.Header(
+        id=uuid.uuid4().hex,
+        created=datetime.now().astimezone().isoformat(timespec="seconds"),
+        spec=spec.to_data(),
+        baseline=found.baseline,
+        random_policy=found.random_policy,
+        random_policy_error=found.random_policy_error,
+        reward_threshold=found.env.reward_threshold,
+        versions=machine.versions(),
+        hardware=machine.hardware(),
+    )
     folder.path.mkdir(parents=True, exist_ok=True)
     loaded.code.copy_carried(spec, folder.path)
     with open_journal(folder, started, header) as journal:
         (folder.path / "space.yaml").write_text(yaml_io.dump(spec.to_data()), encoding="utf-8")
-        journal.record("opened", trials=spec.search.trials, deadline=spec.search.time_budget, extended=False)
+        _open(
+            journal,
+            events.Opened(trials=spec.search.trials, deadline=spec.search.time_budget, extended=False),
+        )
         terminal.say(*summary.opening(journal.state, folder, f"{found.engine} ({found.engine_reason})"))
         notes = list(found.warnings)
         if found.env.failure is not None:
@@ -84,7 +102,7 @@ def search(
             notes.append(
                 "Nothing is searched. Add a distribution, or remove `hyperparams` for the built-in space."
             )
-        _work(journal, terminal, address, dashboard, notes)
+        _work(journal, slots, terminal, address, dashboard, notes)
     return Run(folder.path)
 
 
@@ -99,7 +117,11 @@ def resume(
 ) -> Run:
     """Continues a run after any interruption, or extends it.
 
-    `trials` is a new, larger total. `time_budget` counts from now.
+    :param run: The run's folder.
+    :param trials: A new, larger total of search trials.
+    :param time_budget: Time from now, in seconds or as text such as "30m".
+
+    The other arguments, and the errors, are those of `search`.
     """
     started, terminal = time.monotonic(), Terminal(progress)
     trials = whole_number("--trials", trials, 1, 100_000)
@@ -118,18 +140,17 @@ def resume(
             terminal.say(*summary.closing(state, folder))
             return Run(folder.path)
 
-        from tunerl.training.probe import check_env_arguments
-        from tunerl.tuning.session import check_supply
+        from tunerl.checks.probe import check_env_arguments
+        from tunerl.execution.session import check_supply
 
-        with Code.of(state.spec, folder.path).entered():
+        code = CodeRoot.of(state.spec, folder.path)
+        with code.entered():
             check_env_arguments(state.spec)  # else code that has gone missing would crash the trials for good
         check_supply(state.spec.resources, address)
-        deadline = state.deadline
-        if seconds is not None or (grown and deadline is not None):
-            deadline = state.elapsed + (seconds or state.spec.search.time_budget or deadline or 0)
-        journal.record("opened", trials=limit, deadline=deadline, extended=grown or seconds is not None)
+        slots = fill_slots(state.spec, code, {})
+        _open(journal, opening(state, limit, seconds))
         terminal.say(*summary.opening(state, folder, None))
-        _work(journal, terminal, address, dashboard, [])
+        _work(journal, slots, terminal, address, dashboard, [])
     return Run(folder.path)
 
 
@@ -140,9 +161,9 @@ def _trial_limit(state: RunState, trials: int | None) -> int:
         raise InputError(
             f"--trials {trials}: the run has {state.trial_limit} already. Give a new, larger total."
         )
-    if isinstance(state.spec.search.scheduler, Population):
+    if state.spec.search.scheduler.changes_values:
         raise InputError(f"--trials {trials}: a population can't grow once it has begun. Start a new search.")
-    return with_trial_count(with_trials(state.spec, trials), state.baseline_params).search.trials
+    return with_trial_count(with_trials(state.spec, trials), state.baseline.params).search.trials
 
 
 def _new_folder(name: str) -> Path:
@@ -156,38 +177,50 @@ def _new_folder(name: str) -> Path:
     return path
 
 
+def _open(journal: Journal, event: events.Opened) -> None:
+    from tunerl.checks import machine
+
+    journal.record(
+        replace(event, format=events.FORMAT, versions=machine.versions(), hardware=machine.hardware())
+    )
+
+
 def _work(
-    journal: Journal, terminal: Terminal, address: str | None, dashboard: bool, notes: list[str]
+    journal: Journal, slots: Slots, terminal: Terminal, address: str | None, dashboard: bool, notes: list[str]
 ) -> None:
-    from tunerl.tuning.session import run_trials
+    from tunerl.execution.session import run_trials
 
     state, folder = journal.state, journal.folder
-    code, resume_command = Code.of(state.spec, folder.path), summary.resume_command(folder, address)
+    code, resume_command = CodeRoot.of(state.spec, folder.path), summary.resume_command(folder, address)
     with ExitStack() as stack:
-        stack.enter_context(_sigterm_as_ctrl_c())
+        stack.enter_context(sigterm_as_ctrl_c())
         if dashboard:
             _serve_dashboard(stack, folder, terminal)
-        try:
-            with terminal.following(journal), explained("The search", folder.path / "error.txt"):
-                for note in notes:
-                    journal.warn(note)
-                run_trials(journal, code, address, dashboard, terminal.say)
-                _export_winner(journal, code)
-                journal.record("closed", state="finished", error=None)
-        except KeyboardInterrupt:
-            _close(journal, "interrupted", None)
-            terminal.say("Interrupted. Nothing that was finished is lost. To go on:", f"  {resume_command}")
-            raise
-        except TunerlError as error:
-            _close(journal, "failed", str(error))
-            if not isinstance(error, RunError):
+        with terminal.following(journal), journal.listening(Collector(), TuneFiles(), *slots.listeners):
+            try:
+                with explained("The search", folder.path / "error.txt"):
+                    for note in notes:
+                        journal.warn(note)
+                    run_trials(Coordinator(journal, slots.methods), code, address, dashboard, terminal.say)
+                    conclude(journal)
+                    _export_winner(journal, code)
+                    journal.record(events.Closed(state="finished"))
+            except KeyboardInterrupt:
+                _close(journal, "interrupted", None)
+                terminal.say(
+                    "Interrupted. Nothing that was finished is lost. To go on:", f"  {resume_command}"
+                )
                 raise
-            raise RunError(f"{error}\nTo go on: {resume_command}") from error
+            except TunerlError as error:
+                _close(journal, "failed", str(error))
+                if not isinstance(error, RunError):
+                    raise
+                raise RunError(f"{error}\nTo go on: {resume_command}") from error
         Run(folder.path).report()
         terminal.say("", *summary.closing(state, folder))
 
 
-def _export_winner(journal: Journal, code: Code) -> None:
+def _export_winner(journal: Journal, code: CodeRoot) -> None:
     from tunerl.export.selection import export_config
     from tunerl.training.isolation import compute_settings
 
@@ -195,16 +228,18 @@ def _export_winner(journal: Journal, code: Code) -> None:
     with code.entered(), compute_settings(state.spec.resources.threads):
         metrics = export_config(journal.folder, state, code, ranking.ranked(state)[0], journal.folder.best)
     journal.record(
-        "exported", trial=metrics["trial"], seed=metrics["training_seed"], mean_reward=metrics["mean_reward"]
+        events.Exported(
+            trial=metrics["trial"], seed=metrics["training_seed"], mean_reward=metrics["mean_reward"]
+        )
     )
 
 
-def _close(journal: Journal, status: str, error: str | None) -> None:
+def _close(journal: Journal, status: RunStatus, error: str | None) -> None:
     from tunerl.runs.tables import write_tables
 
     # The disk may be full. A journal without its last line reads as interrupted, and resumes all the same.
     with suppress(OSError):
-        journal.record("closed", state=status, error=error)
+        journal.record(events.Closed(state=status, error=error))
         if status == "failed":
             Run(journal.folder.path).report()
         else:
@@ -218,15 +253,3 @@ def _serve_dashboard(stack: ExitStack, folder: RunFolder, terminal: Terminal) ->
         terminal.say(*summary.addresses(stack.enter_context(serving(folder.path, None))))
     except (TunerlError, OSError) as error:
         terminal.warn(f"The search goes on without its dashboard: {error}")
-
-
-@contextmanager
-def _sigterm_as_ctrl_c() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before: Any = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

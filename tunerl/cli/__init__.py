@@ -1,6 +1,7 @@
 """The command line: it parses, calls the public API, and prints."""
 
 import gc
+import logging
 import signal
 import sys
 
@@ -24,6 +25,7 @@ def main() -> None:
     except (TunerlError, OSError) as error:
         from tunerl.report.terminal_board import printable
 
+        logging.getLogger(__name__).debug("the error came from here", exc_info=True)
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(_BAD_INPUT if isinstance(error, InputError) else _FAILED)
     finally:

@@ -9,6 +9,7 @@ import typer
 import tunerl
 from tunerl.cli import output
 from tunerl.cli.init import init
+from tunerl.cli.verbose import Verbose
 from tunerl.report import summary
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import read_run
@@ -36,6 +37,11 @@ Dashboard = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
+@app.callback()
+def _before_any_command(verbose: Verbose = False) -> None:
+    pass
+
+
 @app.command()
 def search(
     space: Space,
@@ -45,6 +51,7 @@ def search(
     overrides: Overrides = None,
     address: Address = None,
     dashboard: Dashboard = False,
+    verbose: Verbose = False,
 ) -> None:
     """Search a space, confirm the winner, and export it."""
     with output.stdout_reserved():
@@ -58,6 +65,7 @@ def resume(
     time_budget: Annotated[str | None, typer.Option(metavar="T", help="Time from now, as in 30m.")] = None,
     address: Address = None,
     dashboard: Dashboard = False,
+    verbose: Verbose = False,
 ) -> None:
     """Continue a run after any interruption, or extend it."""
     with output.stdout_reserved():
@@ -65,7 +73,7 @@ def resume(
 
 
 @app.command()
-def check(space: Space, overrides: Overrides = None, json: Json = False) -> None:
+def check(space: Space, overrides: Overrides = None, json: Json = False, verbose: Verbose = False) -> None:
     """Validate a space, try its env, and estimate time and disk."""
     with output.stdout_reserved():
         found = tunerl.check(space, overrides=overrides or ())
@@ -85,6 +93,7 @@ def train(
     seed: Annotated[int | None, typer.Option(metavar="N", help="By default the config's seed, or 0.")] = None,
     overrides: Overrides = None,
     json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Train one config on one seed, without Ray."""
     with output.stdout_reserved():
@@ -96,7 +105,7 @@ def train(
 
 
 @app.command()
-def status(run: RunPath, json: Json = False) -> None:
+def status(run: RunPath, json: Json = False, verbose: Verbose = False) -> None:
     """Show the leaderboard of a live or ended run."""
     state = read_run(run)
     if json:
@@ -114,6 +123,7 @@ def export(
     ] = None,
     top: Annotated[int | None, typer.Option(metavar="K", help="The K best, in subfolders by rank.")] = None,
     onnx: Annotated[bool, typer.Option("--onnx", help="Also write policy.onnx.")] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Export the winner as a folder that plain SB3 loads."""
     with output.stdout_reserved():
@@ -129,6 +139,7 @@ def evaluate(
     seed: Annotated[int | None, typer.Option(metavar="N", help="Episode i is seeded with N + i.")] = None,
     video: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a film: .mp4 or .gif.")] = None,
     json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Score an export."""
     with output.stdout_reserved():
@@ -140,7 +151,7 @@ def evaluate(
 
 
 @app.command()
-def report(run: RunPath) -> None:
+def report(run: RunPath, verbose: Verbose = False) -> None:
     """Write RUN/report.html, one file that works offline."""
     output.print_lines(summary.shown(tunerl.open_run(run).report()))
 
@@ -153,6 +164,7 @@ def dashboard(
     port: Annotated[
         int | None, typer.Option(metavar="N", min=0, max=65535, help="A port on loopback.")
     ] = None,
+    verbose: Verbose = False,
 ) -> None:
     """Serve the report live, with TensorBoard beside it."""
     from tunerl.report.dashboard import serving

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from tunerl.cli.verbose import Verbose
+
 
 def init(
     env: Annotated[
@@ -31,9 +33,10 @@ def init(
             help="The file to write. By default, named after env and algorithm.",
         ),
     ] = None,
+    verbose: Verbose = False,
 ) -> None:
     """Write a commented space file to start from."""
-    from tunerl.api.starting import write_space
+    from tunerl.scaffold.space_file import write_space
 
     path = write_space(env, algo=algo, from_zoo=from_zoo, out=out)
     for line in path.read_text(encoding="utf-8").splitlines():

@@ -14,14 +14,14 @@ class Agent:
     """Acts in one env. It normalises, stacks frames and carries recurrent state as training did."""
 
     def __init__(self, export: Export) -> None:
-        self._actor = export.actor()
+        self._runner = export.runner()
         self._deterministic = export.config.eval.deterministic
         self.reset()
 
     @property
     def model(self) -> BaseAlgorithm:
         """The plain SB3 model."""
-        return self._actor.model
+        return self._runner.model
 
     def reset(self) -> None:
         """Call it at the start of each episode."""
@@ -34,18 +34,18 @@ class Agent:
 
         `deterministic` is by default what the export was scored with. MaskablePPO needs `action_masks`.
         """
-        actor = self._actor
-        if actor.takes_masks and action_masks is None:
+        runner = self._runner
+        if runner.takes_masks and action_masks is None:
             raise InputError("This agent was trained with masks. Pass action_masks=env.action_masks().")
         if isinstance(observation, dict):
             batch: Any = {key: np.asarray(part)[None] for key, part in observation.items()}
         else:
             batch = np.asarray(observation)[None]
         if self._starting:
-            actor.begin(1, _space_of(batch, self.model.observation_space) if actor.frames > 1 else None)
+            runner.begin(1, _space_of(batch, self.model.observation_space) if runner.frames > 1 else None)
         starts, self._starting = np.array([self._starting]), False
         masks = None if action_masks is None else np.asarray(action_masks)[None]
-        return actor.act(
+        return runner.act(
             batch, starts, self._deterministic if deterministic is None else deterministic, masks
         )[0]
 

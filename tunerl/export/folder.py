@@ -7,53 +7,54 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunerl.errors import InputError
-from tunerl.runs.state import EXPORT_FORMAT
-from tunerl.spec.code import Code
+from tunerl.export.layout import CONFIG_FILE, EXPORT_FORMAT, METRICS_FILE
+from tunerl.runs.trial_store import MODEL_FILE, NORMALIZER_FILE
+from tunerl.spec.code import CodeRoot
+from tunerl.spec.config import TrainConfig
 from tunerl.spec.loading import load_spec
-from tunerl.spec.model import Spec
 from tunerl.spec.problems import Origin
+from tunerl.spec.space import Space
 
 if TYPE_CHECKING:
-    from tunerl.training.actor import Actor
+    from tunerl.training.policy_runner import PolicyRunner
 
 
 @dataclass(frozen=True)
 class Export:
     path: Path
-    config: Spec
+    config: TrainConfig
     origin: Origin
-    code: Code
+    code: CodeRoot
     metrics: dict[str, Any]
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Export":
         path = Path(folder).expanduser()
-        missing = [
-            name for name in ("model.zip", "config.yaml", "metrics.json") if not (path / name).is_file()
-        ]
+        missing = [name for name in (MODEL_FILE, CONFIG_FILE, METRICS_FILE) if not (path / name).is_file()]
         if missing:
             advice = (
                 f"Name {path / 'best'}." if (path / "best").is_dir() else "Name a folder such as RUN/best."
             )
             raise InputError(f"{path} is not an export: it has no {missing[0]}. {advice}")
         try:
-            metrics = json.loads((path / "metrics.json").read_bytes())
+            metrics = json.loads((path / METRICS_FILE).read_bytes())
             if metrics["format"] > EXPORT_FORMAT:
                 raise InputError(f"{path} has format {metrics['format']}. Upgrade tunerl to open it.")
-            metrics["episodes"], metrics["seed"]
+            if not {"episodes", "seed"} <= metrics.keys():
+                raise KeyError
         except (ValueError, KeyError, TypeError):
-            raise InputError(f"{path / 'metrics.json'} is damaged. Export it again.") from None
-        loaded = load_spec(path / "config.yaml")
-        if loaded.spec.env.normalize is not False and not (path / "vecnormalize.pkl").is_file():
+            raise InputError(f"{path / METRICS_FILE} is damaged. Export it again.") from None
+        loaded = load_spec(path / CONFIG_FILE)
+        if loaded.spec.env.normalize is not False and not (path / NORMALIZER_FILE).is_file():
             raise InputError(f"{path} has no vecnormalize.pkl, which its model needs. Export it again.")
-        return cls(path.resolve(), loaded.spec, loaded.origin, loaded.code, metrics)
+        return cls(path.resolve(), Space(loaded.spec).config({}), loaded.origin, loaded.code, metrics)
 
-    def actor(self) -> "Actor":
+    def runner(self) -> "PolicyRunner":
         from tunerl.training.snapshots import Snapshot
 
         with self.code.entered(), self.origin.locating():
             try:
-                return Snapshot.read(self.path).actor(self.config)
+                return Snapshot.read(self.path).runner(self.config)
             except InputError:
                 raise
             except Exception as error:

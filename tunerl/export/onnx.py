@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tunerl.errors import InputError, missing_extra
 from tunerl.export.folder import Export
-from tunerl.runs.folder import write_atomically
+from tunerl.files import write_atomically
 
 if TYPE_CHECKING:
     import gymnasium as gym
@@ -33,20 +33,20 @@ def require_onnx() -> None:
 
 def write_onnx(export: Export) -> Path:
     require_onnx()
+    from tunerl.checks.probe import check_env_arguments
+    from tunerl.envs.building import EnvBuilder
     from tunerl.export.agent import Agent
     from tunerl.export.onnx_graph import PolicyGraph
-    from tunerl.training.envs import EnvBuilder
     from tunerl.training.isolation import Generators, compute_settings
     from tunerl.training.models import weights
-    from tunerl.training.probe import check_env_arguments
 
-    actor = export.actor()
-    if not list(weights(actor.model)):
+    runner = export.runner()
+    if not list(weights(runner.model)):
         raise _refusal(export, f"the policy of {export.config.algo} keeps its weights outside PyTorch")
     with export.code.entered(), export.origin.locating(), compute_settings(1), Generators(0).active():
         check_env_arguments(export.config)
         with EnvBuilder.for_evaluation(export.config, export.code)() as env:
-            graph = PolicyGraph(actor, env.observation_space).eval()
+            graph = PolicyGraph(runner, env.observation_space).eval()
             names = [each.name for each in graph.inputs] + graph.outputs
             if taken := {name for name in names if names.count(name) > 1}:
                 raise _refusal(export, f"the graph needs the name of the observation's key '{min(taken)}'")

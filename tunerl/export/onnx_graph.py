@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
-from tunerl.training.actor import Actor
+from tunerl.training.policy_runner import PolicyRunner
 
 MASKS = "action_masks"
 _LSTM = ("lstm_hidden", "lstm_cell")
@@ -30,11 +30,11 @@ class Input:
 class _Part:
     """The observation, or one key of a Dict observation."""
 
-    def __init__(self, key: str | None, whole_space: spaces.Space, actor: Actor) -> None:
+    def __init__(self, key: str | None, whole_space: spaces.Space, runner: PolicyRunner) -> None:
         def own(value: Any) -> Any:
             return value if key is None else value[key]
 
-        self.key, raw_space, normalizer = key, own(whole_space), actor.normalizer
+        self.key, raw_space, normalizer = key, own(whole_space), runner.normalizer
         dtype = "float32" if isinstance(raw_space, spaces.Box) else "int64"
         dtype = "uint8" if is_image_space(raw_space) else dtype
         self.input = Input("observation" if key is None else key, tuple(raw_space.shape or ()), dtype)
@@ -46,13 +46,13 @@ class _Part:
             arrays = mean, running.mean - mean, np.sqrt(running.var + normalizer.epsilon)
             self._statistics = [torch.tensor(array, dtype=torch.float32) for array in arrays]
             self._clip = float(normalizer.clip_obs)
-        shape, self.history, self._stack_first = self.input.shape, None, actor.normalize_stack
-        if actor.frames > 1:
-            frame_space = own(actor.frame_space(whole_space))
-            first, _, shape, _ = StackedObservations.compute_stacking(actor.frames, frame_space)
+        shape, self.history, self._stack_first = self.input.shape, None, runner.normalize_stack
+        if runner.frames > 1:
+            frame_space = own(runner.frame_space(whole_space))
+            first, _, shape, _ = StackedObservations.compute_stacking(runner.frames, frame_space)
             self._axis = 1 if first else len(shape)
             self.history = Input("frames" if key is None else f"frames_{key}", shape, "float32")
-        policy_space = own(actor.model.observation_space)
+        policy_space = own(runner.model.observation_space)
         self._transposed = is_image_space(policy_space) and shape != policy_space.shape
 
     def prepare(self, inputs: dict[str, torch.Tensor], following: dict[str, torch.Tensor]) -> torch.Tensor:
@@ -77,15 +77,15 @@ class _Part:
 class PolicyGraph(torch.nn.Module):
     """Gives the deterministic action, then the next value of each of `states`, which start as zeros."""
 
-    def __init__(self, actor: Actor, raw_space: spaces.Space) -> None:
+    def __init__(self, runner: PolicyRunner, raw_space: spaces.Space) -> None:
         super().__init__()
-        self.policy: Any = actor.model.policy
-        self._action_space = actor.model.action_space
+        self.policy: Any = runner.model.policy
+        self._action_space = runner.model.action_space
         keys: list[Any] = list(raw_space.spaces) if isinstance(raw_space, spaces.Dict) else [None]
         self.takes_dict = keys != [None]
-        self._parts = [_Part(key, raw_space, actor) for key in keys]
+        self._parts = [_Part(key, raw_space, runner) for key in keys]
         self.observations = [part.input for part in self._parts]
-        self.masks = [Input(MASKS, (_mask_size(self._action_space),), "bool")] if actor.takes_masks else []
+        self.masks = [Input(MASKS, (_mask_size(self._action_space),), "bool")] if runner.takes_masks else []
         self.states = [part.history for part in self._parts if part.history]
         if (lstm := getattr(self.policy, "lstm_actor", None)) is not None:
             self.states += [Input(name, (lstm.num_layers, lstm.hidden_size), "float32") for name in _LSTM]

@@ -7,18 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from tunerl.errors import InputError
+from tunerl.export.writing import write_export
 from tunerl.runs import ranking
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import read_run
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
-from tunerl.spec.code import Code
-from tunerl.spec.model import Population
+from tunerl.spec.code import CodeRoot
 from tunerl.spec.seeds import SeedPlan
-from tunerl.training.bundle import write_bundle
 from tunerl.training.evaluation import Evaluator
 from tunerl.training.snapshots import Snapshot
-from tunerl.training.training import with_seeds
 
 
 @dataclass(frozen=True)
@@ -28,17 +26,19 @@ class _Model:
     snapshot: Snapshot
 
 
-def export_config(folder: RunFolder, state: RunState, code: Code, trial: Trial, to: Path) -> dict[str, Any]:
+def export_config(
+    folder: RunFolder, state: RunState, code: CodeRoot, trial: Trial, to: Path
+) -> dict[str, Any]:
     """Exports the best of all the models that were trained with this trial's config."""
     trials = [trial]
-    if not isinstance(state.spec.search.scheduler, Population):
-        repeats = [t for t in state.trials.values() if t.source and t.params == trial.params]
+    if not state.spec.search.scheduler.changes_values:
+        repeats = [t for t in state.trials.values() if t.source and t.candidate == trial.candidate]
         trials += [repeat for repeat in repeats if repeat.state == "completed"]
     return export_trials(folder, state, code, trials, to)
 
 
 def export_trials(
-    folder: RunFolder, state: RunState, code: Code, trials: list[Trial], to: Path
+    folder: RunFolder, state: RunState, code: CodeRoot, trials: list[Trial], to: Path
 ) -> dict[str, Any]:
     """Exports the best model of these trials, which share a config. Returns the export's metrics."""
     models = [model for trial in trials for model in _models(folder, trial)]
@@ -47,23 +47,23 @@ def export_trials(
     chosen = _best_on_common_episodes(models, state, code)
     trial, search = chosen.trial, state.spec.search
     own = [evaluation for evaluation in trial.evaluations if evaluation.seed == chosen.seed]
-    peak = max(reversed(own), key=lambda evaluation: search.sign * (evaluation.metric(search.metric) or 0))
+    peak = max(reversed(own), key=lambda evaluation: state.metric.gain(evaluation.value(state.metric) or 0))
     about: dict[str, Any] = {"trial": trial.id, "source": trial.source}
     about |= {"training_seed": chosen.seed, "timesteps": peak.timesteps}
     params = trial.params
-    if isinstance(search.scheduler, Population) and trial.phase == "search":
+    if search.scheduler.changes_values and trial.phase == "search":
         about["schedule"] = schedule(state, trial, peak.index)
         params = about["schedule"][-1]["params"]
     winner = ranking.best(state)
     if winner and winner.test and winner.params == params:
         about["test"] = winner.test.to_json()
-    config = with_seeds(state.space.config(params), chosen.seed, trial.eval_seed)
-    return write_bundle(to, chosen.snapshot, config, code, about | {"params": params})
+    config = state.space.config(params).seeded(chosen.seed, trial.eval_seed)
+    return write_export(to, chosen.snapshot, config, code, about | {"params": params})
 
 
 def _models(folder: RunFolder, trial: Trial) -> list[_Model]:
     for _ in range(3):
-        places = [(seed, folder.best_model(trial, seed)) for seed in trial.seeds]
+        places = [(seed, folder.trial(trial.id).best_model(trial, seed)) for seed in trial.seeds]
         try:
             found = [_Model(trial, seed, Snapshot.read(place)) for seed, place in places if place]
             if not trial.curve or (found and all(place and place.is_dir() for _, place in places)):
@@ -75,20 +75,17 @@ def _models(folder: RunFolder, trial: Trial) -> list[_Model]:
     return []
 
 
-def _best_on_common_episodes(models: list[_Model], state: RunState, code: Code) -> _Model:
+def _best_on_common_episodes(models: list[_Model], state: RunState, code: CodeRoot) -> _Model:
     if len(models) == 1:
         return models[0]
-    config, search = state.space.config(models[0].trial.params), state.spec.search
-    config = config.model_copy(
-        update={"eval": config.eval.model_copy(update={"episodes": 2 * config.eval.episodes})}
-    )
-    seed = SeedPlan(search.seed).selection
-    with closing(Evaluator.of(config, code)) as evaluator:
+    config, metric = state.space.config(models[0].trial.params), state.metric
+    episodes, seed = 2 * config.eval.episodes, SeedPlan(state.spec.search.seed).selection
+    with closing(Evaluator.of(config, code, episodes)) as evaluator:
 
         def standing(model: _Model) -> tuple[float, float]:
             try:
-                score = evaluator.score(model.snapshot.actor(config), config.eval.episodes, seed)
-                return search.sign * score.metric(search.metric), search.sign * model.trial.area
+                score = evaluator.score(model.snapshot.runner(config), episodes, seed)
+                return metric.gain(score.value(metric)), metric.gain(model.trial.area)
             except Exception:
                 # One model that breaks the env must not cost the run its export. If all do, scoring says why.
                 evaluator.close()
@@ -103,4 +100,4 @@ def schedule(state: RunState, trial: Trial, index: int) -> list[dict[str, Any]]:
     while exploit := next((e for e in reversed(trial.exploits) if e.index < index), None):
         steps.append({"timesteps": exploit.timesteps, "trial": trial.id, "params": exploit.params})
         trial, index = state.trials[exploit.donor], exploit.index
-    return [{"timesteps": 0, "trial": trial.id, "params": trial.first_params}, *reversed(steps)]
+    return [{"timesteps": 0, "trial": trial.id, "params": trial.first_candidate.params}, *reversed(steps)]

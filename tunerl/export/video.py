@@ -3,8 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,11 +12,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tunerl.checks.probe import env_source
 from tunerl.errors import InputError, RunError, missing_extra
 from tunerl.export.folder import Export
 from tunerl.export.scoring import score_export
+from tunerl.process import environment
 from tunerl.training.arguments import parameters_of
-from tunerl.training.probe import env_source
 
 _USUAL_FPS = 30
 _ENCODINGS: dict[str, dict[str, Any]] = {
@@ -54,11 +54,7 @@ def record(export: Export, episodes: int, seed: int, path: Path) -> dict[str, An
         named, open_ended = parameters_of(env_source(export.config)[0])
     render_mode = {"render_mode": "rgb_array"} if "render_mode" in named or open_ended else {}
     config = export.config
-    one_env = {
-        "env": config.env.model_copy(update={"vec_env": "dummy"}),
-        "eval": config.eval.model_copy(update={"n_envs": 1}),
-    }
-    export = replace(export, config=config.model_copy(update=one_env))
+    export = replace(export, config=config.changed(env={"vec_env": "dummy"}, eval={"n_envs": 1}))
     with _variables(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy"), ExitStack() as resources:
         film = _Film(path.resolve(), config.env.label, resources)
         metrics = score_export(export, episodes, seed, film.add_frame, **render_mode)
@@ -155,13 +151,6 @@ def _offscreen_gl() -> dict[str, str]:
     )
 
 
-@contextmanager
-def _variables(**values: str) -> Iterator[None]:
+def _variables(**values: str) -> AbstractContextManager[None]:
     """Sets those that the user has not, for a while."""
-    added = {name: value for name, value in values.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
+    return environment(**{name: value for name, value in values.items() if name not in os.environ})

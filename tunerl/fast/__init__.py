@@ -3,8 +3,8 @@
 Numba is imported when the first fast model is built, not before.
 """
 
-from tunerl.fast.choice import Choice, choose, load_kernels
+from tunerl.fast.choice import EngineChoice, choose, load_kernels
 from tunerl.fast.model import predictor
 from tunerl.fast.vec_env import FastVecEnv
 
-__all__ = ["Choice", "FastVecEnv", "choose", "load_kernels", "predictor"]
+__all__ = ["EngineChoice", "FastVecEnv", "choose", "load_kernels", "predictor"]

@@ -35,7 +35,7 @@ _MOST_INPUTS = 4096
 
 
 @dataclass(frozen=True)
-class Choice:
+class EngineChoice:
     """The class to build, whether it is a fast one, and why, in a phrase for the user."""
 
     algorithm: type[BaseAlgorithm]
@@ -59,20 +59,20 @@ def choose(
     device: str,
     n_envs: int,
     threads: int = 1,
-) -> Choice:
+) -> EngineChoice:
     """The fast subclass of `algorithm` where it applies and is quicker, else `algorithm` itself.
 
     `kwargs` are the constructor's arguments, and `threads` is how many threads torch would get.
     """
     if algorithm not in _FAST:
         name = f"{algorithm.__module__.partition('.')[0]}'s {algorithm.__name__}"
-        return Choice(algorithm, False, f"the fast engine runs only SB3's own {_NAMES}, not {name}")
+        return EngineChoice(algorithm, False, f"the fast engine runs only SB3's own {_NAMES}, not {name}")
     problem = obstacle(algorithm, policy, kwargs, observation_space, action_space, device)
     if problem is not None:
-        return Choice(algorithm, False, f"the fast engine does not support {problem}")
+        return EngineChoice(algorithm, False, f"the fast engine does not support {problem}")
     n_inputs = spaces.flatdim(observation_space)
     if n_inputs > _MOST_INPUTS:
-        return Choice(algorithm, False, f"the fast engine takes at most {_MOST_INPUTS:,} inputs")
+        return EngineChoice(algorithm, False, f"the fast engine takes at most {_MOST_INPUTS:,} inputs")
     most_work = _MOST_WORK if threads <= 1 else _MOST_WORK_AGAINST_THREADS / threads
     for hidden in _hidden_layers(algorithm, kwargs):
         sizes = [n_inputs, *hidden, spaces.flatdim(action_space)]
@@ -82,8 +82,8 @@ def choose(
             or sum(matrices) * _batch_size(algorithm, kwargs, n_envs) > most_work
         ):
             torch = "torch" if threads <= 1 else f"torch on {threads} threads"
-            return Choice(algorithm, False, f"{torch} suits a network and batch of this size")
-    return Choice(_FAST[algorithm], True, "an MLP policy on the CPU")
+            return EngineChoice(algorithm, False, f"{torch} suits a network and batch of this size")
+    return EngineChoice(_FAST[algorithm], True, "an MLP policy on the CPU")
 
 
 def _hidden_layers(algorithm: type[BaseAlgorithm], kwargs: Mapping[str, Any]) -> list[list[int]]:

@@ -8,9 +8,9 @@ import numpy as np
 from stable_baselines3.common.noise import ActionNoise
 
 from tunerl.fast.learner import Learner, require_finite
+from tunerl.fast.minibatches import Batch
 from tunerl.fast.mlp import Mlp, linear_layers, tensors_of
 from tunerl.fast.parameters import Optimizer, Parameters
-from tunerl.fast.replay import Batch
 
 
 class Critics:

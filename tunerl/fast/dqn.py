@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tunerl.fast import replay
+from tunerl.fast import minibatches
 from tunerl.fast.compiler import kernel
 from tunerl.fast.learner import Learner, require_finite
 from tunerl.fast.mlp import Mlp, linear_layers
@@ -44,7 +44,7 @@ class DqnLearner(Learner):
         model._update_learning_rate(model.policy.optimizer)
         losses = 0.0
         for _ in range(gradient_steps):
-            batch = replay.sample(model, self, batch_size)
+            batch = minibatches.sample(model, self, batch_size)
             run = self._online(batch.features)
             next_values = self._target(batch.next_features).outputs
             actions = batch.actions.astype(np.int64, copy=False)

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 
-from tunerl.fast import replay
+from tunerl.fast import minibatches
 from tunerl.fast.continuous import ContinuousLearner
 from tunerl.fast.learner import require_finite
 from tunerl.fast.mlp import Mlp, Pass, linear_layers, tensors_of
@@ -129,7 +129,7 @@ class SacLearner(ContinuousLearner):
         model._update_learning_rate([*optimizers, model.ent_coef_optimizer] if learns_alpha else optimizers)
         alphas = alpha_losses = actor_losses = critic_losses = 0.0
         for gradient_step in range(gradient_steps):
-            batch = replay.sample(model, self, batch_size)
+            batch = minibatches.sample(model, self, batch_size)
             if self._use_sde:
                 self.sde.redraw(1)
             draw = self._draw(self._actor(batch.features))

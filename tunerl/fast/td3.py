@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tunerl.fast import replay
+from tunerl.fast import minibatches
 from tunerl.fast.continuous import ContinuousLearner
 from tunerl.fast.learner import require_finite
 from tunerl.fast.mlp import Mlp, linear_layers
@@ -36,7 +36,7 @@ class Td3Learner(ContinuousLearner):
         actor_losses, critic_losses = [], []
         for _ in range(gradient_steps):
             model._n_updates += 1
-            batch = replay.sample(model, self, batch_size)
+            batch = minibatches.sample(model, self, batch_size)
             noise = torch.randn(batch.actions.shape).numpy() * np.float32(model.target_policy_noise)
             next_actions = np.tanh(self._target_actor(batch.next_features).outputs)
             next_actions += _clip(noise, model.target_noise_clip)

@@ -14,15 +14,15 @@ from tunerl.report.wording import (
     with_interval,
 )
 from tunerl.runs.ranking import Best, confirmed_seeds, finalists
-from tunerl.runs.records import Phase
+from tunerl.runs.records import PHASES
 from tunerl.runs.state import RunState
 from tunerl.spec import tree, yaml_io
 from tunerl.spec.distributions import Choice
-from tunerl.spec.model import Population, Section
+from tunerl.spec.leaves import is_scheduled
+from tunerl.spec.methods import Method
 from tunerl.spec.problems import ABSENT
 from tunerl.spec.space import Params, short_name
 
-_PHASES: tuple[Phase, ...] = ("search", "confirm", "test")
 _OBJECTIVES = {"final": "the last evaluation", "best": "the best evaluation", "mean": "the mean evaluation"}
 
 
@@ -57,14 +57,13 @@ def setting_rows(state: RunState, configs: list[Params]) -> list[tuple[str, ...]
 
 def _value_in(config: dict[str, Any], name: str) -> str:
     value = tree.get(config, tree.split(name, config))
-    if isinstance(value, dict) and value.keys() == {"value", "schedule"}:
+    if is_scheduled(value):
         return f"{setting(value['value'])}, {value['schedule']}"
     return NOTHING if value is ABSENT else setting(value)
 
 
-def _with_options(section: Section) -> str:
-    options = section.model_dump()
-    name = options.pop("name")
+def _with_options(method: Method) -> str:
+    name, options = method.label, method.options
     return f"{name} ({', '.join(f'{key} {setting(v)}' for key, v in options.items())})" if options else name
 
 
@@ -72,6 +71,8 @@ def _confirmation(state: RunState) -> str:
     """The plan, and once the run has finished, what came of it."""
     if not (confirm := state.spec.confirm):
         return "off"
+    if confirm.top == 1 or (state.status == "finished" and len(finalists(state)) == 1):
+        return "not needed, with one finalist"
     top, seeds = confirm.top, confirm.seeds
     if state.status == "finished":
         top, seeds = len(finalists(state)), len(confirmed_seeds(state))
@@ -86,6 +87,10 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
     spec, search, confirm = state.spec, state.spec.search, state.spec.confirm
     actions = "deterministic" if spec.eval.deterministic else "stochastic"
     ended_by = {"target": ", until the target was met", "time_budget": ", until time ran out"}
+    ended_by |= {
+        "searcher": ", until the searcher had no more",
+        "stopper": ", until the stopper ended the search",
+    }
     engines = sorted({trial.engine for trial in state.trials.values() if trial.engine})
     chance = state.random_policy.get("mean_reward")
     rows = {
@@ -94,6 +99,7 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         "Each trial": f"up to {spec.total_timesteps:,} steps, on {count(search.seeds_per_trial, 'seed')}",
         "Searcher": _with_options(search.searcher),
         "Scheduler": _with_options(search.scheduler),
+        "Stopper": _with_options(search.stopper) if search.stopper else "",
         "Evaluation": f"{count(spec.eval.episodes, f'{actions} episode')} every {spec.eval_every:,} steps",
         "Score": f"{search.metric} of {_OBJECTIVES[search.objective]}; "
         f"{'higher' if search.mode == 'max' else 'lower'} is better",
@@ -117,7 +123,7 @@ def seed_rows(state: RunState) -> list[tuple[str, str, str, str]]:
             _listed(trial.eval_seed for trial in trials),
             f"{sum(trial.timesteps * len(trial.seeds) for trial in trials):,}",
         )
-        for phase in _PHASES
+        for phase in PHASES
         if (trials := state.in_phase(phase))
     ]
 
@@ -147,8 +153,8 @@ def quotation(state: RunState, best: Best | None) -> str | None:
     trials = count(len(state.in_phase("search")), "trial")
     text = (
         f"We tuned {spec.algo} on {spec.env.label} with tunerl, in {trials} of up to "
-        f"{spec.total_timesteps:,} steps (searcher: {search.searcher.name}; scheduler: "
-        f"{search.scheduler.name}). Trained again on {len(best.test.scores)} seeds that played no "
+        f"{spec.total_timesteps:,} steps (searcher: {search.searcher.label}; scheduler: "
+        f"{search.scheduler.label}). Trained again on {len(best.test.scores)} seeds that played no "
         f"part in the choice, the chosen settings scored a {search.metric} of "
         f"{with_interval(best.test.interval)}"
     )
@@ -158,7 +164,7 @@ def quotation(state: RunState, best: Best | None) -> str | None:
         text += f", against {with_interval(best.baseline.interval)} for the baseline."
         text += f" The difference, by Welch's method, is {with_interval(best.difference)}."
     text = " ".join([text, *tied_seeds(best)])
-    if isinstance(search.scheduler, Population):
+    if search.scheduler.changes_values:
         text += " The settings tested were the final values of the population's schedule, held constant."
     failed = best.test.scores.count(None) + (0 if best.is_baseline else best.baseline.scores.count(None))
     return text + (

@@ -14,7 +14,7 @@ from tunerl.runs.ranking import Best, confirmed_seeds
 from tunerl.runs.records import Trial
 from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.distributions import is_number
-from tunerl.spec.model import Asha
+from tunerl.spec.metric import Metric, info_metric
 from tunerl.spec.space import short_name
 
 Data = dict[str, Any]
@@ -34,8 +34,8 @@ _FITNESS_COLUMNS = {
 
 
 def chart_data(state: RunState, best: Best | None) -> Data:
-    spec, scheduler = state.spec, state.spec.search.scheduler
-    rungs = scheduler.rungs(spec.n_evaluations) if isinstance(scheduler, Asha) else []
+    spec = state.spec
+    rungs = spec.search.scheduler.rungs(spec.n_evaluations)
     columns = [("Rank", "Finalists by their confirmed score, then other completed trials"), ("Trial", "")]
     columns += [("State", ""), ("Score", "A search score is optimistic")]
     columns += [
@@ -45,7 +45,7 @@ def chart_data(state: RunState, best: Best | None) -> Data:
     columns += [*_FITNESS_COLUMNS.values(), *((short_name(name), name) for name in state.space.parameters)]
     return {
         "metric": spec.search.metric,
-        "sign": spec.search.sign,
+        "sign": spec.metric.sign,
         "steps": spec.total_timesteps,
         "rungs": [spec.mark(index) for index in rungs],
         "winner": best and best.trial,
@@ -93,7 +93,7 @@ def _confirmed_scores(state: RunState) -> dict[str, float]:
     """On the seeds that rank the finalists, so that the column agrees with the ranks."""
     seeds, scores = confirmed_seeds(state), {}
     for source in {trial.source or "" for trial in state.in_phase("confirm")}:
-        fair = [trial for trial in ranking.repeats(state, "confirm", source) if trial.seeds[0] in seeds]
+        fair = ranking.confirmations(state, source, seeds)
         if counted := ranking.seed_scores(state, fair).counted:
             scores[source] = fmean(counted)
     return scores
@@ -137,10 +137,10 @@ def _curves(state: RunState, trial: Trial, most: int) -> Data:
     for evaluation in trial.evaluations:
         by_index[evaluation.index].append(evaluation)
     marks = [by_index[point.index] for point in points]
-    info = sorted({f"info/{key}" for mark in marks for evaluation in mark for key in evaluation.info})
+    info = sorted({info_metric(key) for mark in marks for evaluation in mark for key in evaluation.info})
 
     def over_seeds(name: str) -> list[float | None]:
-        values = ([v for e in mark if (v := e.metric(name)) is not None] for mark in marks)
+        values = ([v for e in mark if (v := e.value(Metric(name))) is not None] for mark in marks)
         return [_rounded(sum(each) / len(each)) if each else None for each in values]
 
     names = [name for name in ("mean_reward", "success_rate", "mean_length", *info) if name != metric]
@@ -148,7 +148,7 @@ def _curves(state: RunState, trial: Trial, most: int) -> Data:
     return {
         "x": [point.timesteps for point in points],
         "y": [_rounded(point.value) for point in points],
-        "seedCurves": [[_rounded(evaluation.metric(metric)) for evaluation in seed] for seed in seeds],
+        "seedCurves": [[_rounded(evaluation.value(Metric(metric))) for evaluation in seed] for seed in seeds],
         "metrics": [(name, ys) for name in names if set(ys := over_seeds(name)) - {None}],
     }
 
@@ -211,7 +211,7 @@ def _bands(state: RunState, best: Best | None) -> list[Data]:
 def _band(state: RunState, trials: list[Trial]) -> Data:
     values = defaultdict(list)
     for evaluation in (evaluation for trial in trials for evaluation in trial.evaluations):
-        values[evaluation.index].append(evaluation.metric(state.spec.search.metric) or 0.0)
+        values[evaluation.index].append(evaluation.value(state.metric) or 0.0)
     points = _thinned(trials[0].curve, _POINTS_IN_A_CURVE)
     return {
         "phase": trials[0].phase,

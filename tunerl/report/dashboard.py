@@ -20,7 +20,7 @@ from urllib.parse import quote, unquote
 
 from tunerl.errors import InputError, TunerlError
 from tunerl.report import loopback
-from tunerl.report.html import index_page, report_page, snapshot
+from tunerl.report.html import index_page, page_content, report_page
 from tunerl.report.live_runs import Views, is_run, overview, runs_in
 from tunerl.report.tensorboard_process import running_tensorboard
 
@@ -67,7 +67,7 @@ class _Site:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.tensorboard: str | None = None
-        self._snapshots, self._overviews = Views(snapshot), Views(overview)
+        self._pages, self._overviews = Views(page_content), Views(overview)
 
     def answer(self, target: str) -> _Answer:
         route, _, query = target.partition("?")
@@ -85,7 +85,7 @@ class _Site:
     def _report(self, run: Path, page: str, query: str) -> _Answer:
         if page not in ("", "update"):
             return _NOT_FOUND
-        view = self._snapshots.of(run)
+        view = self._pages.of(run)
         if page == "":
             live = {"version": view.version, "index": run != self.root, "tensorboard": self.tensorboard}
             return _Answer(HTTPStatus.OK, report_page(view.content, live), "text/html")

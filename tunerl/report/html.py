@@ -12,11 +12,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from tunerl.files import write_atomically
 from tunerl.report import appendix, wording
 from tunerl.report.chart_data import chart_data
-from tunerl.report.failures import failures
+from tunerl.report.failure_groups import failures
 from tunerl.runs import insights, ranking
-from tunerl.runs.folder import RunFolder, write_atomically
+from tunerl.runs.folder import RunFolder
 from tunerl.runs.state import RunState
 from tunerl.spec.space import short_name
 
@@ -24,11 +25,11 @@ _SCRIPTS = ("plots.js", "charts.js", "leaderboard.js", "trial.js", "main.js")
 
 
 def write_report(folder: RunFolder, state: RunState) -> Path:
-    write_atomically(folder.report, report_page(snapshot(state)))
+    write_atomically(folder.report, report_page(page_content(state)))
     return folder.report
 
 
-def snapshot(state: RunState) -> dict[str, Any]:
+def page_content(state: RunState) -> dict[str, Any]:
     """All that changes as a run goes on: the HTML for each of the page's slots, and the charts' data."""
     best = ranking.best(state)
     context = {
@@ -51,7 +52,7 @@ def snapshot(state: RunState) -> dict[str, Any]:
 
 
 def report_page(content: dict[str, Any], live: dict[str, Any] | None = None) -> str:
-    """`live` is for the dashboard: the snapshot's `version`, and the `index` and `tensorboard` links."""
+    """`live` is for the dashboard: the content's `version`, and the `index` and `tensorboard` links."""
     data = json.dumps({"data": content["data"], "live": live}, separators=(",", ":"), allow_nan=False)
     return _page(
         "report.html",

@@ -13,7 +13,7 @@ from tunerl.runs import ranking
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.records import FAILED_STATES
 from tunerl.runs.state import RunState
-from tunerl.spec.plan import Plan
+from tunerl.spec.cost import CostEstimate
 from tunerl.spec.space import short_name
 
 if TYPE_CHECKING:
@@ -42,11 +42,12 @@ def resume_command(folder: RunFolder, address: str | None = None) -> str:
 
 def opening(state: RunState, folder: RunFolder, engine: str | None) -> list[str]:
     spec = state.spec
-    method = f"searcher {spec.search.searcher.name}, scheduler {spec.search.scheduler.name}"
+    method = f"searcher {spec.search.searcher.label}, scheduler {spec.search.scheduler.label}"
+    method += f", stopper {spec.search.stopper.label}" if spec.search.stopper else ""
     searched = count(len(state.space.parameters), "parameter")
     lines = [f"{spec.algo} on {spec.env.label}: {searched}, {method}"]
     lines += [f"Run:    {shown(folder.path)}", *([f"Engine: {engine}"] if engine else [])]
-    first, *rest = Plan.of(spec, state.trial_limit).describe()
+    first, *rest = CostEstimate.of(spec, state.trial_limit).describe()
     lines += [f"Plan:   {first}", *(f"        {line}" for line in rest)]
     if state.deadline is not None:
         reserve = ", with a part kept for confirmation and test" if spec.confirm else ""
@@ -86,7 +87,7 @@ def closing(state: RunState, folder: RunFolder) -> list[str]:
     lines += [
         line for warning in edge_warnings(state) for line in textwrap.wrap(f"Warning: {warning}", _WIDTH)
     ]
-    score = f" (return {number(state.exported['mean_reward'])} on fresh episodes)" if state.exported else ""
+    score = f" (return {number(state.exported.mean_reward)} on fresh episodes)" if state.exported else ""
     return [
         *lines,
         "",

@@ -2,15 +2,17 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from rich.console import Console, RenderableType
 from rich.live import Live
 
 from tunerl.report.terminal_board import LiveView, printable
 from tunerl.report.terminal_lines import event_line
+from tunerl.runs import events
 from tunerl.runs.journal import Journal
-from tunerl.runs.state import Event
+from tunerl.runs.listener import Listener
+from tunerl.runs.state import RunState
 
 _MOST_ROWS = 10
 
@@ -37,23 +39,10 @@ class Terminal:
         console = Console(stderr=True)
         interactive = self._enabled and sys.stderr.isatty() and not console.is_dumb_terminal
 
-        def show(event: Event) -> None:
-            if event["event"] == "warning":
-                self.warn(event["message"])
-            elif not (interactive and event["event"] == "evaluated") and (
-                line := event_line(journal.state, event)
-            ):
-                self.say(line)
-
-        journal.listeners.append(show)
-        try:
+        with journal.listening(_EventPrinter(self, with_results=not interactive)), ExitStack() as stack:
             if interactive:
-                with self._live_view(journal, console):
-                    yield
-            else:
-                yield
-        finally:
-            journal.listeners.remove(show)
+                stack.enter_context(self._live_view(journal, console))
+            yield
 
     @contextmanager
     def _live_view(self, journal: Journal, console: Console) -> Iterator[None]:
@@ -75,3 +64,17 @@ class Terminal:
                 yield
         finally:
             self._live = None
+
+
+class _EventPrinter(Listener):
+    label = "Showing progress"
+
+    def __init__(self, terminal: Terminal, with_results: bool) -> None:
+        self._terminal, self._with_results = terminal, with_results
+
+    def on_event(self, event: events.Event, state: RunState) -> None:
+        if isinstance(event, events.Warned):
+            self._terminal.warn(event.message)
+        is_shown = self._with_results or not isinstance(event, events.Evaluated)
+        if is_shown and (line := event_line(state, event)):
+            self._terminal.say(line)

@@ -11,7 +11,7 @@ from tunerl.report.wording import duration, number, setting
 from tunerl.runs import ranking
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
-from tunerl.spec.plan import Plan
+from tunerl.spec.cost import CostEstimate
 from tunerl.spec.space import short_name
 
 _STYLES = {"completed": "green", "running": "cyan", "pending": "dim", "pruned": "dim"}
@@ -58,7 +58,7 @@ def tally(state: RunState) -> str:
 
 def _work(state: RunState) -> tuple[float, float]:
     """The steps that are done, and an estimate of all that the run will take."""
-    spec, plan = state.spec, Plan.of(state.spec, state.trial_limit)
+    spec, plan = state.spec, CostEstimate.of(state.spec, state.trial_limit)
     done = sum(min(t.timesteps, spec.total_timesteps) * len(t.seeds) for t in state.trials.values())
     search = state.in_phase("search")
     each = (plan.likely_steps - (plan.confirm + plan.test) * spec.total_timesteps) / state.trial_limit

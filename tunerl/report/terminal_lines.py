@@ -3,50 +3,64 @@
 from statistics import fmean
 
 from tunerl.report.wording import count, duration, number
+from tunerl.runs import events
 from tunerl.runs.records import Evaluation, Trial
-from tunerl.runs.state import Event, RunState
+from tunerl.runs.state import RunState
+from tunerl.spec.config import TrainConfig
 from tunerl.spec.model import Spec
 
 _WHY_SEARCH_ENDED = {
     "trials": "all its trials have run",
     "target": "a trial reached the target",
     "time_budget": "its share of the time budget is used",
+    "searcher": "the searcher has no more configs",
+    "stopper": "the stopper ended it",
 }
 
 
-def _result(spec: Spec, evaluations: list[Evaluation], value: float) -> str:
+def _result(spec: Spec | TrainConfig, evaluations: list[Evaluation], value: float) -> str:
     steps = round(fmean(evaluation.timesteps for evaluation in evaluations))
     mean, spread = (fmean(getattr(e, name) for e in evaluations) for name in ("mean_reward", "std_reward"))
     text = f"steps {steps:>{len(f'{spec.total_timesteps:,}')},}  return {number(mean)} +- {number(spread)}"
-    return text if spec.search.metric == "mean_reward" else f"{text}  {spec.search.metric} {number(value)}"
+    return text if spec.metric.name == "mean_reward" else f"{text}  {spec.metric.name} {number(value)}"
 
 
-def evaluation_line(spec: Spec, evaluation: Evaluation, value: float) -> str:
+def evaluation_line(spec: Spec | TrainConfig, evaluation: Evaluation, value: float) -> str:
     elapsed = duration(evaluation.train_seconds + evaluation.eval_seconds)
     return f"[{elapsed:>10}] {_result(spec, [evaluation], value)}  {evaluation.steps_per_second:,.0f} steps/s"
 
 
-def event_line(state: RunState, event: Event) -> str | None:
+def event_line(state: RunState, event: events.Event) -> str | None:
     """None for an event that the user has no need to see."""
-    trial = state.trials.get(event.get("trial", ""))
     text = None
-    if trial is not None:
-        subject = f"{trial.phase} {trial.id}" + (f" (config {trial.source})" if trial.source else "")
-        if event["event"] == "evaluated" and (trial.ended or not _repeats_last_result(trial)):
+    match event:
+        case events.TrialEvent():
+            trial = state.trials[event.trial]
+            subject = f"{trial.phase} {trial.id}" + (f" (config {trial.source})" if trial.source else "")
+            news = _news(state, trial, event)
+            text = news and f"{subject}  {news}"
+        case events.WorkersFound():
+            text = f"running {count(event.count, 'trial')} at a time"
+        case events.SearchEnded():
+            text = f"the search phase is over: {_WHY_SEARCH_ENDED[event.reason]}"
+        case events.SearchReopened():
+            text = "confirmation and test are done, and the search goes on in the time that is left"
+        case events.Generation() if event.exploits:
+            copies = ", ".join(f"{exploit.trial} copies {exploit.donor}" for exploit in event.exploits)
+            text = f"after evaluation {event.index}: {copies}"
+    return text and f"[{duration(event.elapsed):>10}] {text}"
+
+
+def _news(state: RunState, trial: Trial, event: events.TrialEvent) -> str | None:
+    match event:
+        case events.Evaluated() if trial.ended or not _repeats_last_result(trial):
             ending = f"  {trial.state}" if trial.ended else ""
-            text = f"{subject}  {_result(state.spec, trial.evaluations[-len(trial.seeds) :], event['value'])}{ending}"
-        elif event["event"] == "ended":
-            text = f"{subject}  {trial.state.replace('_', ' ')}{_cause_once(state, trial.error)}"
-        elif event["event"] == "died":
-            text = f"{subject}  lost its worker, and is tried again from its checkpoint"
-    elif event["event"] == "workers":
-        text = f"running {count(event['count'], 'trial')} at a time"
-    elif event["event"] == "search_ended":
-        text = f"the search phase is over: {_WHY_SEARCH_ENDED[event['reason']]}"
-    elif event["event"] == "generation" and event["exploits"]:
-        copies = ", ".join(f"{exploit['trial']} copies {exploit['donor']}" for exploit in event["exploits"])
-        text = f"after evaluation {event['index']}: {copies}"
-    return text and f"[{duration(event['elapsed']):>10}] {text}"
+            return _result(state.spec, event.evaluations, event.value) + ending
+        case events.Ended():
+            return f"{trial.state.replace('_', ' ')}{_cause_once(state, trial.error)}"
+        case events.Died():
+            return "lost its worker, and is tried again from its checkpoint"
+    return None
 
 
 def _repeats_last_result(trial: Trial) -> bool:

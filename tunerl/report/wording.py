@@ -6,7 +6,6 @@ import math
 from tunerl.analysis.intervals import Interval
 from tunerl.runs.ranking import Best, SeedScores, confirmed_seeds, finalists
 from tunerl.runs.state import RunState
-from tunerl.spec.model import Population
 
 NOTHING = "\N{EN DASH}"
 
@@ -173,9 +172,9 @@ def _why_unfinished(state: RunState) -> str:
 
 def _after_population(state: RunState) -> list[str]:
     scheduler = state.spec.search.scheduler
-    if not isinstance(scheduler, Population):
+    if not scheduler.changes_values:
         return []
-    sentences = [f"With {scheduler.name}, the settings changed during training; these are the final values."]
+    sentences = [f"With {scheduler.label}, the settings changed during training; these are the final values."]
     if state.spec.confirm:
         sentences.append(
             "Confirm and test train those values from scratch and hold them constant, "

@@ -13,7 +13,6 @@ from tunerl.runs.records import Evaluation, Trial
 from tunerl.runs.state import RunState
 from tunerl.spec import tree
 from tunerl.spec.distributions import Distribution
-from tunerl.spec.model import Population
 from tunerl.spec.space import Params, short_name
 
 # Worst first. A crash or a timeout may have nothing to do with the settings, so neither is evidence.
@@ -38,7 +37,11 @@ class Fitness:
 def fitness_by_trial(state: RunState) -> dict[str, Fitness]:
     repeats = defaultdict(list)
     for trial in state.trials.values():
-        if trial.source and trial.state == "completed" and trial.params == state.trials[trial.source].params:
+        if (
+            trial.source
+            and trial.state == "completed"
+            and trial.candidate == state.trials[trial.source].candidate
+        ):
             repeats[trial.source].append(trial)
     return {trial.id: _fitness(state, trial, repeats[trial.id]) for trial in state.trials.values()}
 
@@ -55,7 +58,7 @@ def _fitness(state: RunState, trial: Trial, repeats: list[Trial]) -> Fitness:
     search = state.spec.search
     goal, values, sign = state.reward_threshold, returns, 1
     if search.target is not None:
-        goal, values, sign = search.target, [point.value for point in trial.curve], search.sign
+        goal, values, sign = search.target, [point.value for point in trial.curve], state.metric.sign
     speed = Fitness(
         steps_to_target=None if goal is None else fitness.cost_to_reach(goal, values, steps, sign),
         seconds_to_target=None if goal is None else fitness.cost_to_reach(goal, values, seconds, sign),
@@ -92,12 +95,12 @@ def _evidence(state: RunState) -> tuple[dict[str, Distribution], list[Params], l
     A pruned trial's score is from fewer steps than a completed one's, so only the order can be compared.
     """
     distributions = {name: parameter.distribution for name, parameter in state.space.parameters.items()}
-    if isinstance(state.spec.search.scheduler, Population):
+    if state.spec.search.scheduler.changes_values:
         return distributions, [], []
-    sign = state.spec.search.sign
+    gain = state.metric.gain
 
     def standing(trial: Trial) -> tuple[float, ...]:
-        result = () if trial.score is None else (trial.index, sign * trial.score, sign * trial.area)
+        result = () if trial.score is None else (trial.reach, gain(trial.score), gain(trial.area))
         return _INFORMATIVE_STATES.index(trial.state), *result
 
     trials = [trial for trial in state.in_phase("search") if trial.state in _INFORMATIVE_STATES]
@@ -115,7 +118,7 @@ def importance(state: RunState) -> dict[str, float] | None:
 
 def why_no_importance(state: RunState) -> str:
     distributions, draws, _ = _evidence(state)
-    if isinstance(state.spec.search.scheduler, Population):
+    if state.spec.search.scheduler.changes_values:
         return "The members of a population copy each other, so importance can't be measured."
     if len(distributions) < 2:
         return "Importance compares parameters, so it needs two or more of them."

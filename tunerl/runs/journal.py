@@ -1,20 +1,25 @@
 """The journal: JSON lines, append-only, with one writer."""
 
+import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from tunerl.errors import InputError
-from tunerl.runs.folder import RunFolder, write_atomically
-from tunerl.runs.state import FORMAT, Event, RunState
-from tunerl.spec import json_io
+from tunerl.files import write_atomically
+from tunerl.runs import events
+from tunerl.runs.events import Event
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.listener import Listener
+from tunerl.runs.state import RunState
 
+_log = logging.getLogger(__name__)
 # `read_run` holds the lock for an instant to see whether it is free, so a writer must wait that out.
 _LOCK_WAIT_SECONDS = 1.0
 
@@ -22,10 +27,10 @@ _LOCK_WAIT_SECONDS = 1.0
 def read_run(path: Path) -> RunState:
     """The state of a live or ended run."""
     folder = RunFolder(path)
-    state, _ = _replay(folder)
+    state = _fold(folder, _whole_lines(folder))
     if state.status == "running" and not _is_locked(folder):
         # The writer may have closed the run between the two looks.
-        state, _ = _replay(folder)
+        state = _fold(folder, _whole_lines(folder))
         if state.status == "running":
             state.halt("interrupted")
     return state
@@ -41,44 +46,45 @@ def _is_locked(folder: RunFolder) -> bool:
         return False
 
 
-def _replay(folder: RunFolder) -> tuple[RunState, int]:
-    """The state, and the length in bytes of the journal's whole lines."""
+def _whole_lines(folder: RunFolder) -> bytes:
+    """An event counts once its newline is written. Whatever follows the last one was torn by a crash."""
     try:
         content = folder.journal.read_bytes()
     except OSError as error:
         advice = "Name a folder that `tunerl search` made."
         raise InputError(f"{folder.path} is not a run: journal.jsonl: {error.strerror}. {advice}") from None
-    # An event counts once its newline is written. Whatever follows the last one was torn by a crash.
-    length = content.rfind(b"\n") + 1
+    return content[: content.rfind(b"\n") + 1]
+
+
+def _fold(folder: RunFolder, content: bytes) -> RunState:
+    _log.debug("reading %s, of %s bytes", folder.journal, len(content))
     number = 1
     try:
-        first, *rest = content[:length].splitlines()
-        header = json_io.loads(first.decode())
-        if header["format"] > FORMAT:
-            raise InputError(f"{folder.path} has format {header['format']}. Upgrade tunerl to open it.")
-        state = RunState(header)
+        first, *rest = content.splitlines()
+        state = RunState(events.read_header(first))
         for line in rest:
             number += 1
-            state.apply(json_io.loads(line.decode()))
-    except (ValueError, KeyError, TypeError):
+            state.apply(events.read_event(line))
+    except events.LaterFormatError as error:
+        raise InputError(f"{folder.path} has format {error}. Upgrade tunerl to open it.") from None
+    except (ValueError, LookupError, TypeError):
         advice = "Restore the file, or cut it off before that line to keep the earlier results."
         raise InputError(f"{folder.journal}:{number}: this line is damaged. {advice}") from None
-    return state, length
-
-
-def _line(event: Event) -> bytes:
-    return json_io.dumps(event).encode() + b"\n"
+    return state
 
 
 class Journal:
-    """Appends events, and keeps `state` in step with them."""
+    """Appends events, and keeps `state` and the listeners in step with them."""
 
     def __init__(self, folder: RunFolder, started: float) -> None:
         self.folder = folder
-        self.state, self._length = _replay(folder)
-        self.listeners: list[Callable[[Event], None]] = []
+        content = _whole_lines(folder)
+        self.state, self._length = _fold(folder, content), len(content)
         self.changing = threading.Lock()
         """Held while `state` changes, for a reader in another thread."""
+        self.observers: list[Callable[[Event, RunState], None]] = []
+        """Called with each event as listeners are, but an error of theirs ends the command."""
+        self._listeners: list[Listener] = []
         self._clock_zero = started - self.state.elapsed
 
     @property
@@ -86,33 +92,74 @@ class Journal:
         """The run's clock, which counts only the time for which a command worked on it."""
         return time.monotonic() - self._clock_zero
 
-    def record(self, kind: str, **fields: Any) -> None:
-        line = _line({"event": kind, "elapsed": round(self.now, 3), **fields})
+    def record(self, event: Event) -> None:
+        """Writes an event to the disk, at the present time, and then makes it known."""
+        line = events.to_line(replace(event, elapsed=round(self.now, 3)))
+        # Read back first, so that no line is written that a later command could not read.
+        event = events.read_event(line)
         with self.folder.journal.open("r+b") as file:
             # Drops a torn line, left by a crash or by a full disk, before anything is added to it.
             file.truncate(self._length)
             file.seek(self._length)
             file.write(line)
             file.flush()
-            if kind != "started":
+            if not isinstance(event, events.Started):
                 os.fsync(file.fileno())
         self._length += len(line)
-        event = json_io.loads(line.decode())
+        _log.debug("journal: %.300s", line.decode().rstrip())
         with self.changing:
             self.state.apply(event)
-        for listener in self.listeners:
-            listener(event)
+        self._tell(self._listeners, lambda listener: listener.on_event(event, self.state))
+        for observer in self.observers:
+            observer(event, self.state)
 
     def warn(self, message: str) -> None:
+        """Records a warning, unless the run has had the same one."""
         if message not in self.state.warnings:
-            self.record("warning", message=message)
+            self.record(events.Warned(message=message))
+
+    def replay(self) -> Iterator[tuple[Event, RunState]]:
+        """Each event so far, with the state just after it. What a restart has discarded is left out."""
+        first, *lines = self.folder.journal.read_bytes()[: self._length].splitlines()
+        state, past = RunState(events.read_header(first)), list(map(events.read_event, lines))
+        restarts = {e.trial: position for position, e in enumerate(past) if isinstance(e, events.Restarted)}
+        for position, event in enumerate(past):
+            state.apply(event)
+            of_progress = isinstance(event, events.TrialEvent) and not isinstance(event, events.TrialCreated)
+            if not (of_progress and position <= restarts.get(getattr(event, "trial", ""), -1)):
+                yield event, state
+
+    @contextmanager
+    def listening(self, *listeners: Listener) -> Iterator[None]:
+        """Starts the listeners, tells them of each event within the block, and closes them."""
+        self._listeners += listeners
+        try:
+            self._tell(listeners, lambda listener: listener.start(self.folder, self.state))
+            yield
+        finally:
+            self._listeners = [each for each in self._listeners if each not in listeners]
+            with suppress(OSError):  # a warning that a full disk can't take must not hide that error
+                self._tell(listeners, lambda listener: listener.close())
+
+    def _tell(self, listeners: Iterable[Listener], call: Callable[[Listener], None]) -> None:
+        failures = []
+        for listener in list(listeners):
+            try:
+                call(listener)
+            except Exception as error:
+                _log.debug("%s failed", listener.label, exc_info=True)
+                self._listeners = [each for each in self._listeners if each is not listener]
+                cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+                failures.append(f"{listener.label} failed, and the search does without it: {cause}")
+        for message in failures:
+            self.record(events.Warned(message=message))
 
 
 @contextmanager
-def open_journal(folder: RunFolder, started: float, header: Event | None = None) -> Iterator[Journal]:
+def open_journal(folder: RunFolder, started: float, header: events.Header | None = None) -> Iterator[Journal]:
     """Becomes the run's one writer. With a `header`, the run is new. `started` is a monotonic time."""
     if header is None:
-        _replay(folder)
+        _whole_lines(folder)  # so that no lock is left in a folder that is not a run
     lock = FileLock(folder.lock, timeout=_LOCK_WAIT_SECONDS)
     try:
         lock.acquire()
@@ -125,7 +172,7 @@ def open_journal(folder: RunFolder, started: float, header: Event | None = None)
         if header is not None:
             if folder.journal.exists():
                 raise InputError(f"{folder.path} already holds a run. Choose another --out.")
-            write_atomically(folder.journal, _line({"format": FORMAT, "event": "run", **header}))
+            write_atomically(folder.journal, events.to_line(header))
         yield Journal(folder, started)
     finally:
         lock.release()

@@ -67,13 +67,13 @@ class Best:
 
 def leaderboard(state: RunState) -> list[Trial]:
     """The search phase's trials, best first. Ties go to the larger area under the curve, then the earlier."""
-    sign = state.spec.search.sign
+    gain = state.metric.gain
 
     def standing(trial: Trial) -> tuple[float, ...]:
         if not trial.curve:
             return _STATE_ORDER.index(trial.state), 1
         value = trial.curve[-1].value if trial.score is None else trial.score
-        return _STATE_ORDER.index(trial.state), -trial.index, -sign * value, -sign * trial.area
+        return _STATE_ORDER.index(trial.state), -trial.reach, -gain(value), -gain(trial.area)
 
     return sorted(state.in_phase("search"), key=standing)
 
@@ -84,7 +84,7 @@ def finalists(state: RunState) -> list[Trial]:
     for trial in leaderboard(state):
         if trial.state != "completed" or len(chosen) == (state.spec.confirm.top if state.spec.confirm else 1):
             break
-        if all(trial.params != other.params for other in chosen):
+        if all(trial.candidate != other.candidate for other in chosen):
             chosen.append(trial)
     return chosen
 
@@ -95,7 +95,7 @@ def repeats(state: RunState, phase: Phase, source: str) -> list[Trial]:
 
 
 def is_baseline(state: RunState, trial: Trial) -> bool:
-    return trial.params == state.baseline_params
+    return trial.candidate == state.baseline
 
 
 def seed_scores(state: RunState, trials: list[Trial]) -> SeedScores:
@@ -107,11 +107,10 @@ def seed_scores(state: RunState, trials: list[Trial]) -> SeedScores:
 
 def _worst_seen(state: RunState, phase: Phase) -> float | None:
     """Over all configs of the phase, so that a failure can never beat a real result."""
-    search = state.spec.search
     seen = [point.value for trial in state.in_phase("search") for point in trial.curve]
-    others = [state.random_policy.get(search.metric), *(trial.score for trial in state.in_phase(phase))]
+    others = [state.random_policy.get(state.metric.name), *(trial.score for trial in state.in_phase(phase))]
     seen += [value for value in others if value is not None]
-    return min(seen, key=lambda value: search.sign * value, default=None)
+    return min(seen, key=state.metric.gain, default=None)
 
 
 def confirmed_seeds(state: RunState) -> set[int]:
@@ -120,15 +119,20 @@ def confirmed_seeds(state: RunState) -> set[int]:
     return set.intersection(*ended) if ended else set()
 
 
+def confirmations(state: RunState, source: str, seeds: set[int]) -> list[Trial]:
+    """The repeats of a search trial on these seeds of the confirm phase."""
+    return [repeat for repeat in repeats(state, "confirm", source) if repeat.seeds[0] in seeds]
+
+
 def ranked(state: RunState) -> list[Trial]:
     """The completed search trials: the finalists in their confirmed order, then the rest."""
-    chosen, common, sign = finalists(state), confirmed_seeds(state), state.spec.search.sign
+    chosen, common, gain = finalists(state), confirmed_seeds(state), state.metric.gain
 
     def standing(trial: Trial) -> tuple[float, ...]:
-        fair = [repeat for repeat in repeats(state, "confirm", trial.id) if repeat.seeds[0] in common]
+        fair = confirmations(state, trial.id, common)
         scores = seed_scores(state, fair)
         areas = [repeat.area for repeat in fair if repeat.score is not None]
-        return -sign * fmean(scores.counted), scores.scores.count(None), -sign * fmean(areas or [0])
+        return -gain(fmean(scores.counted)), scores.scores.count(None), -gain(fmean(areas or [0]))
 
     if common:
         chosen.sort(key=standing)
@@ -137,14 +141,14 @@ def ranked(state: RunState) -> list[Trial]:
 
 
 def baseline_tests(state: RunState) -> list[Trial]:
-    return [t for t in repeats(state, "test", BASELINE_ID) if t.params == state.baseline_params]
+    return [t for t in repeats(state, "test", BASELINE_ID) if t.candidate == state.baseline]
 
 
 def winner_tests(state: RunState, winner: Trial) -> list[Trial]:
     if is_baseline(state, winner):
         return baseline_tests(state)
-    # Under pbt the first trial starts as the baseline and may end as something else, hence the params.
-    return [t for t in repeats(state, "test", winner.id) if t.params == winner.params]
+    # Under pbt the first trial starts as the baseline and may end as something else, hence the candidate.
+    return [t for t in repeats(state, "test", winner.id) if t.candidate == winner.candidate]
 
 
 def best(state: RunState) -> Best | None:
@@ -157,7 +161,7 @@ def best(state: RunState) -> Best | None:
     if min(len(test.scores), len(baseline.scores)) < 2:
         return untested
     difference = Interval(0, 0, 0) if untested.is_baseline else welch(test.counted, baseline.counted)
-    outcome = verdict(difference, state.spec.search.mode)
+    outcome = verdict(difference, state.metric.mode)
     return replace(untested, test=test, baseline=baseline, difference=difference, verdict=outcome)
 
 

@@ -1,13 +1,17 @@
 """What a run consists of."""
 
+import math
+import re
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal
 
-from tunerl.spec.model import Search
+from tunerl.spec.metric import Metric
+from tunerl.spec.model import Spec
 from tunerl.spec.space import Params
 
 Phase = Literal["search", "confirm", "test"]
+PHASES: tuple[Phase, ...] = ("search", "confirm", "test")
 TrialState = Literal["pending", "running", "completed", "pruned", "diverged", "crashed", "timed_out"]
 RunStatus = Literal["running", "finished", "interrupted", "failed"]
 FAILED_STATES = ("diverged", "crashed", "timed_out")
@@ -31,36 +35,63 @@ class Evaluation:
     cut_episodes: int = 0
     info: dict[str, float] = field(default_factory=dict)
 
-    def metric(self, name: str) -> float | None:
-        return self.info.get(name.removeprefix("info/")) if name.startswith("info/") else getattr(self, name)
+    def value(self, metric: Metric) -> float | None:
+        return self.info.get(metric.info_key) if metric.info_key else getattr(self, metric.name)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A point of the space. A run has one for each distinct set of values, and its trials point to it."""
+
+    id: str
+    params: Params = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One training within a trial. `task` counts the run's envs from 0."""
+
+    task: int
+    seed: int
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """A trial's result at one mark: `value` is the search's metric, as the mean over its seeds."""
+    """A trial's result at one evaluation: `value` is the search's metric, as the mean over its parts."""
 
     index: int
     timesteps: int
     value: float
     elapsed: float
+    """On the run's clock."""
+    seconds: float
+    """That workers have spent on the trial so far."""
+    candidate: Candidate
+    """Whose values trained it."""
 
 
 @dataclass(frozen=True)
 class Exploit:
-    """After evaluation `index`, a trial took over the donor's model and went on with `params`."""
+    """After evaluation `index`, a trial took over the donor's model and went on with other values."""
 
     index: int
     timesteps: int
     donor: str
-    params: Params
+    candidate: Candidate
+
+    @property
+    def params(self) -> Params:
+        return self.candidate.params
 
 
 @dataclass
 class Trial:
+    """One candidate, trained on each of its parts in step."""
+
     id: str
     phase: Phase
-    params: Params
-    seeds: list[int]
+    first_candidate: Candidate
+    parts: list[Part]
     eval_seed: int
     source: str | None = None
     """In the confirm and test phases, the search trial whose config this one repeats."""
@@ -75,18 +106,44 @@ class Trial:
     checkpoint: str | None = None
     """The folder, within the trial's own, from which it would go on."""
     deaths: int = 0
-    """How often its worker died under it."""
+    """How often its worker has died since its last evaluation."""
     restarted: bool = False
-    seconds: float = 0.0
-    """Time that workers spent on it."""
     ended_at: float | None = None
     """On the run's clock, which stands still between a stop and a resume."""
-    first_params: Params = field(default_factory=dict)
     exploits: list[Exploit] = field(default_factory=list)
+
+    @property
+    def candidate(self) -> Candidate:
+        """The one that it trains now. Only a member of a population ever changes it."""
+        return self.exploits[-1].candidate if self.exploits else self.first_candidate
+
+    @property
+    def params(self) -> Params:
+        return self.candidate.params
+
+    @property
+    def seeds(self) -> list[int]:
+        return [part.seed for part in self.parts]
+
+    @property
+    def seconds(self) -> float:
+        """Time that workers spent on it."""
+        return self.curve[-1].seconds if self.curve else 0.0
+
+    @property
+    def reach(self) -> float:
+        """How far it got. Completed trials are level, even where a stopper found one of them done sooner."""
+        return math.inf if self.state == "completed" else self.index
 
     @property
     def ended(self) -> bool:
         return self.state not in ("pending", "running")
+
+    @property
+    def failure_kind(self) -> tuple[str, str]:
+        """Equal for trials that failed the same way: errors that differ only in their numbers are alike."""
+        first_line = (self.error or "").strip().partition("\n")[0]
+        return self.state, re.sub(r"0x[0-9a-f]+|-?\d[\d,.]*(e[-+]?\d+)?", "#", first_line)
 
     @property
     def index(self) -> int:
@@ -108,7 +165,8 @@ class Trial:
         return {name: getattr(self, name) for name in (*names, "engine", "engine_reason")}
 
 
-def score_curve(values: list[float], search: Search) -> float:
-    if search.objective == "best":
-        return max(values) if search.mode == "max" else min(values)
-    return values[-1] if search.objective == "final" else fmean(values)
+def score_curve(values: list[float], spec: Spec) -> float:
+    """A trial's score, by `search.objective`."""
+    if spec.search.objective == "best":
+        return spec.metric.best(values)
+    return values[-1] if spec.search.objective == "final" else fmean(values)

@@ -1,35 +1,48 @@
-"""A run as the sum of its journal's events. docs/run-folder.md lists them."""
+"""A run as the sum of its journal's events."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from tunerl.runs.records import Evaluation, Exploit, Phase, Point, RunStatus, Trial, score_curve
+from tunerl.runs import events
+from tunerl.runs.records import (
+    PHASES,
+    Candidate,
+    Exploit,
+    Part,
+    Phase,
+    Point,
+    RunStatus,
+    Trial,
+    TrialState,
+    score_curve,
+)
 from tunerl.spec.model import Spec
 from tunerl.spec.space import Params, Space
 
-Event = dict[str, Any]
-FORMAT = 1
-EXPORT_FORMAT = 1
 BASELINE_ID = "0000"
 # In standard errors of the random policy's result. A trial's result is as noisy, and from other episodes.
 _CLEAR_OF_CHANCE = 3
 
 
 class RunState:
-    def __init__(self, header: Event) -> None:
-        self.spec = Spec.model_validate(header["spec"])
-        self.space = Space(self.spec)
-        self.created: str = header["created"]
-        self.baseline_params: Params = header["baseline"]
-        self.random_policy: dict[str, float] = header["random_policy"]
-        """A seeded random policy's result, by the name of the metric."""
-        self.random_policy_error: float = header["random_policy_error"]
-        """The standard error of that result, in the search's metric."""
-        self.reward_threshold: float | None = header["reward_threshold"]
-        self.versions: dict[str, str] = header["versions"]
-        self.hardware: dict[str, Any] = header["hardware"]
+    """What is known of a run after some of its events. Only `apply` changes it."""
 
+    def __init__(self, header: events.Header) -> None:
+        self.spec = Spec.model_validate(header.spec)
+        self.space, self.metric = Space(self.spec), self.spec.metric
+        self.id, self.created = header.id, header.created
+        self.random_policy = header.random_policy
+        """A seeded random policy's result, by the name of the metric."""
+        self.random_policy_error = header.random_policy_error
+        """The standard error of that result, in the search's metric."""
+        self.reward_threshold = header.reward_threshold
+        self.versions, self.hardware = header.versions, header.hardware
+        self._candidates: dict[Hashable, Candidate] = {}
+        self.baseline = self._register(header.baseline, None)
+
+        self.events_applied = 0
         self.status: RunStatus = "running"
         self.error: str | None = None
         self.elapsed = 0.0
@@ -37,109 +50,176 @@ class RunState:
         self.target = self.spec.search.target
         self.deadline: float | None = None
         """When the time budget ends, on the run's clock."""
+        self.budget_began = 0.0
+        """From when that time is shared among the phases."""
         self.workers = 1
-        self.search_ended_by: str | None = None
-        """`trials`, `target` or `time_budget`, once the search phase is over."""
+        self.search_ended_by: events.SearchEnd | None = None
+        self.may_reopen_search = False
+        """Whether a resume has given time that the search gets once confirmation and test are done."""
+        self.confirmation_closed = False
         self.generation = 0
         """With pbt and pb2, the last evaluation after which the population was ranked."""
-        self.exported: dict[str, Any] | None = None
-        """The trial and the seed of the model in `best/`, and its `mean_reward` there."""
+        self.exported: events.Exported | None = None
         self.to_repeat: list[str] = []
         """Trials that failed one after another and so stopped the search. A resume runs them again."""
         self.trials: dict[str, Trial] = {}
+        self._by_phase: dict[Phase, dict[str, Trial]] = {phase: {} for phase in PHASES}
         self.warnings: list[str] = []
 
     def in_phase(self, phase: Phase) -> list[Trial]:
-        return [trial for trial in self.trials.values() if trial.phase == phase]
+        return list(self._by_phase[phase].values())
+
+    @property
+    def next_trial_id(self) -> str:
+        return f"{len(self.trials):04}"
+
+    def candidate_ids(self, *drawn: Params) -> list[str]:
+        """The id that each set of values has, or will have once they are recorded in this order."""
+        ids: dict[Hashable, str] = {}
+        new = len(self._candidates)
+        for key in map(_identity, drawn):
+            if key in self._candidates:
+                ids[key] = self._candidates[key].id
+            elif key not in ids:
+                ids[key], new = f"c{new}", new + 1
+        return [ids[_identity(params)] for params in drawn]
+
+    @property
+    def completed_scores(self) -> list[float]:
+        """Of the search phase."""
+        return [t.score for t in self.in_phase("search") if t.state == "completed" and t.score is not None]
 
     @property
     def target_reached(self) -> bool:
-        scores = (trial.score for trial in self.in_phase("search") if trial.state == "completed")
-        sign, target = self.spec.search.sign, self.target
-        return target is not None and any(s is not None and sign * (s - target) >= 0 for s in scores)
+        target = self.target
+        return target is not None and any(
+            self.metric.reaches(score, target) for score in self.completed_scores
+        )
 
     def could_be_chance(self, value: float) -> bool:
-        """Whether a result is not clearly better than random play. Never, where that always scores the same."""
-        search, margin = self.spec.search, _CLEAR_OF_CHANCE * self.random_policy_error
-        return margin > 0 and search.sign * (value - self.random_policy[search.metric]) <= margin
+        """Whether a result is not clearly better than random play. Never, where that is unknown or constant."""
+        margin, random = _CLEAR_OF_CHANCE * self.random_policy_error, self.random_policy.get(self.metric.name)
+        return random is not None and margin > 0 and self.metric.gain(value - random) <= margin
 
     @property
     def nothing_has_learnt(self) -> bool:
         """Whether search trials have completed, and the score of each could be chance."""
-        scores = [t.score for t in self.in_phase("search") if t.state == "completed" and t.score is not None]
+        scores = self.completed_scores
         return bool(scores) and all(map(self.could_be_chance, scores))
 
-    def apply(self, event: Event) -> None:
-        self.elapsed = event["elapsed"]
-        match event["event"]:
-            case "opened":
-                self.halt("running")
-                self.trial_limit, self.deadline = event["trials"], event["deadline"]
-                if event["extended"]:
-                    self.target = None if self.target_reached else self.target
-                    self.search_ended_by = self.exported = None
-            case "workers":
-                self.workers = event["count"]
-            case "trial":
-                fields = {name: event[name] for name in ("phase", "params", "seeds", "eval_seed", "source")}
-                self.trials[event["trial"]] = Trial(event["trial"], first_params=event["params"], **fields)
-            case "started":
-                self.trials[event["trial"]].state = "running"
-            case "evaluated":
-                self._evaluated(self.trials[event["trial"]], event)
-            case "paused":
-                self.trials[event["trial"]].state = "pending"
-            case "died":
-                self.trials[event["trial"]].deaths += 1
-                self.trials[event["trial"]].state = "pending"
-            case "restarted":
-                trial = self.trials[event["trial"]]
-                afresh = Trial(
-                    trial.id, trial.phase, trial.params, trial.seeds, trial.eval_seed, trial.source
-                )
-                self.trials[trial.id] = replace(afresh, first_params=trial.params, restarted=True)
-            case "gave_up":
-                self.to_repeat = event["trials"]
-            case "ended":
-                self.trials[event["trial"]].error = event["error"]
-                self._move(self.trials[event["trial"]], event["state"])
-            case "generation":
-                self.generation = event["index"]
-                for exploit in event["exploits"]:
-                    trial = self.trials[exploit["trial"]]
-                    trial.params, trial.checkpoint = exploit["params"], exploit["checkpoint"]
-                    trial.exploits.append(
-                        Exploit(trial.index, trial.timesteps, exploit["donor"], trial.params)
-                    )
-            case "search_ended":
-                self.search_ended_by = event["reason"]
-            case "warning":
-                self.warnings.append(event["message"])
-            case "exported":
-                self.exported = {name: event[name] for name in ("trial", "seed", "mean_reward")}
-            case "closed":
-                self.halt(event["state"], event["error"])
+    def preview(self, event: events.Evaluated) -> Trial:
+        """A copy of the trial with this result added, on which a scheduler can decide before it is recorded."""
+        trial = self.trials[event.trial]
+        copy = replace(trial, curve=list(trial.curve), evaluations=list(trial.evaluations))
+        _add_result(copy, event)
+        return copy
+
+    def apply(self, event: events.Event) -> None:
+        """Raises KeyError for an event about a trial that does not exist."""
+        self.elapsed = event.elapsed
+        self.events_applied += 1
+        match event:
+            case events.Opened():
+                self._open(event)
+            case events.WorkersFound():
+                self.workers = event.count
+            case events.TrialCreated():
+                tasks = event.tasks or [0] * len(event.seeds)
+                parts = [Part(task, seed) for task, seed in zip(tasks, event.seeds, strict=True)]
+                candidate = self._register(event.params, event.candidate)
+                self._put(Trial(event.trial, event.phase, candidate, parts, event.eval_seed, event.source))
+            case events.TrialEvent():
+                self._apply_to(self.trials[event.trial], event)
+            case events.GaveUp():
+                self.to_repeat = event.trials
+            case events.Generation():
+                self.generation = event.index
+                for each in event.exploits:
+                    trial, candidate = self.trials[each.trial], self._register(each.params, each.candidate)
+                    trial.checkpoint = each.checkpoint
+                    trial.exploits.append(Exploit(trial.index, trial.timesteps, each.donor, candidate))
+            case events.SearchEnded():
+                self.search_ended_by = event.reason
+            case events.SearchReopened():
+                self._reopen_search()
+            case events.ConfirmationClosed():
+                self.confirmation_closed = True
+            case events.Warned():
+                self.warnings.append(event.message)
+            case events.Exported():
+                self.exported = event
+            case events.Closed():
+                self.halt(event.state, event.error)
+            case _:
+                raise NotImplementedError(f"the state has no rule for {event.kind}")
+
+    def _apply_to(self, trial: Trial, event: events.TrialEvent) -> None:
+        match event:
+            case events.Started():
+                trial.state = "running"
+            case events.Evaluated():
+                _add_result(trial, event)
+                self._move(trial, event.state)
+            case events.Paused():
+                trial.state = "pending"
+            case events.Died():
+                trial.state, trial.deaths = "pending", trial.deaths + 1
+            case events.Restarted():
+                same = trial.id, trial.phase, trial.candidate, trial.parts, trial.eval_seed, trial.source
+                self._put(Trial(*same, restarted=True))
+            case events.Ended():
+                trial.error = event.error
+                self._move(trial, event.state)
+            case _:
+                raise NotImplementedError(f"the state has no rule for {event.kind}")
 
     def halt(self, status: RunStatus, error: str | None = None) -> None:
-        """Whatever was training waits for a worker again."""
+        """Sets the run's status. Whatever was training waits for a worker again."""
         self.status, self.error = status, error
         for trial in self.trials.values():
             if trial.state == "running":
                 trial.state = "pending"
 
-    def _evaluated(self, trial: Trial, event: Event) -> None:
-        evaluations = [Evaluation(**fields) for fields in event["evaluations"]]
-        timesteps = round(fmean(evaluation.timesteps for evaluation in evaluations))
-        trial.evaluations += evaluations
-        trial.curve.append(Point(evaluations[0].index, timesteps, event["value"], self.elapsed))
-        trial.checkpoint = event["checkpoint"]
-        trial.seconds += event["seconds"]
-        trial.engine, trial.engine_reason = event["engine"], event["engine_reason"]
-        self._move(trial, event["state"])
+    def _open(self, event: events.Opened) -> None:
+        self.halt("running")
+        self.trial_limit, self.deadline, self.budget_began = event.trials, event.deadline, event.elapsed
+        self.confirmation_closed = False
+        self.may_reopen_search |= event.more_time
+        if event.extended:
+            self.target = None if self.target_reached else self.target
+            self._reopen_search()
 
-    def _move(self, trial: Trial, state: Any) -> None:
+    def _reopen_search(self) -> None:
+        self.search_ended_by = self.exported = None
+        self.may_reopen_search = self.confirmation_closed = False
+        self.budget_began = self.elapsed
+
+    def _register(self, params: Params, candidate_id: str | None) -> Candidate:
+        candidate = Candidate(candidate_id or self.candidate_ids(params)[0], params)
+        return self._candidates.setdefault(_identity(params), candidate)
+
+    def _put(self, trial: Trial) -> None:
+        self.trials[trial.id] = self._by_phase[trial.phase][trial.id] = trial
+
+    def _move(self, trial: Trial, state: TrialState) -> None:
         trial.state = state
         if trial.ended:
             trial.ended_at = self.elapsed
         if state in ("completed", "pruned") and trial.curve:
-            trial.score = score_curve([point.value for point in trial.curve], self.spec.search)
+            trial.score = score_curve([point.value for point in trial.curve], self.spec)
+
+
+def _add_result(trial: Trial, event: events.Evaluated) -> None:
+    index, timesteps = event.evaluations[0].index, round(fmean(each.timesteps for each in event.evaluations))
+    seconds = trial.seconds + event.seconds
+    trial.curve.append(Point(index, timesteps, event.value, event.elapsed, seconds, trial.candidate))
+    trial.evaluations += event.evaluations
+    trial.checkpoint, trial.deaths = event.checkpoint, 0
+    trial.engine, trial.engine_reason = event.engine, event.engine_reason
+
+
+def _identity(value: Any) -> Hashable:
+    """Equal for equal values, whatever the order of a mapping's keys."""
+    if isinstance(value, dict):
+        return frozenset((key, _identity(item)) for key, item in value.items())
+    return tuple(map(_identity, value)) if isinstance(value, list) else value

@@ -8,14 +8,18 @@ from typing import Any
 
 import pandas as pd
 
+from tunerl.files import whole_lines, write_atomically
 from tunerl.runs.csv_text import text_cell
-from tunerl.runs.folder import RunFolder, write_atomically
+from tunerl.runs.folder import RunFolder
 from tunerl.runs.insights import Fitness, fitness_by_trial
 from tunerl.runs.ranking import ranked
 from tunerl.runs.records import Evaluation
 from tunerl.runs.state import RunState
+from tunerl.runs.trial_store import EPISODES_FILE
+from tunerl.spec.metric import Metric, info_metric
 
 Row = dict[str, Any]
+_EPISODE_COLUMNS = ("trial", "seed", "mode", "env", "timesteps", "return", "length", "success")
 _FITNESS = [field.name for field in fields(Fitness)]
 _MEASURES = [field.name for field in fields(Evaluation) if field.name not in ("index", "seed", "info")]
 
@@ -31,6 +35,18 @@ def evaluations_table(state: RunState) -> pd.DataFrame:
     """A row for each trial, seed and evaluation."""
     columns, rows = _evaluation_rows(state)
     return pd.DataFrame(rows, columns=columns).astype({"success_rate": "float64"})
+
+
+def episodes_table(folder: RunFolder, state: RunState) -> pd.DataFrame:
+    """A row for each episode that the trials wrote under `log.info`."""
+    rows = [
+        {"trial": trial_id} | json.loads(line)
+        for trial_id in state.trials
+        for path in sorted(folder.trial(trial_id).path.rglob(EPISODES_FILE))
+        for line in whole_lines(path)
+    ]
+    table = pd.DataFrame(rows)
+    return table.reindex(columns=[*_EPISODE_COLUMNS, *sorted(set(table.columns) - set(_EPISODE_COLUMNS))])
 
 
 def write_tables(folder: RunFolder, state: RunState) -> None:
@@ -60,11 +76,11 @@ def _evaluation_rows(state: RunState) -> tuple[list[str], list[Row]]:
     rows = [
         {"trial": trial.id, "phase": trial.phase, "seed": evaluation.seed, "evaluation": evaluation.index}
         | {name: getattr(evaluation, name) for name in _MEASURES}
-        | {f"info/{key}": value for key, value in evaluation.info.items()}
+        | {info_metric(key): value for key, value in evaluation.info.items()}
         for trial in state.trials.values()
         for evaluation in trial.evaluations
     ]
-    info = sorted({name for row in rows for name in row if name.startswith("info/")})
+    info = sorted({name for row in rows for name in row if Metric(name).info_key})
     return ["trial", "phase", "seed", "evaluation", *_MEASURES, *info], rows
 
 

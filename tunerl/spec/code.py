@@ -1,12 +1,9 @@
 """The user's own code and files: where they are found, and how an import path names them."""
 
-import base64
-import hashlib
+import copy
 import importlib
 import os
-import shutil
 import sys
-import types
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,25 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from tunerl.errors import missing_extra, suggest
-from tunerl.spec.model import Spec
+from tunerl.spec import carrier
+from tunerl.spec.model import TrainingKeys
 from tunerl.spec.problems import KeyPath, SpecError
-
-_CARRIED_PREFIX = "tunerl_objects_"
-_CARRIED_TEMPLATE = '''"""A class or function that tunerl was given, and that no module holds."""
-
-import base64
-import pickle
-
-{name} = pickle.loads(base64.b64decode({payload!r}))
-'''
 
 # The last one is the latest.
 _entered_roots: list[Path] = []
 
 
 @dataclass(frozen=True)
-class Code:
-    """`root` is where modules and relative paths are found. `home` holds the spec, and is searched too."""
+class CodeRoot:
+    """Where the user's modules and relative paths are found: in `root`, and in `home`, which holds the spec."""
 
     root: Path
     home: Path
@@ -40,7 +29,7 @@ class Code:
     """On a cluster's node `root` is a copy that ends with the job. This is the user's own folder."""
 
     @classmethod
-    def of(cls, spec: Spec, home: Path) -> "Code":
+    def of(cls, spec: TrainingKeys, home: Path) -> "CodeRoot":
         candidates = ((home / os.path.expanduser(folder)).resolve() for folder in spec.root)
         return cls(next((folder for folder in candidates if folder.is_dir()), home), home)
 
@@ -70,15 +59,17 @@ class Code:
             for folder in {str(self.home), str(self.root)} - set(search_path):
                 sys.path.remove(folder)
 
-    def copy_carried(self, spec: Spec, folder: Path) -> None:
-        """Puts the modules made by `import_path_of` for this spec beside a copy of it."""
+    def carried_sources(self, spec: TrainingKeys) -> dict[str, str]:
+        """The source of each module that `carrier.py` made for this spec, by its file name."""
         text = repr(spec.to_data())
-        for path in self.home.glob(f"{_CARRIED_PREFIX}*.py"):
-            if path.stem in text and path.parent != folder:
-                shutil.copyfile(path, folder / path.name)
-        for name, module in list(sys.modules.items()):
-            if name.startswith(_CARRIED_PREFIX) and name in text and hasattr(module, "__source__"):
-                (folder / f"{name}.py").write_text(module.__source__, encoding="utf-8")
+        stored = [path for path in self.home.glob(f"{carrier.PREFIX}*.py") if path.stem in text]
+        sources = {path.name: path.read_text(encoding="utf-8") for path in stored}
+        return sources | {f"{name}.py": source for name, source in carrier.SOURCES.items() if name in text}
+
+    def copy_carried(self, spec: TrainingKeys, folder: Path) -> None:
+        """Puts those modules beside a copy of the spec."""
+        for name, source in self.carried_sources(spec).items():
+            (folder / name).write_text(source, encoding="utf-8")
 
 
 def _forget_namesakes(root: Path) -> None:
@@ -121,20 +112,18 @@ def import_module(name: str, at: KeyPath, value: str) -> Any:
         raise SpecError(at, problem, value) from error
 
 
-def import_path_of(thing: Any) -> str:
-    """An import path for a class or function. One from a script or a notebook gets a module made for it."""
-    module_name, name = getattr(thing, "__module__", ""), getattr(thing, "__qualname__", "")
-    module = sys.modules.get(module_name)
-    if module_name != "__main__" and getattr(module, name, None) is thing:
-        package = module_name.partition(".")[0]
-        return f"{package if getattr(sys.modules[package], name, None) is thing else module_name}:{name}"
+def instantiate(import_path: str, arguments: dict[str, Any], at: KeyPath) -> Any:
+    """Calls a class or a function. An argument that is itself `{class: ...}` is made first."""
 
-    import cloudpickle
+    def made(name: str, value: Any) -> Any:
+        if not (isinstance(value, dict) and isinstance(value.get("class"), str)):
+            return copy.deepcopy(value)
+        return instantiate(value["class"], {k: v for k, v in value.items() if k != "class"}, (*at, name))
 
-    name = getattr(thing, "__name__", "")
-    name = name if name.isidentifier() else "function"
-    payload = base64.b64encode(cloudpickle.dumps(thing)).decode()
-    carrier = types.ModuleType(_CARRIED_PREFIX + hashlib.sha256(payload.encode()).hexdigest()[:12])
-    vars(carrier).update({name: thing, "__source__": _CARRIED_TEMPLATE.format(name=name, payload=payload)})
-    sys.modules[carrier.__name__] = carrier
-    return f"{carrier.__name__}:{name}"
+    maker = resolve(import_path, at)
+    values = {name: made(name, value) for name, value in arguments.items()}
+    try:
+        return maker(**values)
+    except Exception as error:
+        problem = f"making it raised {type(error).__name__}: {str(error).rstrip('.')}. Check its arguments."
+        raise SpecError(at, problem, import_path) from error

@@ -7,11 +7,12 @@ from typing import Any
 
 from tunerl.errors import suggest
 from tunerl.spec import tree
+from tunerl.spec.algorithms import HYPERPARAMETERS
 from tunerl.spec.distributions import KINDS, Distribution, is_number, parse_distribution
 from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted
 
 SCHEDULES = ("constant", "linear")
-SCHEDULABLE = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
+SCHEDULABLE = tuple(name for name, facts in HYPERPARAMETERS.items() if facts.schedulable)
 _MODIFIERS = ("when", "schedule")
 
 
@@ -28,6 +29,11 @@ class Leaf:
     @property
     def name(self) -> str:
         return dotted(self.path)
+
+
+def is_scheduled(value: Any) -> bool:
+    """Whether a config's value is a start together with its schedule."""
+    return isinstance(value, dict) and value.keys() == {"value", "schedule"}
 
 
 def find_leaves(data: dict[str, Any]) -> Iterator[Leaf]:

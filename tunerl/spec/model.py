@@ -3,48 +3,29 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from tunerl.errors import suggest
+from tunerl.spec.algorithms import MAX_ENVS
+from tunerl.spec.methods import Asha, SchedulerChoice, SearcherChoice, StopperChoice, Tpe
+from tunerl.spec.metric import Metric, Mode
+from tunerl.spec.section import Section
 from tunerl.spec.values import (
-    Algorithm,
+    AlgorithmName,
     CheckpointInterval,
     Component,
     Count,
     Duration,
-    Metric,
+    MetricName,
     Number,
     Seed,
     Word,
-    lower_case,
 )
 
-MAX_ENVS = 1000
+DEFAULT_EPISODE_CAP = 10_000
 MAX_EPISODES = 10_000
 MAX_EVALUATIONS = 10_000
-Mode = Literal["max", "min"]
 Objective = Literal["final", "best", "mean"]
 Reduction = Literal["sum", "mean", "min", "max", "last"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _leave_out_empty_keys(cls, data: Any) -> Any:
-        """A key with nothing after it, or an optional key set to `none`, takes its default.
-
-        `scheduler` is the exception: there it means no scheduler.
-        """
-        if not isinstance(data, dict):
-            return data
-
-        def empty(key: str, value: Any) -> bool:
-            field = cls.model_fields.get(key) if key != "scheduler" else None
-            return field is not None and (value is None or (value == "none" and field.default is None))
-
-        return {key: value for key, value in data.items() if not empty(key, value)}
 
 
 class Env(Section):
@@ -70,6 +51,8 @@ class Env(Section):
     """This argument of the env gets a number that no other live env on the machine has."""
     single_instance: bool = False
     """Never have two envs alive in one trial."""
+    registrations: str | None = None
+    """Written by tunerl: the import path of the Gymnasium ids that the calling program had registered."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -96,68 +79,12 @@ class Eval(Section):
     seed: Seed | None = None
     """In a config: episode i is seeded with this plus i."""
 
-
-class Tpe(Section):
-    name: Literal["tpe"] = "tpe"
-    startup_trials: Count = 10
-    """Trials drawn at random before the model takes over."""
-
-
-class Random(Section):
-    name: Literal["random"]
-
-
-class Grid(Section):
-    name: Literal["grid"]
-
-
-class Asha(Section):
-    name: Literal["asha"] = "asha"
-    grace: Count = 2
-    """Evaluations before a trial can be stopped."""
-    reduction_factor: Annotated[Number, Field(gt=1)] = 3
-    """About one trial in so many passes each rung."""
-
-    def rungs(self, evaluations: int) -> list[int]:
-        """The evaluations after which a trial may be stopped."""
-        rungs, rung = set(), float(self.grace)
-        while math.ceil(rung) < evaluations:
-            rungs.add(math.ceil(rung))
-            rung *= self.reduction_factor
-        return sorted(rungs)
-
-
-class Median(Section):
-    name: Literal["median"]
-    grace: Count = 2
-    """Evaluations before a trial can be stopped."""
-    min_trials: Count = 3
-    """Other trials needed for a median."""
-
-
-class Population(Section):
-    name: Literal["pbt", "pb2"]
-    interval: Count = 1
-    """Evaluations between exploits."""
-    quantile: Annotated[Number, Field(gt=0, le=0.5)] = 0.25
-    """The share of the population that is replaced, and the share that is copied."""
-
-
-class NoScheduler(Section):
-    name: Literal["none"]
-
-
-def _named(*names: str) -> BeforeValidator:
-    def as_mapping(value: Any) -> Any:
-        if isinstance(value, Section):
-            return value
-        options = value if isinstance(value, dict) else {"name": "none" if value in (None, False) else value}
-        name = lower_case(options.get("name", names[0]))
-        if name not in names:
-            raise ValueError(f"unknown name. {suggest(name, names)}")
-        return options | {"name": name}
-
-    return BeforeValidator(as_mapping)
+    @property
+    def cut_episodes_warning(self) -> str:
+        return (
+            f"Evaluation episodes were cut at {self.max_episode_steps or DEFAULT_EPISODE_CAP:,} steps, and are "
+            "counted as cut_episodes. To change the cap, set eval.max_episode_steps."
+        )
 
 
 class Search(Section):
@@ -165,17 +92,13 @@ class Search(Section):
     """Trials in the search phase, the baseline among them. With pbt and pb2, the population's size."""
     time_budget: Duration | None = None
     """For the whole command, confirmation included."""
-    searcher: Annotated[Tpe | Random | Grid, Field(discriminator="name"), _named("tpe", "random", "grid")] = (
-        Tpe()
-    )
+    searcher: SearcherChoice = Tpe()
     """How the next config is chosen."""
-    scheduler: Annotated[
-        Asha | Median | Population | NoScheduler,
-        Field(discriminator="name"),
-        _named("asha", "median", "pbt", "pb2", "none"),
-    ] = Asha()
+    scheduler: SchedulerChoice = Asha()
     """How weak trials are stopped or replaced."""
-    metric: Metric = "mean_reward"
+    stopper: StopperChoice | None = None
+    """A Tune Stopper, which may end a trial, or the search phase, early."""
+    metric: MetricName = "mean_reward"
     """mean_reward, success_rate, mean_length or info/<key>."""
     mode: Annotated[Mode, Word] = "max"
     """Whether a high or a low metric is good."""
@@ -189,11 +112,6 @@ class Search(Section):
     """All other seeds derive from this one."""
     trial_timeout: Duration | None = None
     """A trial that has worked this long is ended."""
-
-    @property
-    def sign(self) -> int:
-        """Multiplied by this, a larger metric is always better."""
-        return 1 if self.mode == "max" else -1
 
 
 class Confirm(Section):
@@ -233,14 +151,41 @@ class Log(Section):
     """Also keep a model every so many steps, or "100 episodes"."""
 
 
-def _on_or_off(value: Any) -> Any:
-    if value in (True, "on", False, "off", "none"):
-        return {} if value in (True, "on") else False
-    return value
+class Mlflow(Section):
+    tracking_uri: str | None = None
+    """The tracking server or database. By default, MLflow's own."""
+    experiment: str | None = None
+    """The experiment's name. By default, the space's."""
 
 
-class Spec(Section):
-    """A space, or, when it holds no distribution, the config of one training."""
+def _on_or_off(off: Any) -> BeforeValidator:
+    """For a section that a switch may stand for: true takes its defaults."""
+
+    def as_section(value: Any) -> Any:
+        if value in (True, "on"):
+            return {}
+        return off if value in (False, "off", "none") else value
+
+    return BeforeValidator(as_section)
+
+
+class SearchLog(Log):
+    wandb: Annotated[dict[str, Any] | None, _on_or_off(None)] = None
+    """Send the search to Weights & Biases. These are wandb.init's arguments."""
+    mlflow: Annotated[Mlflow | None, _on_or_off(None)] = None
+    """Send the search to MLflow."""
+    tune_callbacks: list[Component] = []
+    """Ray Tune callbacks, such as its loggers, written as wrappers are."""
+
+    @property
+    def search_only_keys(self) -> list[str]:
+        """Those that are set, and that only a search can serve."""
+        keys = [key for key in SearchLog.model_fields if key not in Log.model_fields]
+        return [f"log.{key}" for key in keys if getattr(self, key) not in (None, [])]
+
+
+class TrainingKeys(Section):
+    """The keys that a space and a config have in common."""
 
     name: str = "search"
     """The file's stem by default."""
@@ -248,7 +193,7 @@ class Spec(Section):
     """Where modules and relative paths are found: the first of these folders that exists, else the file's."""
     env: Annotated[Env, BeforeValidator(lambda v: {"id": v} if isinstance(v, str) else v)]
     """A Gymnasium id, or a mapping."""
-    algo: Algorithm
+    algo: AlgorithmName
     """An algorithm's short name, or module:Class."""
     policy: str | None = None
     """A policy's name or import path. Chosen from the observation space by default."""
@@ -262,18 +207,11 @@ class Spec(Section):
     """In a config: the training seed."""
     hyperparams: dict[str, Any] | None = None
     """The algorithm's constructor arguments. Without this key, a search uses the built-in space."""
-    constraints: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
-    """Comparisons that every draw must satisfy."""
-    baseline: dict[str, Any] = {}
-    """What the winner must beat, laid over the fixed values and SB3's defaults."""
-    eval: Eval = Eval()
-    search: Search = Search()
-    confirm: Annotated[Confirm | Literal[False], BeforeValidator(_on_or_off)] = Confirm()
-    """How the winner is chosen and tested on fresh seeds, or false."""
-    resources: Resources = Resources()
-    log: Log = Log()
     callbacks: list[Component] = []
     """SB3 callbacks, written as wrappers are."""
+    eval: Eval = Eval()
+    resources: Resources = Resources()
+    log: Log = Log()
 
     @property
     def eval_every(self) -> int:
@@ -290,3 +228,20 @@ class Spec(Section):
     def to_data(self) -> dict[str, Any]:
         """Plain data with every default spelled out, so that a later change of default can't alter it."""
         return self.model_dump(exclude_none=True)
+
+
+class Spec(TrainingKeys):
+    """A space file as it was written. `Space.config` makes the config of one training from it."""
+
+    log: SearchLog = SearchLog()
+    constraints: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    """Comparisons that every draw must satisfy."""
+    baseline: dict[str, Any] = {}
+    """What the winner must beat, laid over the fixed values and SB3's defaults."""
+    search: Search = Search()
+    confirm: Annotated[Confirm | Literal[False], _on_or_off(False)] = Confirm()
+    """How the winner is chosen and tested on fresh seeds, or false."""
+
+    @property
+    def metric(self) -> Metric:
+        return Metric(self.search.metric, self.search.mode)

@@ -5,7 +5,7 @@ Env i of a training gets its seed plus i, and episode i of an evaluation gets th
 
 from dataclasses import dataclass
 
-from tunerl.spec.model import MAX_ENVS
+from tunerl.spec.algorithms import MAX_ENVS
 
 DEFAULT_EVAL_SEED = 1_000_000_000
 _EVALUATION_WIDTH = 100_000

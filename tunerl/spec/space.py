@@ -10,9 +10,10 @@ from typing import Any
 
 from tunerl.errors import suggest
 from tunerl.spec import tree
+from tunerl.spec.config import TrainConfig
 from tunerl.spec.constraints import Constraint
 from tunerl.spec.distributions import Distribution, same
-from tunerl.spec.leaves import Leaf, check_schedule, find_leaves
+from tunerl.spec.leaves import Leaf, check_schedule, find_leaves, is_scheduled
 from tunerl.spec.model import Spec
 from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted, show
 
@@ -68,16 +69,34 @@ class Space:
         return params
 
     def allows(self, params: Params) -> bool:
+        return self.broken_constraint(params) is None
+
+    def broken_constraint(self, params: Params) -> str | None:
+        """The first constraint that these values do not satisfy, as it was written."""
         for constraint, names in self._constraints:
             values = {short: self._value(full, params) for short, full in names.items()}
             if not constraint.holds({name: v for name, v in values.items() if v is not ABSENT}):
-                return False
-        return True
+                return constraint.text
+        return None
+
+    @property
+    def constrained(self) -> set[str]:
+        """The names that a constraint speaks of."""
+        return {name for _, names in self._constraints for name in names.values()}
+
+    def active(self, values: Params) -> Params:
+        """The values without those of parameters that their `when` switches off."""
+        drawn = self.draw(lambda parameter: values.get(parameter.name, ABSENT))
+        return drawn | {name: value for name, value in values.items() if name not in self.parameters}
 
     def contains(self, params: Params) -> bool:
         """Whether a searcher could have drawn these values."""
-        redrawn = self.draw(lambda p: params[p.name] if params.get(p.name, ABSENT) in p.distribution else p)
-        return redrawn == params and self.allows(params)
+        wanted = self.draw(lambda parameter: params.get(parameter.name, parameter.distribution.from_unit(0)))
+        if wanted.keys() != params.keys():
+            return False
+        return all(v in self.parameters[name].distribution for name, v in params.items()) and self.allows(
+            params
+        )
 
     def sample(self, rng: random.Random) -> Params:
         for _ in range(_DRAWS_TO_SATISFY_CONSTRAINTS):
@@ -135,8 +154,8 @@ class Space:
                 params[f"{name}.schedule"] = "constant"
         return params | given
 
-    def config(self, params: Params) -> Spec:
-        """The spec with these values in place of its distributions. One without a value is left out."""
+    def config(self, params: Params) -> TrainConfig:
+        """The config with these values in place of the distributions. One without a value is left out."""
         data = self._fill(self._data, (), params)
         for name, value in params.items():
             if name not in self._leaves and not _is_schedule(name):
@@ -146,7 +165,7 @@ class Space:
             path = tree.split(name, data)[:-1]
             if _is_schedule(name) and schedule == "linear" and (start := tree.get(data, path)) is not ABSENT:
                 tree.put(data, path, {"value": start, "schedule": "linear"})
-        return Spec.model_validate({"hyperparams": {}} | data | {"constraints": [], "baseline": {}})
+        return TrainConfig.of_file(data)
 
     def _fill(self, node: Any, path: KeyPath, params: Params) -> Any:
         if (name := dotted(path)) in self._leaves:
@@ -242,7 +261,7 @@ class Space:
         parts = name.split(".")
         if parts[0] == "env" and parts[1:] and parts[1] not in _SETTABLE_ENV_KEYS:
             raise SpecError(at, f"of `env`, a baseline may set {', '.join(_SETTABLE_ENV_KEYS)}.", value)
-        if isinstance(value, dict) and value.keys() == {"value", "schedule"}:
+        if is_scheduled(value):
             check_schedule(at, value["value"], value["schedule"])
             return {name: value["value"], f"{name}.schedule": value["schedule"]}
         if isinstance(value, dict) and value and name not in self._leaves and parts[-1] != "net_arch":

@@ -8,8 +8,10 @@ from pydantic import BaseModel, ValidationError
 
 from tunerl.errors import InputError, suggest
 from tunerl.spec import tree
+from tunerl.spec.algorithms import hyperparameter
 from tunerl.spec.distributions import is_number
-from tunerl.spec.model import MAX_ENVS, MAX_EVALUATIONS, Population, Spec
+from tunerl.spec.methods import LEAST_REDUCTION_FACTOR, Asha, ImportedClass
+from tunerl.spec.model import MAX_EVALUATIONS, Spec
 from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError, dotted
 from tunerl.spec.space import Space
 
@@ -35,16 +37,6 @@ _WORDING = {
     "int_from_float": "must be a whole number. Round it, and write thousands as 100_000.",
     "bool_parsing": "must be true or false.",
 }
-# Changing one of these in mid-training would leave weights, optimiser or buffer with the wrong shape.
-_STRUCTURAL = {
-    "policy_kwargs",
-    "use_sde",
-    "use_rms_prop",
-    "rms_prop_eps",
-    "buffer_size",
-    "optimize_memory_usage",
-}
-_STRUCTURAL |= {f"{kind}_buffer_{part}" for kind in ("replay", "rollout") for part in ("class", "kwargs")}
 
 
 def validate(data: Any, origin: Origin) -> Spec:
@@ -68,7 +60,8 @@ def validate(data: Any, origin: Origin) -> Spec:
 def check_combinations(spec: Spec) -> None:
     """What no single key can show, and the keys that may hold a distribution."""
     space = Space(spec)
-    for key, most in (("n_envs", MAX_ENVS), ("frame_stack", 1000)):
+    for key in ("n_envs", "frame_stack"):
+        most = hyperparameter(key).highest
         for value in space.possible_values(("env", key)):
             if value is None and key == "frame_stack":
                 continue
@@ -90,10 +83,7 @@ def check_combinations(spec: Spec) -> None:
         raise SpecError(("eval", "every"), problem, spec.eval.every)
     if spec.log.info_skip and spec.log.info != "auto":
         raise SpecError(("log", "info_skip"), "applies to `info: auto` only. Remove it.", spec.log.info_skip)
-    if spec.search.searcher.name == "grid":
-        space.check_grid()
-    if isinstance(spec.search.scheduler, Population):
-        _check_mutable(space)
+    _check_methods(space)
     space.check_satisfiable()
     try:
         space.config(space.baseline({}))
@@ -104,13 +94,32 @@ def check_combinations(spec: Spec) -> None:
         ) from None
 
 
+def _check_methods(space: Space) -> None:
+    searcher, scheduler = space.spec.search.searcher, space.spec.search.scheduler
+    if searcher.name == "grid":
+        space.check_grid()
+    if isinstance(scheduler, Asha) and scheduler.reduction_factor < LEAST_REDUCTION_FACTOR:
+        problem = (
+            f"is so near 1 that no trial would stop. Use at least {LEAST_REDUCTION_FACTOR}; 2 to 4 is usual."
+        )
+        raise SpecError(("search", "scheduler", "reduction_factor"), problem, scheduler.reduction_factor)
+    if scheduler.changes_values:
+        _check_mutable(space)
+        if isinstance(searcher, ImportedClass):
+            problem = (
+                f"has nothing to learn from, as {scheduler.label} draws all its members at the start and then "
+                "changes their values. Remove it, or use another scheduler."
+            )
+            raise SpecError(("search", "searcher"), problem, searcher.label)
+
+
 def _refuse_fractions(space: Space, name: str) -> None:
     if name in space.parameters and space.parameters[name].distribution.values() is None:
         raise SpecError(space.parameters[name].path, "takes whole numbers. Use int, pow2 or choice.")
 
 
 def refuse_seeds(spec: Spec) -> None:
-    """For a search."""
+    """Refuses the seeds of a config in a file that is to be searched."""
     for path, seed in ((("seed",), spec.seed), (("eval", "seed"), spec.eval.seed)):
         if seed is not None:
             raise SpecError(path, "belongs to a config. A search derives its seeds from `search.seed`.", seed)
@@ -127,9 +136,7 @@ def _check_mutable(space: Space) -> None:
 
 
 def is_structural(path: KeyPath) -> bool:
-    if path[0] == "env":
-        return path[1] not in ("kwargs", "wrappers")
-    return path[1] in _STRUCTURAL
+    return hyperparameter(path[1]).structural
 
 
 def _is_below(path: KeyPath, other: KeyPath) -> bool:

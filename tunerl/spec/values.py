@@ -7,25 +7,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from tunerl.errors import suggest
+from tunerl.spec.algorithms import ALGORITHMS
 from tunerl.spec.distributions import is_number
+from tunerl.spec.metric import METRICS, Metric
 
-# The short name of each algorithm, and the import path of its class.
-ALGORITHMS = {
-    "a2c": "stable_baselines3:A2C",
-    "ddpg": "stable_baselines3:DDPG",
-    "dqn": "stable_baselines3:DQN",
-    "ppo": "stable_baselines3:PPO",
-    "sac": "stable_baselines3:SAC",
-    "td3": "stable_baselines3:TD3",
-    "ars": "sb3_contrib:ARS",
-    "crossq": "sb3_contrib:CrossQ",
-    "maskable_ppo": "sb3_contrib:MaskablePPO",
-    "qrdqn": "sb3_contrib:QRDQN",
-    "recurrent_ppo": "sb3_contrib:RecurrentPPO",
-    "tqc": "sb3_contrib:TQC",
-    "trpo": "sb3_contrib:TRPO",
-}
-METRICS = ("mean_reward", "success_rate", "mean_length")
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 _SECONDS |= {"d": 86400, "day": 86400}
 _DURATION_PART = re.compile(r"\s*([0-9]+\.?[0-9]*)\s*([a-z]+?)s?(?![a-z])")
@@ -48,8 +33,8 @@ def parse_duration(value: Any) -> float:
 
 def _algorithm(value: Any) -> str:
     if isinstance(value, str):
-        for name, path in ALGORITHMS.items():
-            if value == path or re.sub("[-_ ]", "", value.lower()) == name.replace("_", ""):
+        for name, algorithm in ALGORITHMS.items():
+            if value == algorithm.import_path or re.sub("[-_ ]", "", value.lower()) == name.replace("_", ""):
                 return name
         if ":" in value or "." in value:
             return value
@@ -57,7 +42,7 @@ def _algorithm(value: Any) -> str:
 
 
 def _metric(value: Any) -> str:
-    if value in METRICS or (isinstance(value, str) and re.fullmatch("info/.+", value)):
+    if value in METRICS or (isinstance(value, str) and Metric(value).info_key):
         return value
     raise ValueError(f"unknown metric. {suggest(value, [*METRICS, 'info/<key>'])}")
 
@@ -100,7 +85,7 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_not_bool)]
 Seed = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_bool)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_bool)]
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})]
-Algorithm = Annotated[str, BeforeValidator(_algorithm)]
-Metric = Annotated[str, BeforeValidator(_metric)]
+AlgorithmName = Annotated[str, BeforeValidator(_algorithm)]
+MetricName = Annotated[str, BeforeValidator(_metric)]
 CheckpointInterval = Annotated[int | str, BeforeValidator(_checkpoint_interval)]
 Component = Annotated[str | dict[str, dict[str, Any]], BeforeValidator(_component)]

@@ -1,4 +1,4 @@
-"""Scores an actor on seeded episodes that run side by side."""
+"""Scores a policy on seeded episodes that run side by side."""
 
 import math
 from collections.abc import Callable
@@ -11,23 +11,16 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from tunerl.spec.code import Code
-from tunerl.spec.model import Spec
-from tunerl.training.actor import Actor
-from tunerl.training.envs import EnvBuilder, vectorize
-from tunerl.training.episodes import Episode, EpisodePlayer
-from tunerl.training.info import InfoRules
+from tunerl.envs.building import EnvBuilder, vectorize
+from tunerl.envs.episode_wrappers import Episode, EpisodePlayer
+from tunerl.envs.info import InfoRules
+from tunerl.spec.code import CodeRoot
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.metric import Metric
 from tunerl.training.isolation import Generators
+from tunerl.training.policy_runner import PolicyRunner
 
 MOST_SIDE_BY_SIDE = 32
-
-
-def cut_episodes_warning(config: Spec) -> str:
-    cap = config.eval.max_episode_steps or EpisodePlayer.DEFAULT_CAP
-    return (
-        f"Evaluation episodes were cut at {cap:,} steps, and are counted as cut_episodes. "
-        "To change the cap, set eval.max_episode_steps."
-    )
 
 
 @dataclass(frozen=True)
@@ -38,28 +31,34 @@ class Score:
         returns = [episode.raw_return for episode in self.episodes]
         successes = [episode.success for episode in self.episodes]
         keys = sorted({key for episode in self.episodes for key in episode.info})
-        info = {key: fmean(e.info[key] for e in self.episodes if key in e.info) for key in keys}
+        info = {key: [e.info[key] for e in self.episodes if key in e.info] for key in keys}
         return {
             "mean_reward": fmean(returns),
             "std_reward": float(np.std(returns)),
             "mean_length": fmean(episode.length for episode in self.episodes),
             "success_rate": None if set(successes) == {None} else fmean(map(bool, successes)),
             "cut_episodes": sum(episode.cut for episode in self.episodes),
-            "info": {key: value for key, value in info.items() if math.isfinite(value)},
+            "info": {key: fmean(values) for key, values in info.items() if all(map(math.isfinite, values))},
         }
 
-    def metric(self, name: str) -> float:
-        if name == "success_rate":
-            return fmean(bool(episode.success) for episode in self.episodes)
-        if not name.startswith("info/"):
-            return self.summary()[name]
-        key = name.removeprefix("info/")
-        values = [episode.info[key] for episode in self.episodes if key in episode.info]
+    def value(self, metric: Metric) -> float:
+        """The mean of a metric. Raises FloatingPointError if it is not finite, and LookupError if it is absent."""
+        values = self.by_episode(metric)
         if not values:
-            raise LookupError(f"no evaluation episode gave the metric {name}. Give it in every episode.")
+            raise LookupError(
+                f"no evaluation episode gave the metric {metric.name}. Give it in every episode."
+            )
         if not all(map(math.isfinite, values)):
-            raise FloatingPointError(f"the metric {name} is not a finite number")
+            raise FloatingPointError(f"the metric {metric.name} is not a finite number")
         return fmean(values)
+
+    def by_episode(self, metric: Metric) -> list[float]:
+        """A metric's value in each episode that gave it."""
+        if key := metric.info_key:
+            return [episode.info[key] for episode in self.episodes if key in episode.info]
+        if metric.name == "success_rate":
+            return [bool(episode.success) for episode in self.episodes]
+        return [e.length if metric.name == "mean_length" else e.raw_return for e in self.episodes]
 
 
 class Evaluator:
@@ -80,9 +79,13 @@ class Evaluator:
         self._envs: VecEnv | None = None
 
     @classmethod
-    def of(cls, config: Spec, code: Code, **env_kwargs: Any) -> "Evaluator":
-        usual = int(config.env.n_envs) if config.env.vec_env == "subproc" else MOST_SIDE_BY_SIDE
-        n_envs = 1 if config.env.single_instance else min(config.eval.n_envs or usual, config.eval.episodes)
+    def of(
+        cls, config: TrainConfig, code: CodeRoot, episodes: int | None = None, **env_kwargs: Any
+    ) -> "Evaluator":
+        """`episodes` is the most that one score will have, if that is not the config's."""
+        episodes = episodes or config.eval.episodes
+        usual = config.env.n_envs if config.env.vec_env == "subproc" else MOST_SIDE_BY_SIDE
+        n_envs = 1 if config.env.single_instance else min(config.eval.n_envs or usual, episodes)
         return cls(
             EnvBuilder.for_evaluation(config, code, **env_kwargs),
             n_envs,
@@ -93,7 +96,7 @@ class Evaluator:
         )
 
     def score(
-        self, actor: Actor, episodes: int, seed: int, on_step: Callable[[VecEnv], None] | None = None
+        self, runner: PolicyRunner, episodes: int, seed: int, on_step: Callable[[VecEnv], None] | None = None
     ) -> Score:
         """`on_step` is called with the envs before each of their steps."""
         if self._envs is None:
@@ -102,21 +105,21 @@ class Evaluator:
         envs, n_envs = self._envs, self._envs.num_envs
         for slot in range(n_envs):
             envs.env_method("assign", list(range(seed + slot, seed + episodes, n_envs)), indices=slot)
-        with Generators(seed).active(), actor.own_action_space(seed):
-            self._play(actor, envs, on_step)
+        with Generators(seed).active(), runner.own_action_space(seed):
+            self._play(runner, envs, on_step)
         played = envs.env_method("take_episodes")
         return Score([played[number % n_envs][number // n_envs] for number in range(episodes)])
 
-    def _play(self, actor: Actor, envs: VecEnv, on_step: Callable[[VecEnv], None] | None) -> None:
+    def _play(self, runner: PolicyRunner, envs: VecEnv, on_step: Callable[[VecEnv], None] | None) -> None:
         observations: Any = envs.reset()
         starts = np.ones(envs.num_envs, dtype=bool)
-        actor.begin(envs.num_envs, envs.observation_space)
+        runner.begin(envs.num_envs, envs.observation_space)
         while not (starts.any() and all(envs.get_attr("idle"))):
             if on_step is not None:
                 on_step(envs)
-            masks = np.stack(envs.env_method("action_masks")) if actor.takes_masks else None
+            masks = np.stack(envs.env_method("action_masks")) if runner.takes_masks else None
             observations, _, starts, _ = envs.step(
-                actor.act(observations, starts, self._deterministic, masks)
+                runner.act(observations, starts, self._deterministic, masks)
             )
 
     def close(self) -> None:

@@ -10,10 +10,12 @@ from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, Ornst
 from stable_baselines3.common.utils import LinearSchedule
 
 from tunerl.errors import suggest
+from tunerl.spec.algorithms import hyperparameter
 from tunerl.spec.code import resolve
 from tunerl.spec.distributions import is_number
-from tunerl.spec.loading import is_class_key
+from tunerl.spec.leaves import is_scheduled
 from tunerl.spec.problems import KeyPath, SpecError
+from tunerl.spec.python_values import is_class_key
 from tunerl.training.arguments import as_annotated, check_names, parameters_of
 
 _SET_ELSEWHERE = {
@@ -27,14 +29,6 @@ _SET_ELSEWHERE = {
     "normalize": "Write it under `env`.",
     "noise_type": "Write action_noise: {type: normal, sigma: 0.1}.",
     "noise_std": "Write action_noise: {type: normal, sigma: 0.1}.",
-}
-_BOUNDS = {
-    **dict.fromkeys(("gamma", "gae_lambda", "tau", "exploration_fraction"), (0, 1)),
-    **dict.fromkeys(("exploration_initial_eps", "exploration_final_eps"), (0, 1)),
-    **dict.fromkeys(("learning_rate", "clip_range", "max_grad_norm", "learning_starts"), (0, math.inf)),
-    **dict.fromkeys(("n_steps", "batch_size", "n_epochs", "buffer_size", "train_freq"), (1, math.inf)),
-    **dict.fromkeys(("target_update_interval", "policy_delay"), (1, math.inf)),
-    "gradient_steps": (-1, math.inf),
 }
 _ACTIVATIONS = ("Tanh", "ReLU", "ELU", "LeakyReLU", "GELU", "SiLU", "SELU", "Mish", "Sigmoid", "Softplus")
 _SHORT_NAMES = {
@@ -65,7 +59,7 @@ def constructor_kwargs(
             kwargs[name] = _action_noise(value, action_space, here)
         elif name == "policy_kwargs" and isinstance(value, dict):
             kwargs[name] = _policy_kwargs(value, policy, here)
-        elif isinstance(value, dict) and value.keys() == {"value", "schedule"}:
+        elif is_scheduled(value):
             start = _bounded(value["value"], here)
             # This schedule stays at 0 when the last rollout runs past the budget.
             kwargs[name] = LinearSchedule(start, 0.0, 1.0) if value["schedule"] == "linear" else start
@@ -75,7 +69,7 @@ def constructor_kwargs(
 
 
 def _bounded(value: Any, at: KeyPath) -> Any:
-    low, high = _BOUNDS.get(str(at[-1]), (-math.inf, math.inf))
+    low, high = hyperparameter(at[-1]).valid
     if is_number(value) and not low <= value <= high:
         raise SpecError(
             at, f"must be {f'at least {low}' if high == math.inf else f'from {low} to {high}'}.", value

@@ -1,11 +1,9 @@
 """Keeps the process-wide state that SB3 relies on apart from whatever else runs in the process."""
 
 import random
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -48,17 +46,6 @@ def _install(states: tuple[Any, ...]) -> None:
 
 
 @contextmanager
-def without_torch_compiler() -> Iterator[None]:
-    """Making, saving or loading an optimiser imports torch's compiler, for a second, only to switch it off."""
-    with ExitStack() as stack:
-        for name in ("add_param_group", "state_dict", "load_state_dict", "zero_grad"):
-            method = getattr(torch.optim.Optimizer, name)
-            if "torch._dynamo" not in sys.modules and hasattr(method, "__wrapped__"):
-                stack.enter_context(patch.object(torch.optim.Optimizer, name, method.__wrapped__))
-        yield
-
-
-@contextmanager
 def compute_settings(threads: int) -> Iterator[None]:
     """Holds torch and BLAS to a trial's share of the cores.
 
@@ -70,7 +57,7 @@ def compute_settings(threads: int) -> Iterator[None]:
     torch.set_num_threads(threads)
     torch.distributions.Distribution.set_default_validate_args(False)
     try:
-        with threadpool_limits(threads), without_torch_compiler():
+        with threadpool_limits(threads):
             yield
     finally:
         torch.set_num_threads(threads_before)

@@ -4,7 +4,8 @@ import csv
 import io
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -12,36 +13,92 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.logger import Logger
 
-from tunerl.runs.episodes import EPISODES_FILE
-from tunerl.runs.folder import write_atomically
+from tunerl.envs.episode_wrappers import Episode
+from tunerl.files import whole_lines, write_atomically
 from tunerl.runs.records import Evaluation
-from tunerl.training.episodes import Episode
+from tunerl.runs.trial_store import EPISODES_FILE
+from tunerl.spec.metric import info_metric
 from tunerl.training.evaluation import Score
 from tunerl.training.tensorboard import TensorBoardOutput
 
+# An .npz can't be appended to. Written anew only as it grows by this share, its cost stays linear.
+_GROWTH_BETWEEN_ARCHIVES = 0.05
 
-@dataclass
-class History:
-    """What a checkpoint must hold for the logs to go on with no row lost or doubled."""
 
-    evaluations: list[dict[str, Any]] = field(default_factory=list)
-    returns: list[list[float]] = field(default_factory=list)
-    lengths: list[list[int]] = field(default_factory=list)
-    successes: list[list[bool]] = field(default_factory=list)
-    progress: list[dict[str, Any]] = field(default_factory=list)
-    episode_bytes: int = 0
+@dataclass(frozen=True)
+class HistoryRow:
+    """What the logs hold of one evaluation."""
+
+    index: int
+    timesteps: int
+    returns: list[float]
+    lengths: list[int]
+    successes: list[bool]
+    success_known: bool
+    progress: dict[str, Any]
+    """Its row of progress.csv."""
+    episode_bytes: int
+    """The length of episodes.jsonl after it."""
+
+
+def rows_of_format_1(history: dict[str, Any]) -> list[HistoryRow]:
+    columns = (history[name] for name in ("evaluations", "returns", "lengths", "successes", "progress"))
+    return [
+        HistoryRow(
+            index=evaluation["index"],
+            timesteps=evaluation["timesteps"],
+            returns=returns,
+            lengths=lengths,
+            successes=successes,
+            success_known=evaluation["success_rate"] is not None,
+            progress=progress,
+            episode_bytes=history["episode_bytes"],
+        )
+        for evaluation, returns, lengths, successes, progress in zip(*columns, strict=True)
+    ]
+
+
+def read_history(file: Path, last_index: int) -> list[HistoryRow]:
+    """The rows up to a checkpoint's evaluation. A log is no reason to fail a trial, so damage only ends them."""
+    rows = []
+    with suppress(ValueError, TypeError):
+        for line in whole_lines(file):
+            rows.append(HistoryRow(**json.loads(line)))
+    return [row for row in rows if row.index <= last_index]
 
 
 class Logs:
-    def __init__(self, folder: Path, seed: int, history: History, keep_episodes: bool) -> None:
+    """Goes on from the `earlier` rows, and drops whatever its files hold beyond them.
+
+    Each row is also appended to `history_file`, from which a resumed training gets its earlier ones.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        seed: int,
+        keep_episodes: bool,
+        earlier: list[HistoryRow],
+        history_file: Path | None,
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.history, self._folder, self._seed = history, folder, seed
+        self._folder, self._seed, self._history_file = folder, seed, history_file
         self.tensorboard = TensorBoardOutput(folder)
         self.logger = Logger(None, [self.tensorboard])
         self._interval = _Interval()
         self._episodes = (folder / EPISODES_FILE).open("ab") if keep_episodes else None
         if self._episodes is not None:
-            self._episodes.truncate(min(history.episode_bytes, self._episodes.tell()))
+            self._episodes.truncate(min(earlier[-1].episode_bytes if earlier else 0, self._episodes.tell()))
+            self._episodes.seek(0, io.SEEK_END)
+        self._rows, self._archived = list(earlier), 0
+        self._progress_file, self._archive = folder / "progress.csv", folder / "evaluations.npz"
+        if history_file is not None:
+            write_atomically(history_file, _history_text(earlier))
+        if earlier:
+            write_atomically(self._progress_file, _progress_text(earlier, header=True))
+        else:
+            self._progress_file.unlink(missing_ok=True)
+            self._archive.unlink(missing_ok=True)
 
     def add_training_episodes(self, by_env: list[list[Episode]], timesteps: int) -> None:
         for env, episodes in enumerate(by_env):
@@ -49,17 +106,26 @@ class Logs:
             self._write_episodes(episodes, {"mode": "train", "env": env, "timesteps": timesteps})
 
     def add_evaluation(self, evaluation: Evaluation, score: Score) -> None:
-        history, episodes = self.history, score.episodes
+        episodes = score.episodes
         self._write_episodes(episodes, {"mode": "eval", "timesteps": evaluation.timesteps})
-        history.evaluations.append(asdict(evaluation))
-        history.returns.append([episode.raw_return for episode in episodes])
-        history.lengths.append([episode.length for episode in episodes])
-        history.successes.append([bool(episode.success) for episode in episodes])
         totals = {"updates": evaluation.gradient_steps, "total_steps": evaluation.timesteps}
-        history.progress.append(totals | self._interval.row())
+        row = HistoryRow(
+            index=evaluation.index,
+            timesteps=evaluation.timesteps,
+            returns=[episode.raw_return for episode in episodes],
+            lengths=[episode.length for episode in episodes],
+            successes=[bool(episode.success) for episode in episodes],
+            success_known=evaluation.success_rate is not None,
+            progress=totals | self._interval.row(),
+            episode_bytes=self._episodes.tell() if self._episodes else 0,
+        )
+        _append(self._progress_file, _progress_text([row], header=not self._rows))
+        if self._history_file is not None:
+            _append(self._history_file, _history_text([row]))
+        self._rows.append(row)
         self._write_scalars(evaluation)
-        self._write_npz()
-        self._write_progress()
+        if len(self._rows) >= self._archived * (1 + _GROWTH_BETWEEN_ARCHIVES):
+            self.write_archive()
         self._interval = _Interval()
 
     def _write_episodes(self, episodes: list[Episode], common: dict[str, Any]) -> None:
@@ -67,12 +133,11 @@ class Logs:
             return
         rows = [
             {"seed": self._seed, **common, "return": e.raw_return, "length": e.length, "success": e.success}
-            | {f"info/{key}": value if math.isfinite(value) else None for key, value in e.info.items()}
+            | {info_metric(key): value if math.isfinite(value) else None for key, value in e.info.items()}
             for e in episodes
         ]
         self._episodes.write(("\n".join(map(json.dumps, rows)) + "\n").encode())
         self._episodes.flush()
-        self.history.episode_bytes = self._episodes.tell()
 
     def _write_scalars(self, evaluation: Evaluation) -> None:
         interval = self._interval
@@ -89,25 +154,42 @@ class Logs:
             self.logger.record(name, value)
         self.logger.dump(evaluation.timesteps)
 
-    def _write_npz(self) -> None:
-        history, archive = self.history, io.BytesIO()
-        arrays: dict[str, Any] = {"results": history.returns, "ep_lengths": history.lengths}
-        if any(evaluation["success_rate"] is not None for evaluation in history.evaluations):
-            arrays["successes"] = history.successes
-        np.savez(archive, timesteps=[evaluation["timesteps"] for evaluation in history.evaluations], **arrays)
-        write_atomically(self._folder / "evaluations.npz", archive.getvalue())
-
-    def _write_progress(self) -> None:
-        table = io.StringIO()
-        writer = csv.DictWriter(table, list(self.history.progress[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(self.history.progress)
-        write_atomically(self._folder / "progress.csv", table.getvalue())
+    def write_archive(self) -> None:
+        """Brings evaluations.npz up to date."""
+        rows, archive = self._rows, io.BytesIO()
+        if len(rows) == self._archived:
+            return
+        arrays: dict[str, Any] = {"results": [row.returns for row in rows]}
+        arrays["ep_lengths"] = [row.lengths for row in rows]
+        if any(row.success_known for row in rows):
+            arrays["successes"] = [row.successes for row in rows]
+        np.savez(archive, timesteps=[row.timesteps for row in rows], **arrays)
+        write_atomically(self._archive, archive.getvalue())
+        self._archived = len(rows)
 
     def close(self) -> None:
         self.logger.close()
         if self._episodes is not None:
             self._episodes.close()
+        self.write_archive()
+
+
+def _append(file: Path, text: str) -> None:
+    with file.open("a", encoding="utf-8") as stream:
+        stream.write(text)
+
+
+def _history_text(rows: list[HistoryRow]) -> str:
+    return "".join(f"{json.dumps(vars(row))}\n" for row in rows)
+
+
+def _progress_text(rows: list[HistoryRow], header: bool) -> str:
+    table = io.StringIO()
+    writer = csv.DictWriter(table, list(rows[0].progress), lineterminator="\n")
+    if header:
+        writer.writeheader()
+    writer.writerows(row.progress for row in rows)
+    return table.getvalue()
 
 
 @dataclass

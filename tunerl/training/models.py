@@ -12,30 +12,34 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
 from tunerl import fast
+from tunerl.envs.building import preprocessed
 from tunerl.errors import suggest
+from tunerl.spec.algorithms import import_path
 from tunerl.spec.code import resolve
+from tunerl.spec.config import TrainConfig
 from tunerl.spec.distributions import is_number
-from tunerl.spec.model import Spec
+from tunerl.spec.model import TrainingKeys
 from tunerl.spec.problems import SpecError
-from tunerl.spec.values import ALGORITHMS
 from tunerl.training.arguments import default_of
-from tunerl.training.envs import preprocessed
 from tunerl.training.hyperparams import constructor_kwargs
 
 
-def algorithm_class(config: Spec) -> type[BaseAlgorithm]:
-    found = resolve(ALGORITHMS.get(config.algo, config.algo), ("algo",))
+def algorithm_class(config: TrainingKeys) -> type[BaseAlgorithm]:
+    found = resolve(import_path(config.algo), ("algo",))
     if not (isinstance(found, type) and issubclass(found, BaseAlgorithm)):
         raise SpecError(("algo",), "is not an SB3 algorithm. Name a subclass of BaseAlgorithm.", config.algo)
     return found
 
 
-def is_off_policy(config: Spec) -> bool:
-    """A replay buffer stores what goes into the normaliser, so for these frames are stacked before it."""
+def is_off_policy(config: TrainConfig) -> bool:
+    """Whether the algorithm has a replay buffer.
+
+    That stores what goes into the normaliser, so for these algorithms frames are stacked before it.
+    """
     return issubclass(algorithm_class(config), OffPolicyAlgorithm)
 
 
-def policy_class(config: Spec, observation_space: spaces.Space) -> type:
+def policy_class(config: TrainingKeys, observation_space: spaces.Space) -> type:
     aliases = algorithm_class(config).policy_aliases
     if config.policy is None:
         kind = "Cnn" if is_image_space(observation_space) else "Mlp"
@@ -54,7 +58,7 @@ def policy_class(config: Spec, observation_space: spaces.Space) -> type:
     )
 
 
-def device_of(config: Spec) -> str:
+def device_of(config: TrainConfig) -> str:
     """Never `auto`: a trial that was given no GPU can still see them all."""
     return "cuda" if config.resources.gpus else "cpu"
 
@@ -72,9 +76,9 @@ class Blueprint:
     engine_reason: str
 
     @classmethod
-    def of(cls, config: Spec, envs: VecEnv) -> "Blueprint":
+    def of(cls, config: TrainConfig, envs: VecEnv) -> "Blueprint":
         algorithm, policy = algorithm_class(config), policy_class(config, envs.observation_space)
-        kwargs = constructor_kwargs(config.hyperparams or {}, algorithm, policy, envs.action_space)
+        kwargs = constructor_kwargs(config.hyperparams, algorithm, policy, envs.action_space)
         gamma = kwargs.get("gamma", default_of(algorithm, "gamma", None))
         env = preprocessed(envs, config, gamma if is_number(gamma) else None, is_off_policy(config))
         device = device_of(config)
@@ -82,7 +86,7 @@ class Blueprint:
             return cls(algorithm, policy, env, kwargs, device, "sb3", "the file asks for it")
         shapes = env.observation_space, env.action_space
         choice = fast.choose(
-            algorithm, policy, kwargs, *shapes, device, int(config.env.n_envs), config.resources.threads
+            algorithm, policy, kwargs, *shapes, device, config.env.n_envs, config.resources.threads
         )
         if config.engine == "fast" and not choice.fast:
             raise SpecError(("engine",), f"does not apply: {choice.reason}. Use `auto`.", "fast")

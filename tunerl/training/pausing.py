@@ -14,35 +14,47 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 
 class PausableLearning:
+    """Also holds `learn()` back just before its callbacks' end of training, so that the last evaluation comes first."""
+
     def __init__(self, model: BaseAlgorithm, total_timesteps: int, callbacks: list[BaseCallback]) -> None:
-        self._pauser = _Pauser(model)
+        self._pauser, self._callbacks = _Pauser(model), callbacks
         chain: Any = [self._pauser, *callbacks] if callbacks else self._pauser
         self._greenlet = greenlet(lambda: model.learn(total_timesteps, chain, log_interval=None))  # type: ignore[arg-type]
         self._gradients_enabled = True
 
     @property
     def finished(self) -> bool:
-        return self._greenlet.dead
+        """Whether it has made its last update."""
+        return self._pauser.at_end or self._greenlet.dead
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the callbacks have seen the start of training, and not yet its end."""
+        return bool(self._greenlet)
 
     def run_until(self, should_pause: Callable[[], bool]) -> None:
-        """Trains until `should_pause`, asked after each update, says so, or to the end."""
-        if self.finished:
-            return
-        self._pauser.should_pause = should_pause
+        """Trains until `should_pause`, asked after each update, says so, or to the last update."""
+        if not self.finished:
+            self._pauser.should_pause = should_pause
+            self._enter(self._greenlet.switch)
+
+    def end(self) -> None:
+        """Gives the callbacks their end of training, and frees `learn()`'s frames, which hold model and buffers."""
+        if self.is_open and self._pauser.at_end:
+            self._enter(self._greenlet.switch)
+        elif self.is_open:
+            self._enter(self._greenlet.throw)
+            for callback in self._callbacks:
+                callback.on_training_end()
+        self._pauser.should_pause = None
+        self._pauser.locals = {}
+
+    def _enter(self, how: Callable[[], object]) -> None:
         self._greenlet.parent = getcurrent()
         # torch's switch belongs to the thread, and ARS is left with it off.
         with torch.set_grad_enabled(self._gradients_enabled):
-            self._greenlet.switch()
+            how()
             self._gradients_enabled = torch.is_grad_enabled()
-
-    def abandon(self) -> None:
-        """Unwinds an unfinished `learn()`, whose frames would keep the model and its buffers alive."""
-        if self._greenlet:
-            self._greenlet.parent = getcurrent()
-            with torch.set_grad_enabled(self._gradients_enabled):
-                self._greenlet.throw()
-        self._pauser.should_pause = bool
-        self._pauser.locals = {}
 
 
 class _Pauser(BaseCallback):
@@ -50,7 +62,8 @@ class _Pauser(BaseCallback):
 
     def __init__(self, model: BaseAlgorithm) -> None:
         super().__init__()
-        self.should_pause: Callable[[], bool] = bool
+        self.should_pause: Callable[[], bool] | None = None
+        self.at_end = False
         self._counters = {"num_timesteps": model.num_timesteps, "_episode_num": model._episode_num}
 
     def _on_training_start(self) -> None:
@@ -59,8 +72,12 @@ class _Pauser(BaseCallback):
         vars(self.model).update(self._counters)
 
     def _on_rollout_start(self) -> None:
-        if self.should_pause():
+        if self.should_pause is not None and self.should_pause():
             getcurrent().parent.switch()
 
     def _on_step(self) -> bool:
         return True
+
+    def _on_training_end(self) -> None:
+        self.at_end = True
+        getcurrent().parent.switch()

@@ -12,16 +12,14 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
-from tunerl.spec.model import Spec
+from tunerl.runs.trial_store import MODEL_FILE, NORMALIZER_FILE
+from tunerl.spec.algorithms import ALGORITHMS
+from tunerl.spec.config import TrainConfig
 from tunerl.spec.problems import SpecError
-from tunerl.spec.values import ALGORITHMS
-from tunerl.training.actor import Actor
-from tunerl.training.envs import frames
 from tunerl.training.isolation import Generators
 from tunerl.training.models import Blueprint, algorithm_class, is_off_policy, weights
+from tunerl.training.policy_runner import PolicyRunner
 
-MODEL_FILE = "model.zip"
-NORMALIZER_FILE = "vecnormalize.pkl"
 _PROGRESS = {"num_timesteps", "_n_updates", "_n_calls", "_episode_num", "_current_progress_remaining"}
 _PROGRESS |= {"exploration_rate"}
 # Acting needs no replay buffer. One of images may not fit in memory, and HER's would ask for an env.
@@ -61,16 +59,16 @@ class Snapshot:
     def _archive(self) -> io.BytesIO:
         return io.BytesIO(self.model)
 
-    def actor(self, config: Spec) -> Actor:
+    def runner(self, config: TrainConfig) -> PolicyRunner:
         """On plain SB3 and the CPU, as a user of the export would have it."""
         off_policy = is_off_policy(config)
         replaced = _NO_REPLAY if off_policy else None
         with Generators(0).active():  # loading reseeds the global generators
             model = algorithm_class(config).load(self._archive(), device="cpu", custom_objects=replaced)
         normalizer = pickle.loads(self.normalizer) if self.normalizer else None
-        return Actor(model, normalizer, frames(config), normalize_stack=off_policy)
+        return PolicyRunner(model, normalizer, config.env.frames, normalize_stack=off_policy)
 
-    def resume(self, blueprint: Blueprint, config: Spec, seed: int) -> BaseAlgorithm:
+    def resume(self, blueprint: Blueprint, config: TrainConfig, seed: int) -> BaseAlgorithm:
         """A model that goes on from this one, under the blueprint's hyperparameters.
 
         SB3's `load` would keep some old values alive, such as a fixed entropy coefficient and the discount of
@@ -118,7 +116,7 @@ class Snapshot:
             )
 
 
-def pretrained(config: Spec) -> Snapshot | None:
+def pretrained(config: TrainConfig) -> Snapshot | None:
     """What `init_from` names."""
     if config.init_from is None:
         return None

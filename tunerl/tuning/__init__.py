@@ -1,1 +1,1 @@
-"""Runs the trials of a search on Ray Tune. The only package that imports Ray."""
+"""Decides what trains next, and what stops. It needs neither Ray nor torch."""

@@ -1,168 +1,230 @@
 """Hands out jobs, and writes what becomes of them into the journal."""
 
 import re
-import sys
-from dataclasses import dataclass
-from itertools import count
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from tunerl.errors import RunError
-from tunerl.runs import checkpoints
+from tunerl.runs import events
 from tunerl.runs.journal import Journal
 from tunerl.runs.records import Trial, TrialState
-from tunerl.spec.code import Code
-from tunerl.training.evaluation import cut_episodes_warning
-from tunerl.tuning.failures import common_failure, first_failure
-from tunerl.tuning.job import Job, Report
-from tunerl.tuning.planner import Planner
-from tunerl.tuning.schedulers import EarlyStopping
+from tunerl.runs.state import RunState
+from tunerl.runs.trial_store import Checkpoint
+from tunerl.spec.methods import Population
+from tunerl.tuning.budget import Budget
+from tunerl.tuning.circuit_breaker import common_failure, first_failure
+from tunerl.tuning.job import Job, StepResult
+from tunerl.tuning.phases import ConfirmPhase, NewTrial, Phase, SearchPhase, TestPhase
+from tunerl.tuning.population import PopulationPhase
+from tunerl.tuning.schedulers import Scheduler
+from tunerl.tuning.searchers import Searcher
 
 RETRIES = 2
+
+
+@dataclass(frozen=True)
+class Methods:
+    """The searcher and the schedulers of one command, before they have been told anything."""
+
+    searcher: Searcher
+    schedulers: list[Scheduler]
+    new_schedulers: Callable[[], list[Scheduler]]
+    """Makes them anew. That is the only way to make one forget the results of a restarted trial."""
 
 
 @dataclass
 class _Running:
     job: Job
-    uncommitted: tuple[Report, TrialState] | None = None
-    """An evaluation whose checkpoint is still on its way, and the state that it leaves the trial in."""
+    uncommitted: events.Evaluated | None = None
+    """A result whose checkpoint is still on its way."""
 
 
 class Coordinator:
-    def __init__(self, journal: Journal, code: Code, shipped: bool) -> None:
+    """The search without Ray: whoever drives it asks for jobs, and tells it what came of them."""
+
+    def __init__(self, journal: Journal, methods: Methods) -> None:
         self.journal, self._state, self._folder = journal, journal.state, journal.folder
-        self._code, self._shipped = code, shipped
-        for trial_id in self._state.to_repeat:
-            if not self._state.trials[trial_id].restarted:
-                self._restart(trial_id)
-        self.planner = Planner(journal)
-        self._early_stopping = EarlyStopping(self._state)
         self.running: dict[str, _Running] = {}
-        self._job_numbers = count()
+        self.budget = Budget(self._state)
+        self._methods, self._schedulers = methods, methods.schedulers
+        self._search = self._search_phase()
+        confirm = ConfirmPhase(self._state, self.budget)
+        self._phases: list[Phase] = [self._search, confirm, TestPhase(self._state, self.budget, confirm)]
+        for trial in list(self._state.trials.values()):
+            if trial.id in self._state.to_repeat and not trial.restarted:
+                journal.record(events.Restarted(trial=trial.id))
+            elif not trial.ended:
+                self._restart_if_damaged(trial)
         self._ended_before = {trial.id for trial in self._state.trials.values() if trial.ended}
+        for event, state in journal.replay():
+            self._observe(event, state)
+        if methods.searcher.warning:
+            journal.warn(methods.searcher.warning)
+        journal.observers.append(self._observe)
+
+    def _search_phase(self) -> SearchPhase:
+        def is_called_off() -> bool:
+            return any(scheduler.ends_search() for scheduler in self._schedulers)
+
+        if isinstance(options := self._state.spec.search.scheduler, Population):
+            return PopulationPhase(self._state, self.budget, is_called_off, options)
+        return SearchPhase(self._state, self.budget, is_called_off)
+
+    def _observe(self, event: events.Event, state: RunState) -> None:
+        self._methods.searcher.observe(event, state)
+        for scheduler in self._schedulers:
+            scheduler.observe(event, state)
 
     def has_work(self) -> bool:
-        return self.planner.next_trial(self.running) is not None
+        """Whether a free worker would be given a job, as the journal stands. It writes nothing."""
+        return any(phase.wanted(self.journal.now, self.running) for phase in self._phases)
+
+    def trials_left(self) -> int:
+        """The most that may still need a worker, the running ones among them."""
+        return sum(phase.cost() for phase in self._phases)
+
+    def unwanted(self) -> list[str]:
+        """The running trials that should give up their workers now."""
+        if self._search.done() or not self._search.must_stop(self.journal.now):
+            return []
+        return [trial_id for trial_id in self.running if self._state.trials[trial_id].phase == "search"]
+
+    def advance(self) -> None:
+        """Records what follows from the results so far: a new generation, or the end of a phase."""
+        for phase in self._phases:
+            phase.advance(self.journal, self.running)
 
     def next_job(self) -> Job | None:
-        trial = self.planner.next_trial(self.running)
-        if trial is None:
+        """None means: wait for the running trials, or, with none, the end."""
+        self.advance()
+        for phase in self._phases:
+            wanted = phase.wanted(self.journal.now, self.running)
+            if trial := self._created(wanted) if isinstance(wanted, NewTrial) else wanted:
+                return self._job_of(trial)
+        return None
+
+    def _created(self, new: NewTrial) -> Trial | None:
+        params = new.candidate.params if new.candidate else self._methods.searcher.propose(self._state)
+        if params is None:
+            if not self._search.is_busy(self.running):
+                self.journal.record(events.SearchEnded(reason="searcher"))
             return None
-        if trial.checkpoint and not checkpoints.is_whole(self._folder.trial(trial.id) / trial.checkpoint):
-            self.journal.warn(f"The checkpoint of trial {trial.id} is damaged, so that trial starts again.")
-            trial = self._restart(trial.id)
-        timeout = self._state.spec.search.trial_timeout
+        trial_id = self._state.next_trial_id
+        self.journal.record(
+            events.TrialCreated(
+                trial=trial_id,
+                phase=new.phase,
+                candidate=self._state.candidate_ids(params)[0],
+                params=params,
+                seeds=new.seeds,
+                tasks=[0] * len(new.seeds),
+                eval_seed=new.eval_seed,
+                source=new.source,
+            )
+        )
+        return self._state.trials[trial_id]
+
+    def _job_of(self, trial: Trial) -> Job:
+        if self._restart_if_damaged(trial):
+            trial, self._schedulers = self._state.trials[trial.id], self._methods.new_schedulers()
+            for event, state in self.journal.replay():
+                for scheduler in self._schedulers:
+                    scheduler.observe(event, state)
+        store, timeout = self._folder.trial(trial.id), self._state.spec.search.trial_timeout
+        store.hang.unlink(missing_ok=True)
         job = Job(
             trial=trial.id,
-            config=self._state.space.config(trial.params).to_data(),
-            params=trial.params,
             seeds=trial.seeds,
             eval_seed=trial.eval_seed,
-            index=trial.index,
-            checkpoint=trial.checkpoint,
-            pause_after=self.planner.pause_after if trial.phase == "search" else None,
+            folder=str(store.path),
+            phase=trial.phase,
+            pause_after=self._search.pause_after if trial.phase == "search" else None,
             seconds_left=timeout and timeout - trial.seconds,
-            run=str(self._folder.path),
-            root=str(self._code.root),
-            shipped=self._shipped,
-            search_path=[] if self._shipped else [str(Path(folder).absolute()) for folder in sys.path],
-            stop_file=str(self._folder.scratch / f"stop-{next(self._job_numbers)}"),
         )
-        job.hang_file.unlink(missing_ok=True)
         self.running[trial.id] = _Running(job)
         return job
 
-    def _restart(self, trial_id: str) -> Trial:
-        self.journal.record("restarted", trial=trial_id)
-        self._folder.tidy(self._state.trials[trial_id])
-        return self._state.trials[trial_id]
+    def _restart_if_damaged(self, trial: Trial) -> bool:
+        if is_damaged := self._folder.trial(trial.id).is_damaged(trial):
+            self.journal.warn(f"The checkpoint of trial {trial.id} is damaged, so that trial starts again.")
+            self.journal.record(events.Restarted(trial=trial.id))
+        return is_damaged
 
     def started(self, trial_id: str) -> None:
-        self.journal.record("started", trial=trial_id)
+        self.journal.record(events.Started(trial=trial_id))
 
-    def reported(self, trial_id: str, report: Report) -> bool:
-        """Returns whether the job goes on."""
-        trial, running = self._state.trials[trial_id], self.running[trial_id]
-        if report.outcome == "blocked":
-            raise RunError(report.error)
-        if report.outcome == "stopped":
-            self.journal.record("paused", trial=trial_id)
+    def reported(self, trial_id: str, result: StepResult) -> bool:
+        """Returns whether the job goes on. An evaluation is recorded only with its checkpoint."""
+        if result.outcome == "blocked":
+            raise RunError(result.error)
+        if result.outcome == "stopped":
+            self.journal.record(events.Paused(trial=trial_id))
             return False
-        if report.outcome != "evaluated":
-            self._fail(trial, report.outcome, report.error)
+        if result.outcome != "evaluated":
+            self._fail(trial_id, result.outcome, result.error)
             return False
-        state: TrialState = "running"
-        if report.index == self._state.spec.n_evaluations:
-            state = "completed"
-        elif trial.phase == "search" and self._early_stopping.should_stop(
-            trial_id, report.index, report.value
-        ):
-            state = "pruned"
-        elif report.index == running.job.pause_after:
-            state = "pending"
-        running.uncommitted = report, state
+        event = events.Evaluated(
+            trial=trial_id,
+            state="running",
+            checkpoint=None,
+            value=result.value,
+            seconds=result.seconds,
+            evaluations=result.evaluations,
+            engine=result.engine,
+            engine_reason=result.engine_reason,
+            elapsed=self.journal.now,
+        )
+        state = self._state_after(self._state.preview(event))
+        self.running[trial_id].uncommitted = replace(event, state=state)
         return state == "running"
 
-    def checkpointed(self, trial_id: str, written: Path) -> None:
-        """An evaluation enters the journal only now, in one line with its checkpoint and its consequence."""
-        running = self.running[trial_id]
-        if running.uncommitted is None:
+    def _state_after(self, trial: Trial) -> TrialState:
+        schedulers = self._schedulers if trial.phase == "search" else []
+        decisions = {scheduler.decide(self._state, trial) for scheduler in schedulers}
+        if trial.index == self._state.spec.n_evaluations or "completed" in decisions:
+            return "completed"
+        if "pruned" in decisions:
+            return "pruned"
+        return "pending" if trial.index == self.running[trial.id].job.pause_after else "running"
+
+    def checkpointed(self, trial_id: str, written: Checkpoint) -> None:
+        """Records the reported evaluation, in one line with its checkpoint and its consequence."""
+        event, self.running[trial_id].uncommitted = self.running[trial_id].uncommitted, None
+        if event is None:
             return
-        (report, state), running.uncommitted = running.uncommitted, None
-        name = f"resume-{report.index:04}"
-        checkpoints.adopt(written, running.job.folder, name)
-        fields = {
-            key: getattr(report, key)
-            for key in ("value", "seconds", "evaluations", "engine", "engine_reason")
-        }
-        self.journal.record("evaluated", trial=trial_id, state=state, checkpoint=name, **fields)
-        self._folder.tidy(self._state.trials[trial_id])
-        self._warn_of_cut_episodes(report)
+        name = self._folder.trial(trial_id).commit(written, event.evaluations[0].index)
+        self.journal.record(replace(event, checkpoint=name))
+        if any(evaluation.cut_episodes for evaluation in event.evaluations):
+            self.journal.warn(self._state.spec.eval.cut_episodes_warning)
 
     def released(self, trial_id: str) -> None:
         del self.running[trial_id]
 
     def lost(self, trial_id: str, cause: str, worker_died: bool) -> None:
-        """The job ended without a report."""
-        trial, job = self._state.trials[trial_id], self.running.pop(trial_id).job
+        """The job ended without a result."""
+        del self.running[trial_id]
+        trial, store = self._state.trials[trial_id], self._folder.trial(trial_id)
         if trial.ended:
             return
         if re.search("No space left|quota exceeded", cause):
             raise RunError("The disk is full. Free some space.")
-        if job.hang_file.exists() and job.hang_file.stat().st_size:
-            job.hang_file.replace(job.folder / "error.txt")
-            self._fail(trial, "timed_out", None)
+        if store.hang.exists() and store.hang.stat().st_size:
+            store.hang.replace(store.error)
+            self._fail(trial_id, "timed_out", None)
         elif not worker_died:
-            self._fail(trial, "crashed", cause)
+            self._fail(trial_id, "crashed", cause)
         elif trial.deaths < RETRIES:
-            self.journal.record("died", trial=trial_id, error=cause)
+            self.journal.record(events.Died(trial=trial_id, error=cause))
         else:
-            self._fail(trial, "crashed", f"its worker process died {RETRIES + 1} times: {cause}")
-        job.hang_file.unlink(missing_ok=True)
+            self._fail(trial_id, "crashed", f"its worker process died {RETRIES + 1} times in a row: {cause}")
+        store.hang.unlink(missing_ok=True)
 
-    def stop_unwanted_jobs(self) -> None:
-        if self._state.search_ended_by is None and self.planner.search_must_stop():
-            self.stop_jobs(
-                [trial_id for trial_id in self.running if self._state.trials[trial_id].phase == "search"]
-            )
-
-    def stop_jobs(self, trial_ids: list[str]) -> None:
-        for trial_id in trial_ids:
-            Path(self.running[trial_id].job.stop_file).touch()
-
-    def _fail(self, trial: Trial, state: TrialState, error: str | None) -> None:
+    def _fail(self, trial_id: str, state: TrialState, error: str | None) -> None:
         if state == "timed_out":
             error = f"no end after search.trial_timeout ({self._state.spec.search.trial_timeout:g} s)"
-        self.journal.record("ended", trial=trial.id, state=state, error=error)
-        self._folder.tidy(trial)
-        self._give_up_if_hopeless()
-
-    def _give_up_if_hopeless(self) -> None:
+        self.journal.record(events.Ended(trial=trial_id, state=state, error=error))
         fresh = [trial for trial in self._state.trials.values() if trial.id not in self._ended_before]
         if found := common_failure(self._state, fresh):
             summary, trials = found
-            self.journal.record("gave_up", trials=[trial.id for trial in trials])
+            self.journal.record(events.GaveUp(trials=[trial.id for trial in trials]))
             raise RunError(f"{summary} {first_failure(self.journal, trials)}")
-
-    def _warn_of_cut_episodes(self, report: Report) -> None:
-        if any(evaluation["cut_episodes"] for evaluation in report.evaluations):
-            self.journal.warn(cut_episodes_warning(self._state.spec))

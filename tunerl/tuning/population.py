@@ -1,30 +1,31 @@
 """Population training: after each interval the weakest members copy the strongest, and change their values.
 
 Tune's own PBT takes no searcher, lets values leave their ranges, and can't be rebuilt after a crash. So the
-generations are kept here, in the journal. PB2's Gaussian-process step is Tune's.
+generations are kept here, in the journal.
 """
 
 import math
 import random
-import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from tunerl.runs import checkpoints
+from tunerl.runs import events
 from tunerl.runs.journal import Journal
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
-from tunerl.spec.distributions import Choice, Range
-from tunerl.spec.model import Population
+from tunerl.spec.distributions import Choice
+from tunerl.spec.methods import Population
 from tunerl.spec.problems import ABSENT
 from tunerl.spec.space import Parameter, Params, Space
+from tunerl.tuning import pb2
+from tunerl.tuning.budget import Budget
+from tunerl.tuning.phases import Busy, SearchPhase
 
 _CHANCE_OF_NEW_DRAW = 0.25
 # A step, as a share of the range on the distribution's own scale.
 _STEP = (0.05, 0.2)
 _TRIES = 200
-_MOST_PB2_OBSERVATIONS = 200
 
 
 def mutate(space: Space, params: Params, rng: random.Random, suggested: Params | None = None) -> Params:
@@ -46,76 +47,59 @@ def mutate(space: Space, params: Params, rng: random.Random, suggested: Params |
     return space.sample(rng)
 
 
-def next_generation(journal: Journal, options: Population) -> None:
-    """Call it when every live member has reached the generation's end."""
-    state, folder = journal.state, journal.folder
-    index, search = state.generation + options.interval, state.spec.search
-    members = [t for t in state.in_phase("search") if not t.ended and t.checkpoint]
-    members = [t for t in members if checkpoints.is_whole(folder.trial(t.id) / str(t.checkpoint))]
-    members.sort(key=lambda trial: -search.sign * trial.curve[-1].value)
-    share = min(math.ceil(len(members) * options.quantile), len(members) // 2)
-    rng = random.Random(f"{search.seed}/generation/{index}")
-    exploits: list[dict[str, Any]] = []
-    for trial in members[len(members) - share :]:
-        donor = rng.choice(members[:share])
-        if donor.curve[-1].value == trial.curve[-1].value:
-            continue
-        taken = [exploit["params"] for exploit in exploits]
-        suggested = _pb2_values(state, options, donor, taken, rng) if options.name == "pb2" else None
-        params = mutate(state.space, donor.params, rng, suggested)
-        checkpoint = checkpoints.hand_over(folder, donor, trial)
-        exploits.append({"trial": trial.id, "donor": donor.id, "params": params, "checkpoint": checkpoint})
-    journal.record("generation", index=index, exploits=exploits)
-    for trial in members:
-        folder.tidy(trial)
+class PopulationPhase(SearchPhase):
+    """A search phase whose trials train in generations."""
 
+    def __init__(
+        self, state: RunState, budget: Budget, is_called_off: Callable[[], bool], options: Population
+    ) -> None:
+        super().__init__(state, budget, is_called_off)
+        self._options = options
 
-def _pb2_values(
-    state: RunState, options: Population, donor: Trial, taken: list[Params], rng: random.Random
-) -> Params | None:
-    """The values that a time-varying Gaussian process expects to gain most from. None until there is data."""
-    from ray.tune.schedulers.pb2 import _select_config
+    @property
+    def pause_after(self) -> int:
+        return self._state.generation + self._options.interval
 
-    ranges = {
-        n: p.distribution for n, p in state.space.parameters.items() if isinstance(p.distribution, Range)
-    }
+    def advance(self, journal: Journal, busy: Busy) -> None:
+        now = journal.now
+        is_between = not (self.done() or self.is_busy(busy) or self.must_stop(now) or self.wanted(now, busy))
+        if is_between and self._unfinished():
+            self._shrink(journal)
+            self._next_generation(journal)
+        super().advance(journal, busy)
 
-    def position(params: Params) -> list[float]:
-        return [r.to_unit(params[name]) if params.get(name) in r else 0.5 for name, r in ranges.items()]
+    def _is_worth_starting(self, now: float) -> bool:
+        return True
 
-    gains = sorted(_gains(state, options.interval), key=lambda gain: gain[0])[-_MOST_PB2_OBSERVATIONS:]
-    if not ranges or len(gains) < 2:
-        return None
-    inputs = np.array([[index, before, *position(params)] for index, before, params, _ in gains])
-    now = np.array([donor.index, state.spec.search.sign * donor.curve[-1].value])
-    others: Any = np.array([position(params) for params in taken]) if taken else None
-    outside = np.random.get_state()
-    np.random.seed(rng.getrandbits(32))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            best = _select_config(
-                inputs, np.array([g[3] for g in gains]), others, now, dict.fromkeys(ranges, (0, 1)), 2
+    def _best_first(self) -> list[Trial]:
+        return sorted(self._unfinished(), key=lambda trial: -self._state.metric.gain(trial.curve[-1].value))
+
+    def _shrink(self, journal: Journal) -> None:
+        """Members finish together or not at all, so where time is short the weakest make way."""
+        members = self._best_first()
+        for trial in members[self._budget.members_that_can_finish(members, journal.now) :]:
+            journal.warn("The time budget is too short for the whole population, so its weakest are stopped.")
+            journal.record(events.Ended(trial=trial.id, state="pruned"))
+
+    def _next_generation(self, journal: Journal) -> None:
+        state, folder, options = self._state, journal.folder, self._options
+        members = [trial for trial in self._best_first() if not folder.trial(trial.id).is_damaged(trial)]
+        share = min(math.ceil(len(members) * options.quantile), len(members) // 2)
+        rng = random.Random(f"{state.spec.search.seed}/generation/{self.pause_after}")
+        takeovers: list[events.Takeover] = []
+        for trial in members[len(members) - share :]:
+            donor = rng.choice(members[:share])
+            if donor.curve[-1].value == trial.curve[-1].value:
+                continue
+            taken = [each.params for each in takeovers]
+            suggested = (
+                pb2.suggest(state, options.interval, donor, taken, rng) if options.name == "pb2" else None
             )
-    except np.linalg.LinAlgError:
-        return None
-    finally:
-        np.random.set_state(outside)
-    return {
-        name: r.from_unit(unit) for (name, r), unit in zip(ranges.items(), np.nan_to_num(best), strict=True)
-    }
-
-
-def _gains(state: RunState, interval: int) -> list[tuple[int, float, Params, float]]:
-    """For each member and interval: its start, the score then, the values used, and the score gained."""
-    sign = state.spec.search.sign
-    scores = {t.id: {point.index: sign * point.value for point in t.curve} for t in state.in_phase("search")}
-    gains = []
-    for trial in state.in_phase("search"):
-        params, exploits = trial.first_params, {exploit.index: exploit for exploit in trial.exploits}
-        for start in range(interval, trial.index - interval + 1, interval):
-            exploit = exploits.get(start)
-            params = exploit.params if exploit else params
-            before = scores[exploit.donor if exploit else trial.id].get(start)
-            if before is not None and start + interval in scores[trial.id]:
-                gains.append((start, before, params, scores[trial.id][start + interval] - before))
-    return gains
+            params = mutate(state.space, donor.params, rng, suggested)
+            checkpoint = folder.trial(trial.id).clone(trial, folder.trial(donor.id), donor, folder.scratch)
+            takeovers.append(
+                events.Takeover(trial=trial.id, donor=donor.id, params=params, checkpoint=checkpoint)
+            )
+        ids = state.candidate_ids(*(each.params for each in takeovers))
+        takeovers = [replace(each, candidate=name) for each, name in zip(takeovers, ids, strict=True)]
+        journal.record(events.Generation(index=self.pause_after, exploits=takeovers))

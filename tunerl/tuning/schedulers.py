@@ -1,85 +1,79 @@
-"""Decides which trials stop early, with Tune's schedulers.
+"""Decides which search trials stop early."""
 
-Tune's own restore forgets what a scheduler knew. Here a new one is told every result in the journal.
-"""
-
-import math
-from dataclasses import dataclass
-from typing import Any
+from statistics import fmean, median
+from typing import Literal
 
 import numpy as np
-from ray.tune.schedulers import ASHAScheduler, MedianStoppingRule, TrialScheduler
 
+from tunerl.runs.events import Event
+from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
-from tunerl.spec.model import Asha, Median
+from tunerl.spec.methods import Asha, Median
+
+# The state that a result leaves a trial in. A completed one can win, and a pruned one can't.
+Decision = Literal["running", "pruned", "completed"]
 
 
-@dataclass(frozen=True)
-class _Handle:
-    """All that these schedulers need of a trial. A trial may be several Tune trials in turn."""
+class Scheduler:
+    """Judges each result of the search phase. This one stops nothing.
 
-    trial_id: str
-
-
-class _EarlyRungs:
-    """Tells when a rung of ASHA comes too soon, as the trials that would pass it are no better than chance.
-
-    A policy often gets worse before it gets better. Such a rung would keep the configs that hardly train, and
-    TPE would draw ever more of them.
+    One that reads only the state needs no more. One with a memory of its own keeps that in `observe`.
     """
 
-    def __init__(self, state: RunState, options: Asha) -> None:
-        self._state, passing = state, 1 / options.reduction_factor
-        self._quantile = 1 - passing if state.spec.search.mode == "max" else passing
-        self._results: dict[int, list[float]] = {rung: [] for rung in options.rungs(state.spec.n_evaluations)}
+    def decide(self, state: RunState, trial: Trial) -> Decision:
+        """`trial.curve[-1]` is the new result, which `state` does not have yet. A last one completes the trial."""
+        return "running"
 
-    def spares(self, index: int, value: float) -> bool:
-        """Takes each result once."""
-        if (earlier := self._results.get(index)) is None:
-            return False
-        too_soon = bool(earlier) and self._state.could_be_chance(float(np.quantile(earlier, self._quantile)))
-        earlier.append(value)
-        return too_soon
+    def ends_search(self) -> bool:
+        """Whether the whole search phase should end. It does so once a trial has completed."""
+        return False
+
+    def observe(self, event: Event, state: RunState) -> None:
+        """Called with each event: first with those of earlier commands, then with new ones."""
 
 
-class EarlyStopping:
-    def __init__(self, state: RunState) -> None:
-        options, self._last = state.spec.search.scheduler, state.spec.n_evaluations
-        common: dict[str, Any] = {"time_attr": "index", "metric": "value", "mode": state.spec.search.mode}
-        self._rule: Any = None
-        self._early_rungs: _EarlyRungs | None = None
-        if isinstance(options, Asha) and options.grace < self._last:
-            self._early_rungs = _EarlyRungs(state, options)
-            self._rule = ASHAScheduler(
-                max_t=self._last,
-                grace_period=options.grace,
-                reduction_factor=options.reduction_factor,
-                **common,
-            )
-        elif isinstance(options, Median):
-            common["min_time_slice"] = math.inf  # else it pauses trials while it has too few to compare
-            self._rule = MedianStoppingRule(
-                grace_period=options.grace,
-                min_samples_required=options.min_trials,
-                **common,
-            )
-        self._told: dict[str, int] = {}
-        results = [(point, trial.id) for trial in state.in_phase("search") for point in trial.curve]
-        for point, trial_id in sorted(results, key=lambda result: result[0].elapsed):
-            self.should_stop(trial_id, point.index, point.value)
+class AshaScheduler(Scheduler):
+    """Asynchronous successive halving: at each rung, a trial must be among the best of those that came before."""
 
-    def should_stop(self, trial_id: str, index: int, value: float) -> bool:
-        # An evaluation comes twice if its worker died before the checkpoint was safe.
-        if self._rule is None or index <= self._told.get(trial_id, 0):
-            return False
-        handle = _Handle(trial_id)
-        if trial_id not in self._told:
-            self._rule.on_trial_add(None, handle)
-        self._told[trial_id] = index
-        if index == self._last:
-            return False
-        # The median rule refuses to hear again of a trial that it stopped, but only the journal can stop one.
-        getattr(self._rule, "_stopped_trials", set()).clear()
-        decision = self._rule.on_trial_result(None, handle, {"index": index, "value": value})
-        spared = self._early_rungs is not None and self._early_rungs.spares(index, value)
-        return decision == TrialScheduler.STOP and not spared
+    def __init__(self, options: Asha, evaluations: int) -> None:
+        self._rungs, self._passing = set(options.rungs(evaluations)), 1 / options.reduction_factor
+
+    def decide(self, state: RunState, trial: Trial) -> Decision:
+        if trial.index not in self._rungs:
+            return "running"
+        gain = state.metric.gain
+        earlier = [values[-1] for values in _others_up_to(state, trial, first=trial.index)]
+        if not earlier:
+            return "running"
+        cutoff = gain(float(np.quantile(list(map(gain, earlier)), 1 - self._passing)))
+        # A policy often gets worse before it gets better. A cutoff that a random policy meets would keep the
+        # configs that hardly train, and TPE would draw ever more of them.
+        is_kept = state.could_be_chance(cutoff) or state.metric.reaches(trial.curve[-1].value, cutoff)
+        return "running" if is_kept else "pruned"
+
+
+class MedianScheduler(Scheduler):
+    """The median stopping rule: a trial's best result must reach the median of the others' running means."""
+
+    def __init__(self, options: Median) -> None:
+        self._options = options
+
+    def decide(self, state: RunState, trial: Trial) -> Decision:
+        means = [fmean(values) for values in _others_up_to(state, trial, first=self._options.grace)]
+        if len(means) < self._options.min_trials:
+            return "running"
+        best = state.metric.best(point.value for point in trial.curve)
+        return "running" if state.metric.reaches(best, median(means)) else "pruned"
+
+
+def _others_up_to(state: RunState, trial: Trial, first: int) -> list[list[float]]:
+    """For each other trial that has come as far: its values from evaluation `first` to the trial's latest."""
+    curves = (
+        other.curve
+        for other in state.in_phase("search")
+        if other.id != trial.id and other.index >= trial.index
+    )
+    stretches = (
+        [p.value for p in curve[first - 1 : trial.index] if p.index <= trial.index] for curve in curves
+    )
+    return [values for values in stretches if values]

@@ -1,0 +1,98 @@
+"""A real cluster of two nodes on loopback."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from driving import SUPPORT, cli, events, finish, saved, scripted, start, tiny, wait_for
+
+import tunerl
+from tunerl.execution import cluster
+from tunerl.runs.folder import RunFolder
+from tunerl.spec.model import Resources
+
+SPY = """
+import os
+from pathlib import Path
+from toy_envs import Clock
+
+class Spy(Clock):
+    def on_evaluation(self, evaluation):
+        print("node", os.environ.get("SECOND_NODE", "0"), "runs", __file__, sorted(os.listdir()), flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory):
+    file = tmp_path_factory.mktemp("cluster") / "cluster.json"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": file.parent}
+    with subprocess.Popen([sys.executable, "-P", SUPPORT / "two_nodes.py", file], **pipes) as process:
+        assert process.stdout.readline() == "ready\n"
+        details = json.loads(file.read_text())
+        yield process, details["address"], {"RAY_AUTH_TOKEN": details["token"]}
+
+
+def test_a_need_that_no_node_can_meet_is_refused(nodes, tmp_path):
+    _, address, env = nodes
+    space = saved(tiny(resources={"cpus": 2}), tmp_path / "space.yaml")
+
+    done = cli("search", space, "--address", address, "--out", tmp_path / "run", env=env, status=2)
+
+    assert "resources.cpus = 2" in done.stderr
+    assert "largest node has 1" in done.stderr
+
+
+def test_a_search_ships_its_code_shares_gpus_and_outlives_a_node(nodes, tmp_path):
+    holder, address, env = nodes
+    shutil.copy(SUPPORT / "toy_envs.py", tmp_path)
+    (tmp_path / "spy.py").write_text(SPY)
+    resources = {"cpus": 0.5, "gpus": 0.6, "max_concurrent": None}
+    spec = scripted(
+        [[value] * 12 for value in (1, 2, 3)], pause=0.03, search={"scheduler": "none"}, resources=resources
+    )
+    space = saved(spec | {"root": ".", "callbacks": ["spy.Spy"]}, tmp_path / "space.yaml")
+    run = tmp_path / "results" / "run"
+
+    def logs():
+        return "".join(path.read_text() for path in run.glob("trials/*/output.log"))
+
+    process = start("search", space, "--address", address, "--out", run, env=env)
+    wait_for(lambda: logs().count("node 1") >= 2, process)
+    print(file=holder.stdin, flush=True)
+
+    done = finish(process)
+    assert done.returncode == 0, done.stderr
+    assert "(raylet)" not in done.stderr
+    assert events(run, "workers")[0]["count"] == 2
+    assert len(events(run, "died")) == 1
+    evaluations = tunerl.open_run(run).evaluations
+    assert evaluations.groupby("trial")["evaluation"].apply(list).tolist() == [list(range(1, 13))] * 3
+    assert "runtime_resources" in logs()
+    assert "'results'" not in logs()
+    assert str(tmp_path) in (run / "best" / "config.yaml").read_text()
+
+
+def test_storage_that_a_node_does_not_share_is_found_at_once(shared_ray, tmp_path, monkeypatch):
+    cluster.check_storage(RunFolder(tmp_path), Resources())
+    monkeypatch.chdir(tmp_path)
+
+    # This path means another folder to each process, as a local disk's path does to each node.
+    with pytest.raises(tunerl.InputError, match="can't write to the run folder"):
+        cluster.check_storage(RunFolder(Path("/proc/self/cwd/run")), Resources())
+
+
+def test_a_dead_or_malformed_address_is_refused_before_a_run_is_made(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for address, expected in (
+            (f"127.0.0.1:{closed.getsockname()[1]}", "no answer"),
+            ("head", "HOST:PORT"),
+        ):
+            with pytest.raises(tunerl.InputError, match=expected):
+                tunerl.search(tiny(), tmp_path / "run", address=address)
+
+    assert not (tmp_path / "run").exists()

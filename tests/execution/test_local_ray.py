@@ -1,0 +1,57 @@
+"""The start-up function leans on private names of Ray. These tests fail when those stop doing their job."""
+
+import ipaddress
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import sys, time, urllib.request
+import psutil, ray
+from tunerl.execution.local_ray import local_ray
+
+with local_ray(cpus=1, dashboard=sys.argv[1] == "True") as started:
+    assert ray.get(ray.remote(lambda: 7).remote()) == 7
+    if started.dashboard_url:
+        time.sleep(2)  # the dashboard asks for cloud metadata just after it has started
+        print("dashboard", urllib.request.urlopen(started.dashboard_url).status)
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    for process in processes:
+        try:
+            print(*(f"listens {c.laddr.ip} " for c in process.net_connections() if c.status == "LISTEN"))
+        except psutil.NoSuchProcess:
+            pass
+"""
+
+
+def is_loopback(text):
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+@pytest.mark.skipif(not shutil.which("strace") and not os.environ.get("CI"), reason="needs strace")
+@pytest.mark.parametrize("dashboard", [False, True])
+def test_a_local_ray_stays_on_loopback_and_leaves_nothing_at_home(tmp_path, dashboard):
+    home = tmp_path / "home"
+    home.mkdir()
+    trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect", "-o", tmp_path / "trace"]
+
+    done = subprocess.run(
+        [*trace, sys.executable, "-c", SCRIPT, str(dashboard)],
+        env=os.environ | {"HOME": str(home)},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+    assert done.returncode == 0, done.stderr
+    reached = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text()))
+    listening = set(re.findall(r"listens (\S+)", done.stdout))
+    assert reached and listening
+    assert [address for address in reached | listening if not is_loopback(address)] == []
+    assert ("dashboard 200" in done.stdout) == dashboard
+    assert list(home.iterdir()) == []

@@ -1,0 +1,57 @@
+"""The trainable and its search space, for a Tuner of the user's own."""
+
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from tunerl.api.checking import prepared
+from tunerl.spec.loading import Loaded, SpecSource, load_spec
+from tunerl.spec.model import Spec
+from tunerl.spec.space import Space
+from tunerl.spec.validation import refuse_seeds
+
+if TYPE_CHECKING:
+    from ray.tune import Trainable
+    from ray.tune.search.sample import Domain
+
+_log = logging.getLogger(__name__)
+
+
+def trainable(space: SpecSource, *, overrides: Iterable[str] = ()) -> "type[Trainable]":
+    """The Tune trainable that `search` uses, for this space. It starts no Ray.
+
+    :param space: A space file or a dict. It is checked against SB3 and its env, as for a search.
+    :param overrides: Texts such as "total_timesteps=5000".
+    :return: A class whose config is the searched values by dotted name, and whose steps are evaluations.
+    :raises InputError: If the space can't be used.
+    """
+    loaded = load_spec(space, overrides)
+    spec = _settled(loaded)
+    for key in spec.log.search_only_keys:
+        _log.warning("%s follows tunerl.search only. Give your Tuner's RunConfig a callback instead.", key)
+
+    from tunerl.execution.trainable import Sb3Trainable
+    from tunerl.execution.worker import Project
+
+    return Sb3Trainable.bound_to(Project.of(spec, loaded.code, run=None))
+
+
+def param_space(space: SpecSource, *, overrides: Iterable[str] = ()) -> "dict[str, Domain]":
+    """A space's parameters as Tune's domains, for `Tuner(param_space=...)`.
+
+    :param space: A space file or a dict. Without `hyperparams`, it has the built-in space for its env.
+    :param overrides: Texts such as "hyperparams.gamma=0.99".
+    :return: A domain for each searched parameter, by dotted name.
+    :raises InputError: If the space can't be used.
+    """
+    spec = _settled(load_spec(space, overrides))
+
+    from tunerl.integrations.param_space import domains_of
+
+    return domains_of(Space(spec))
+
+
+def _settled(loaded: Loaded) -> Spec:
+    with loaded.origin.locating():
+        refuse_seeds(loaded.spec)
+    return prepared(loaded).spec

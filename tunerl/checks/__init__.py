@@ -1,0 +1,1 @@
+"""All that runs before a search: the env, compatibility, the machine."""

@@ -1,0 +1,60 @@
+"""The values that searched parameters take in the baseline, where the file gives none."""
+
+from typing import Any
+
+from gymnasium import spaces
+
+from tunerl.checks.probe import env_source
+from tunerl.spec import tree
+from tunerl.spec.code import resolve
+from tunerl.spec.distributions import Choice, is_number
+from tunerl.spec.model import Env
+from tunerl.spec.problems import ABSENT
+from tunerl.spec.space import Parameter, Params, Space
+from tunerl.training.arguments import default_of
+from tunerl.training.models import algorithm_class, policy_class
+
+
+def env_defaults(space: Space) -> Params:
+    """The env's or the wrapper's own default. Where there is none, the first choice or mid-range."""
+    creator, registered = env_source(space.spec)
+    defaults = {}
+    for parameter in space.parameters.values():
+        match parameter.path:
+            case ("env", "kwargs", str(name), *inner):
+                default = tree.get(registered.get(name, default_of(creator, name, ABSENT)), tuple(inner))
+            case ("env", "wrappers", int(index), str(path), str(name), *inner):
+                wrapper = resolve(path, ("env", "wrappers", index))
+                default = tree.get(default_of(wrapper, name, ABSENT), tuple(inner))
+            case ("env", str(name)):
+                default = Env.model_fields[name].default
+            case _:
+                continue
+        defaults[parameter.name] = default if _is_plain(default) else _central(parameter)
+    return defaults
+
+
+def algorithm_defaults(space: Space, observation_space: spaces.Space) -> Params:
+    """SB3's defaults. One that a signature does not state, such as `net_arch`, is left to SB3."""
+    algorithm, policy = algorithm_class(space.spec), policy_class(space.spec, observation_space)
+    defaults = {}
+    for parameter in space.parameters.values():
+        match parameter.path:
+            case ("hyperparams", "policy_kwargs", str(name)):
+                default = default_of(policy, name, None)
+                default = default.__name__.lower() if name == "activation_fn" and default else default
+            case ("hyperparams", str(name)):
+                default = default_of(algorithm, name, None)
+            case _:
+                continue
+        if default is not None and _is_plain(default):
+            defaults[parameter.name] = default
+    return defaults
+
+
+def _is_plain(value: Any) -> bool:
+    return value is None or isinstance(value, str | bool) or (is_number(value) and abs(value) < float("inf"))
+
+
+def _central(parameter: Parameter) -> Any:
+    return parameter.distribution.from_unit(0 if isinstance(parameter.distribution, Choice) else 0.5)

@@ -1,0 +1,170 @@
+"""Checks that a config's algorithm, policy, preprocessing and env go together."""
+
+from dataclasses import replace
+
+import gymnasium as gym
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import NatureCNN
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+
+from tunerl.checks.probe import EnvFacts
+from tunerl.spec.algorithms import ALGORITHMS, USUAL_ALGORITHMS
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.problems import SpecError
+from tunerl.training.arguments import check_names, default_of
+from tunerl.training.models import Blueprint, algorithm_class, is_off_policy
+from tunerl.training.policy_runner import takes_masks
+
+
+def check_compatible(config: TrainConfig, env: EnvFacts, construct: bool = True) -> Blueprint:
+    """`construct` also runs the checks in the algorithm's constructor."""
+    _check_spaces(config, env)
+    if isinstance(config.env.normalize, dict):
+        check_names(VecNormalize, config.env.normalize, ("env", "normalize"), hidden=("venv",))
+        for name in config.env.normalize.keys() & {"norm_obs", "norm_reward"}:
+            if not isinstance(config.env.normalize[name], bool):
+                raise SpecError(
+                    ("env", "normalize", name), "must be true or false.", config.env.normalize[name]
+                )
+    try:
+        blueprint = Blueprint.of(config, _stand_in(config, env))
+    except (AssertionError, ValueError, TypeError) as error:
+        advice = "Change `normalize` or `frame_stack`."
+        raise SpecError(
+            ("env",), f"its observations can't be preprocessed so: {error} {advice}", config.env.label
+        ) from None
+    _check_hindsight(config, blueprint, env)
+    _check_cnn(config, blueprint, env)
+    _check_net_arch(config, blueprint)
+    _check_train_freq(config, blueprint)
+    _check_normalised_replay(config, env)
+    if takes_masks(blueprint.algorithm) and not env.has_masks:
+        raise SpecError(
+            ("algo",), "needs an env with an action_masks() method. Add one, or use ppo.", config.algo
+        )
+    if construct and config.algo in ALGORITHMS:
+        _construct(config, blueprint, env)
+    return blueprint
+
+
+def check_builds(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None:
+    """Builds the whole model once, on plain SB3 and the CPU, with next to no replay buffer."""
+    small = {"buffer_size": 100} if is_off_policy(config) else {}
+    try:
+        replace(
+            blueprint, algorithm=algorithm_class(config), device="cpu", kwargs=blueprint.kwargs | small
+        ).build(0)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        path, value = (
+            (("policy",), config.policy) if config.policy else (("hyperparams",), config.hyperparams)
+        )
+        raise SpecError(
+            path, f"SB3 can't build this for {env.observation_space} ({cause}). Change it.", value
+        ) from error
+
+
+def _check_spaces(config: TrainConfig, env: EnvFacts) -> None:
+    if isinstance(env.observation_space, gym.spaces.Tuple):
+        problem = (
+            "SB3 takes no Tuple observations. Add gymnasium.wrappers.FlattenObservation to `env.wrappers`."
+        )
+        raise SpecError(("env",), problem, config.env.label)
+
+
+def _check_net_arch(config: TrainConfig, blueprint: Blueprint) -> None:
+    net_arch = (blueprint.kwargs.get("policy_kwargs") or {}).get("net_arch")
+    if (
+        not isinstance(net_arch, dict)
+        or config.algo not in ALGORITHMS
+        or config.policy not in (None, *blueprint.algorithm.policy_aliases)
+    ):
+        return
+    at = ("hyperparams", "policy_kwargs", "net_arch")
+    if ALGORITHMS[config.algo].one_network:
+        raise SpecError(at, f"{config.algo} has one network. Give a list, such as [64, 64].", net_arch)
+    critic = "qf" if is_off_policy(config) else "vf"
+    if net_arch.keys() - {"pi", critic} or (critic == "qf" and len(net_arch) < 2):
+        raise SpecError(at, f"{config.algo} takes the keys pi and {critic}. Give those.", net_arch)
+
+
+def _check_train_freq(config: TrainConfig, blueprint: Blueprint) -> None:
+    train_freq = blueprint.kwargs.get("train_freq")
+    if isinstance(train_freq, tuple) and "episode" in train_freq and config.env.n_envs > 1:
+        problem = "SB3 counts episodes with one env only. Give a number of steps, or set `env.n_envs` to 1."
+        raise SpecError(("hyperparams", "train_freq"), problem, train_freq)
+
+
+def _construct(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None:
+    """Runs the constructor's own checks, without the cost of making networks and buffers."""
+    try:
+        blueprint.build(0, _init_setup_model=False)
+    except (AssertionError, ValueError, TypeError, NotImplementedError) as error:
+        if "as action spaces" in str(error):
+            others = USUAL_ALGORITHMS[
+                "continuous" if isinstance(env.action_space, gym.spaces.Box) else "discrete"
+            ]
+            problem = (
+                f"does not work with the actions of {config.env.label}, {env.action_space}. Use {others}."
+            )
+            raise SpecError(("algo",), problem, config.algo) from None
+        hyperparams = config.hyperparams
+        named = [
+            key for key in hyperparams if key in str(error) or (key == "use_sde" and "gSDE" in str(error))
+        ]
+        path, value = (
+            (("hyperparams", named[0]), hyperparams[named[0]]) if named else (("algo",), config.algo)
+        )
+        raise SpecError(path, f"SB3 refuses this: {error}", value) from None
+
+
+class _Spaces(gym.Env):
+    def __init__(self, env: EnvFacts) -> None:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+
+
+def _stand_in(config: TrainConfig, env: EnvFacts) -> VecEnv:
+    """Envs with the right spaces and nothing else, so that no simulator is opened again."""
+    return DummyVecEnv([lambda: _Spaces(env)] * config.env.n_envs)
+
+
+def _check_hindsight(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None:
+    buffer_class = blueprint.kwargs.get("replay_buffer_class")
+    if not (isinstance(buffer_class, type) and issubclass(buffer_class, HerReplayBuffer)):
+        return
+    keys = getattr(env.observation_space, "spaces", {})
+    if not {"achieved_goal", "desired_goal"} <= set(keys):
+        problem = "needs Dict observations with achieved_goal and desired_goal. Use a goal env, or remove it."
+        raise SpecError(("hyperparams", "replay_buffer_class"), problem, buffer_class.__name__)
+    lengths = [episode.length for episode in env.random_score.episodes] if env.random_score else []
+    needed = (env.step_limit or max(lengths, default=0)) * config.env.n_envs
+    warm_up = blueprint.kwargs.get("learning_starts", default_of(blueprint.algorithm, "learning_starts", 0))
+    if warm_up < needed:
+        problem = f"HER can't sample before an episode has ended, at up to {needed} steps. Set it to {needed} or more."
+        raise SpecError(("hyperparams", "learning_starts"), problem, warm_up)
+
+
+def _check_cnn(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None:
+    arguments = blueprint.kwargs.get("policy_kwargs") or {}
+    usual = default_of(blueprint.policy, "features_extractor_class", None)
+    is_cnn = arguments.get("features_extractor_class", usual) is NatureCNN and arguments.get(
+        "normalize_images", True
+    )
+    if (
+        is_cnn
+        and is_image_space(env.observation_space)
+        and not is_image_space(blueprint.env.observation_space)
+    ):
+        problem = "turns the images into numbers that SB3's CNN refuses. It scales pixels itself: write"
+        raise SpecError(("env", "normalize"), f"{problem} {{norm_obs: false}}.", config.env.normalize)
+
+
+def _check_normalised_replay(config: TrainConfig, env: EnvFacts) -> None:
+    """At an episode's end, SB3 indexes a normalised env's observations as rows."""
+    if config.env.normalize is not False and env.observation_space.shape == () and is_off_policy(config):
+        problem = (
+            f"SB3's off-policy algorithms can't use it with {env.observation_space} observations, even for "
+            "rewards alone. Remove it, or add gymnasium.wrappers.FlattenObservation to `env.wrappers`."
+        )
+        raise SpecError(("env", "normalize"), problem, config.env.normalize)

@@ -1,0 +1,1 @@
+"""Builds, wraps and records envs."""

@@ -1,0 +1,167 @@
+"""Records whole episodes of an env, whatever the user's wrappers do to rewards and episode ends."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.monitor import Monitor
+
+from tunerl.envs.info import InfoReducer, InfoRules
+from tunerl.spec.model import DEFAULT_EPISODE_CAP
+
+Step = tuple[Any, Any, bool, bool, dict[str, Any]]
+# Infos may hold images, so a long episode's are reduced in parts.
+_INFOS_HELD = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    raw_return: float
+    length: int
+    success: bool | None
+    info: dict[str, float]
+    cut: bool = False
+
+
+class RawEnv(Monitor):
+    """Sits under the user's wrappers, where it sees the true rewards and the true resets."""
+
+    resets = 0
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self.resets += 1
+        return super().reset(**kwargs)
+
+
+def layers(env: gym.Env) -> Iterator[gym.Env]:
+    """An env's wrappers from the outside in, then the env itself."""
+    yield env
+    if isinstance(env, gym.Wrapper):
+        yield from layers(env.env)
+
+
+class EpisodeRecorder(gym.Wrapper):
+    """Sits on top of the user's wrappers.
+
+    An episode is over when the top says so and the reset that follows reaches the bottom. So a time limit
+    among the wrappers ends one, and a wrapper that reports an end at each lost life does not.
+    `build` returns the wrapped env, with a `RawEnv` in it.
+    """
+
+    def __init__(self, build: Callable[[], gym.Env], rules: InfoRules) -> None:
+        self._build, self._open = build, False
+        self._reducer = InfoReducer(rules) if rules.auto or rules.listed else None
+        self._infos: list[dict[str, Any]] = []
+        self._finished: list[Episode] = []
+        self._length = 0
+        self._ending: tuple[float, Any, bool] | None = None
+        self.reopen()
+        super().__init__(self.env)
+        # A space holds a random generator, and envs of one class often share their spaces.
+        self.action_space = copy.deepcopy(self.env.action_space)
+
+    def reopen(self) -> None:
+        if not self._open:
+            self.env, self._open = self._build(), True
+            self._raw = next(layer for layer in layers(self.env) if isinstance(layer, RawEnv))
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self.env.close()
+
+    def step(self, action: Any) -> Step:
+        step = self.env.step(action)
+        self._length += 1
+        if self._reducer is not None:
+            self._infos.append(step[4].copy())
+            if len(self._infos) == _INFOS_HELD:
+                self._reducer.add(self._infos)
+                self._infos.clear()
+        if step[2] or step[3]:
+            self._note_ending(step[4], cut=False)
+        return step
+
+    def _note_ending(self, info: dict[str, Any], cut: bool) -> None:
+        raw_return = sum(self._raw.rewards)
+        if not math.isfinite(raw_return):
+            raise FloatingPointError(f"the env's rewards for one episode add up to {raw_return}")
+        self._ending = raw_return, info.get("is_success"), cut
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        resets = self._raw.resets
+        result = self.env.reset(seed=seed) if options is None else self.env.reset(seed=seed, options=options)
+        if self._raw.resets > resets:
+            self._close_episode()
+        self._ending = None
+        return result
+
+    def _close_episode(self) -> None:
+        info = {}
+        if self._reducer is not None:
+            self._reducer.add(self._infos)
+            self._infos.clear()
+            info = self._reducer.take()
+        if self._ending:
+            raw_return, success, cut = self._ending
+            success = None if success is None else bool(success)
+            self._finished.append(Episode(raw_return, self._length, success, info, cut))
+        self._length, self._ending = 0, None
+
+    @property
+    def episodes_waiting(self) -> int:
+        return len(self._finished)
+
+    def take_episodes(self) -> list[Episode]:
+        finished, self._finished = self._finished, []
+        return finished
+
+
+class EpisodePlayer(EpisodeRecorder):
+    """Plays one episode for each seed that it is given, then idles while the rest of its vector goes on."""
+
+    def __init__(self, build: Callable[[], gym.Env], rules: InfoRules, cap: int | None) -> None:
+        super().__init__(build, rules)
+        limits = [layer for layer in layers(self.env) if isinstance(layer, gym.wrappers.TimeLimit)]
+        self.step_limit = min((limit._max_episode_steps for limit in limits), default=None)
+        self._cap = cap or (math.inf if limits else DEFAULT_EPISODE_CAP)
+        self._seeds: list[int] = []
+        self._idle_step: Any = None
+        self._must_start = True
+
+    @property
+    def idle(self) -> bool:
+        return self._idle_step is not None
+
+    def assign(self, seeds: list[int]) -> None:
+        self._seeds, self._finished = seeds[::-1], []
+        self._must_start, self._ending = True, None
+
+    def step(self, action: Any) -> Step:
+        if self._idle_step:
+            return *self._idle_step, {}  # type: ignore[return-value]
+        step = super().step(action)
+        if self._length >= self._cap and not (step[2] or step[3]):
+            self._note_ending(step[4], cut=True)
+            self._must_start = True
+            return step[0], step[1], False, True, step[4]
+        return step
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        seed, resets, ending = self._seeds[-1] if self._seeds else None, self._raw.resets, self._ending
+        result = super().reset(seed=seed)
+        if self._raw.resets == resets:
+            if not self._must_start:
+                return result
+            # A wrapper held the reset back, as those that count lives do. Only a new env starts afresh.
+            self.close()
+            self.reopen()
+            self._ending = ending
+            result = super().reset(seed=seed)
+        self._must_start = False
+        self._idle_step = None if self._seeds else (result[0], 0.0, False, False)
+        del self._seeds[-1:]
+        return result

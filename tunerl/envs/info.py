@@ -1,0 +1,89 @@
+"""Reduces the step infos of an episode to one number for each key."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from tunerl.spec.config import TrainConfig
+
+_NEVER_AUTOMATIC = ("rec_*", "episode", "is_success", "terminal_observation", "TimeLimit.truncated")
+_PYTHON_NUMBERS = {bool, int, float}
+_USUAL_NUMBERS = _PYTHON_NUMBERS | {np.bool_, np.int32, np.int64, np.float32, np.float64}
+_COMBINE: dict[str, Callable[[Any], float]] = {"sum": sum, "mean": sum, "min": min, "max": max}
+_COMBINE["last"] = lambda values: values[-1]
+
+
+def automatic_reduction(key: str) -> str:
+    return "mean" if key.lower().endswith("count") else "sum"
+
+
+@dataclass(frozen=True)
+class InfoRules:
+    listed: dict[str, str] = field(default_factory=dict)
+    auto: bool = False
+    skipped: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, config: TrainConfig) -> "InfoRules":
+        """The config's `log.info`, and the key of its metric."""
+        listed: dict[str, str] = {} if config.log.info == "auto" else dict(config.log.info)
+        if key := config.metric.info_key:
+            listed.setdefault(key, automatic_reduction(key))
+        return cls(listed, config.log.info == "auto", tuple(config.log.info_skip))
+
+    def reduction(self, key: Any) -> str | None:
+        if key in self.listed or not self.auto or not isinstance(key, str):
+            return self.listed.get(key)
+        skipped = any(fnmatchcase(key, pattern) for pattern in _NEVER_AUTOMATIC + self.skipped)
+        return None if skipped else automatic_reduction(key)
+
+
+class InfoReducer:
+    """Takes infos in batches, which is several times cheaper than key by key on every step."""
+
+    def __init__(self, rules: InfoRules) -> None:
+        self._rules = rules
+        self._reductions: dict[Any, str | None] = {}
+        self._running: dict[str, tuple[float, int]] = {}
+
+    def add(self, infos: list[dict[str, Any]]) -> None:
+        keys: Iterable[Any] = set().union(*infos) if self._rules.auto else self._rules.listed
+        for key in keys:
+            if key not in self._reductions:
+                self._reductions[key] = self._rules.reduction(key)
+            if (reduction := self._reductions[key]) and (values := _numbers(key, infos)):
+                combine = _COMBINE[reduction]
+                value, count = combine(values), len(values)
+                if earlier := self._running.get(key):
+                    value, count = combine((earlier[0], value)), earlier[1] + count
+                self._running[key] = value, count
+
+    def take(self) -> dict[str, float]:
+        """The episode's values. A key that no step gave is left out."""
+        running, self._running = self._running, {}
+        return {
+            key: value / count if self._reductions[key] == "mean" else float(value)
+            for key, (value, count) in sorted(running.items())
+        }
+
+
+def _numbers(key: str, infos: list[dict[str, Any]]) -> list[float]:
+    """As Python's numbers: a sum of float32 or uint8 would lose digits or wrap around."""
+    try:
+        values = list(map(itemgetter(key), infos))
+    except KeyError:
+        values = [info[key] for info in infos if key in info]
+    types = set(map(type, values))
+    if types <= _PYTHON_NUMBERS:
+        return values
+    return list(map(float, values if types <= _USUAL_NUMBERS else filter(_is_scalar, values)))
+
+
+def _is_scalar(value: Any) -> bool:
+    if isinstance(value, int | float | np.floating | np.integer | np.bool_):
+        return True
+    return isinstance(value, np.ndarray) and value.ndim == 0 and value.dtype.kind in "biuf"

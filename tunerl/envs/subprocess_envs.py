@@ -1,0 +1,111 @@
+"""SB3's subprocess envs, made to pass their errors on and to close whatever happened."""
+
+import contextlib
+import multiprocessing
+import signal
+import sys
+import tempfile
+import time
+import traceback
+import types
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+import gymnasium as gym
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
+from stable_baselines3.common.vec_env.subproc_vec_env import _worker
+
+from tunerl.errors import InputError
+
+_SECONDS_TO_CLOSE = 3.0
+# The fork server's socket lies in the temp folder, and a socket's path may have about 100 bytes.
+_LONGEST_TEMP_FOLDER = 70
+
+
+class EnvProcessError(Exception):
+    """An env raised in its own process. The message starts with the type of the original error."""
+
+
+class SubprocessEnvs(SubprocVecEnv):
+    def __init__(self, env_fns: Sequence[Callable[[], gym.Env]]) -> None:
+        self.waiting = self.closed = False
+        can_fork = "forkserver" in multiprocessing.get_all_start_methods()
+        method = "forkserver" if can_fork and len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER else "spawn"
+        context: Any = multiprocessing.get_context(method)
+        if method == "forkserver":
+            context.set_forkserver_preload(["tunerl.envs.building"])  # torch is then imported just once
+        remotes, self.processes = [], []
+        with _main_module_hidden():
+            for env_fn in env_fns:
+                ours, theirs = context.Pipe()
+                arguments = (theirs, ours, CloudpickleWrapper(env_fn))
+                self.processes.append(context.Process(target=_serve, args=arguments, daemon=True))
+                self.processes[-1].start()
+                theirs.close()
+                remotes.append(ours)
+        self.remotes = tuple(remotes)
+        try:
+            self.remotes[0].send(("get_spaces", None))
+            VecEnv.__init__(self, len(env_fns), *self.remotes[0].recv())
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """SB3's own would wait for ever on an env that has died or hangs."""
+        if self.closed:
+            return
+        self.closed = True
+        for remote in self.remotes:
+            remote.close()
+        deadline = time.monotonic() + _SECONDS_TO_CLOSE
+        for process in self.processes:
+            process.join(max(deadline - time.monotonic(), 0))
+            process.kill()
+            process.join()
+            process.close()
+
+
+@contextlib.contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """Else each child would run the user's script again, and with it the search."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+def _serve(remote: Connection, parents_end: Connection, env_fn: CloudpickleWrapper) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with contextlib.ExitStack() as stack, contextlib.suppress(ConnectionError, EOFError):
+        try:
+            env = env_fn.var()
+            stack.callback(env.close)
+            _worker(remote, parents_end, CloudpickleWrapper(lambda: env))
+        except Exception as error:
+            parents_end.close()
+            remote.send(_Failure(error))
+            while True:  # stays reachable, so that the parent reads the failure and not a broken pipe
+                remote.recv()
+
+
+class _Failure:
+    """Raises in the parent, as the answer to its request is unpickled."""
+
+    def __init__(self, error: Exception) -> None:
+        kept = next((kind for kind in (FloatingPointError, InputError) if isinstance(error, kind)), None)
+        message = str(error) if kept else f"{type(error).__name__}: {error}"
+        self._arguments = kept or EnvProcessError, message, "".join(traceback.format_exception(error))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _raise, self._arguments
+
+
+def _raise(kind: type[Exception], message: str, remote_traceback: str) -> NoReturn:
+    error = kind(message)
+    error.add_note(f"In the env's process:\n{remote_traceback}")
+    raise error

@@ -1,0 +1,1 @@
+"""Runs trials on Ray: the trainable, the Tune loop, start-up, clusters and process control."""

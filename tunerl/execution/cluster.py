@@ -1,0 +1,144 @@
+"""Joins a Ray cluster that the user names, and finds out what its nodes can do."""
+
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tunerl.checks.machine import too_large, trials_that_fit
+from tunerl.errors import InputError
+from tunerl.execution import ray_internals
+from tunerl.execution.local_ray import connect, driver_settings, is_loopback
+from tunerl.runs.folder import RunFolder
+from tunerl.spec.code import CodeRoot
+from tunerl.spec.model import Resources
+from tunerl.spec.problems import SpecError
+
+_PACKAGE = Path(__file__).parents[1]
+_SECONDS_TO_ANSWER = 3
+_SECONDS_FOR_STORAGE_CHECK = 120
+
+
+def check_address(address: str) -> None:
+    """Ray itself would try a dead address for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not host or not port.isdecimal():
+        raise InputError(
+            f"--address {address}: write the head node's HOST:PORT, such as 10.0.0.5:6379, or auto."
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_ANSWER).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"--address {address}: no answer ({error}). Start the cluster, or check the address."
+        ) from None
+
+
+@contextmanager
+def joined(address: str, code: CodeRoot) -> Iterator[None]:
+    """Ships tunerl and the user's folder to the nodes."""
+    runtime_env = {
+        "working_dir": str(code.root),
+        "py_modules": [str(_PACKAGE)],
+        "excludes": excluded_patterns(code.root),
+        "env_vars": {"RAY_CHDIR_TO_TRIAL_DIR": "0"},
+    }
+    with driver_settings(is_loopback(address)):
+        try:
+            try:
+                connect(address=address, runtime_env=runtime_env)
+            except Exception as error:
+                raise InputError(
+                    f"--address {address}: can't join the cluster: {str(error).strip()}\n"
+                    "The nodes need this machine's versions of Python and Ray, and RAY_AUTH_TOKEN_PATH must name "
+                    f"the cluster's token. Large files in {code.root} can be left out with a .rayignore file."
+                ) from None
+            yield
+        finally:
+            ray.shutdown()
+
+
+def excluded_patterns(root: Path) -> list[str]:
+    """What is left out of the user's folder: results, runs and virtual environments, as gitignore patterns."""
+    markers = ("*/journal.jsonl", "*/*/journal.jsonl", "*/pyvenv.cfg")
+    patterns = ["/results/"]
+    for folder in (path.parent.relative_to(root) for marker in markers for path in root.glob(marker)):
+        pattern = f"/{_as_pattern(folder.as_posix())}/"
+        if (_PACKAGE / folder).is_dir():
+            # Ray applies the same patterns to tunerl's own package, whose folder of that name must get through.
+            patterns += [f"{pattern}*", *(f"!{pattern}{path.name}" for path in (_PACKAGE / folder).iterdir())]
+        else:
+            patterns.append(pattern)
+    return [*patterns, ".git/", "__pycache__/"]
+
+
+def _as_pattern(name: str) -> str:
+    return "".join(f"\\{character}" if character in "[]*?!#\\" else character for character in name)
+
+
+def _supply(node: dict[str, Any]) -> tuple[float, float]:
+    return node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0)
+
+
+def _live_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def can_grow() -> bool:
+    """Whether an autoscaler has told Ray of nodes that it may add."""
+    most = ray_internals.most_resources()
+    return any(most.get(name, 0) > ray.cluster_resources().get(name, 0) for name in ("CPU", "GPU"))
+
+
+def workers(need: Resources, growing: bool) -> int:
+    """How many trials to ask Ray for at a time. It is waiting ones that make a cluster grow."""
+    fit = sum(trials_that_fit(need, *_supply(node)) for node in _live_nodes())
+    if growing:
+        return need.max_concurrent or fit + 1
+    return min(fit, need.max_concurrent or fit)
+
+
+def refuse_need(need: Resources) -> SpecError:
+    largest = max(map(_supply, _live_nodes()), key=lambda supply: supply[::-1] if need.gpus else supply)
+    return too_large(need, *largest, "the cluster's largest node")
+
+
+def check_storage(folder: RunFolder, need: Resources) -> None:
+    """Each node that can take a trial must read and write the run folder. Tune would find out much later."""
+    nodes = [node for node in _live_nodes() if trials_that_fit(need, *_supply(node))]
+    sign = folder.scratch / f"reach-{secrets.token_hex(8)}"
+    sign.mkdir(parents=True)
+
+    def leave_mark(path: str) -> None:
+        with suppress(OSError):
+            open(path, "x").close()
+
+    task = ray.remote(num_cpus=0, max_retries=0)(leave_mark)
+    marks = [
+        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+            str(sign / node["NodeID"])
+        )
+        for node in nodes
+    ]
+    try:
+        ray.get(marks, timeout=_SECONDS_FOR_STORAGE_CHECK)
+    except ray.exceptions.RayError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise InputError(f"A node of the cluster can't run a task: {cause} See `ray status`.") from None
+    if cut_off := [node for node in nodes if not (sign / node["NodeID"]).exists()]:
+        names = ", ".join(f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})" for node in cut_off)
+        raise InputError(unreachable_storage(folder.path, names))
+
+
+def unreachable_storage(run: Path, node: str) -> str:
+    return (
+        f"Node {node} can't write to the run folder {run}. Put the run on storage that every node mounts at the "
+        "same path, such as NFS: give --out, or move the folder there and resume."
+    )

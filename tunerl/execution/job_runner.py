@@ -1,0 +1,136 @@
+"""One job in a worker process."""
+
+import gc
+import time
+import traceback
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from statistics import fmean
+
+from tunerl.execution.watchdog import ending_process_after
+from tunerl.execution.worker import Project, this_worker
+from tunerl.export.writing import model_keeper
+from tunerl.runs.trial_store import Checkpoint, TrialStore
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.space import Params, short_name
+from tunerl.training.buffer_store import BufferStore, write_buffer
+from tunerl.training.context import TrialContext
+from tunerl.training.loop import Training, advance
+from tunerl.training.saved import SavedTraining
+from tunerl.tuning.job import Job, StepResult
+
+_SECONDS_TO_CLOSE = 60
+
+
+class JobRunner:
+    """Trains a job's seeds in step. Nothing is opened before the first step.
+
+    :param job_file: In a search, the file that the driver removes to take the job back.
+    """
+
+    def __init__(
+        self, job: Job, config: TrainConfig, params: Params, project: Project, job_file: Path | None
+    ) -> None:
+        self.job, self._config, self._params = job, config, params
+        self._project, self._job_file = project, job_file
+        self.store = TrialStore(Path(job.folder))
+        self._seconds_left = job.seconds_left
+        self._saved: dict[int, SavedTraining] = {}
+        self._trainings: list[Training] = []
+        self._buffers = {seed: BufferStore(self.store.replay_buffer(seed)) for seed in job.seeds}
+        self._resources = ExitStack()
+
+    @property
+    def _in_search(self) -> bool:
+        return self._job_file is not None
+
+    def load(self, checkpoint: Checkpoint) -> None:
+        """Goes on from a checkpoint. Under Tune's PBT that may be another trial's, with other seeds."""
+        self.close()
+        stored = checkpoint.seeds
+        for seed, source in zip(self.job.seeds, self.job.seeds if self._in_search else stored, strict=True):
+            buffers = self.store if self._in_search else checkpoint
+            self._saved[seed] = SavedTraining.read(checkpoint, source, buffers.replay_buffer(source))
+
+    def step(self) -> StepResult:
+        """Trains each seed to the next evaluation. Raises what training raises, or the watchdog's errors."""
+        worker = this_worker()
+        if not self._trainings:
+            worker.prepare(self._config)
+        started = time.perf_counter()
+        self.store.path.mkdir(parents=True, exist_ok=True)
+        with worker.watchdog.watching(self._seconds_left, self._job_file, self.store.hang):
+            self._open()
+            index = min(self._trainings[0].progress.index + 1, self._config.n_evaluations)
+            results = advance(self._trainings, index)
+        seconds = time.perf_counter() - started
+        self._seconds_left = self._seconds_left and self._seconds_left - seconds
+        return StepResult(
+            "evaluated",
+            value=fmean(value for _, value in results),
+            seconds=round(seconds, 4),
+            evaluations=[evaluation for evaluation, _ in results],
+            engine=self._trainings[0].engine,
+            engine_reason=self._trainings[0].engine_reason,
+        )
+
+    @property
+    def best_mean_reward(self) -> float:
+        return fmean(training.progress.best_mean_reward or 0 for training in self._trainings)
+
+    def _open(self) -> None:
+        if self._trainings:
+            return
+        job, code = self.job, this_worker().enter(self._project, self.store.path)
+        for seed in job.seeds:
+            config = self._config.seeded(seed, job.eval_seed)
+            training = Training(
+                config,
+                code,
+                TrialContext(
+                    seed, self.store.logs(seed, job.seeds), job.trial, job.phase, dict(self._params)
+                ),
+                keep_model=model_keeper(config, code),
+                saved=self._saved.pop(seed, None),
+                history_file=self.store.history(seed),
+            )
+            self._resources.callback(training.close)
+            self._trainings.append(training)
+            training.logs.tensorboard.write_params({short_name(name): v for name, v in self._params.items()})
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        self._open()  # Tune may ask a restored trial for a checkpoint before its next step
+        trainings, gain = self._trainings, self._config.metric.gain
+        max(trainings, key=lambda training: gain(training.progress.best_value or 0)).best.write(
+            checkpoint.path
+        )
+        for training in trainings:
+            training.save(checkpoint)
+            if len(trainings) > 1:
+                training.best.write(checkpoint.best_of_seed(training.seed))
+            is_pausing = training.progress.index == self.job.pause_after
+            if is_pausing:
+                training.logs.write_archive()
+            if training.buffer is not None and self._in_search:
+                self._buffers[training.seed].save(
+                    training.buffer, training.progress.train_seconds, is_pausing
+                )
+            elif training.buffer is not None:
+                write_buffer(training.buffer, checkpoint.replay_buffer(training.seed))
+        if self._in_search:
+            checkpoint.seal()
+            if trainings[0].progress.index == self._config.n_evaluations:
+                self.close()
+
+    def close(self) -> None:
+        """Closes the envs. An error in that is printed, as the results are in by now."""
+        if not self._trainings:
+            return
+        with ending_process_after(_SECONDS_TO_CLOSE):
+            try:
+                self._resources.close()
+            except Exception:
+                with suppress(OSError):
+                    traceback.print_exc()
+        self._trainings = []
+        gc.collect()

@@ -1,0 +1,158 @@
+"""Every private name of Ray that tunerl uses, each with what happens if a release of Ray drops it.
+
+The two that keep a local Ray on loopback have no fallback: without them, no Ray starts.
+"""
+
+import importlib
+import logging
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from tunerl.errors import RunError
+from tunerl.process import replaced
+
+_log = logging.getLogger(__name__)
+SUPPORTED = "ray>=2.58,<2.62"
+
+
+def _find(module: str, *names: str) -> Any:
+    """The object, or None if this release of Ray does not have it."""
+    try:
+        found = importlib.import_module(module)
+        for name in names:
+            found = getattr(found, name)
+    except (ImportError, AttributeError):
+        _log.debug("Ray %s has no %s", ray.__version__, ".".join((module, *names)))
+        return None
+    return found
+
+
+def guard_failure(detail: str) -> RunError:
+    return RunError(
+        f"tunerl can't keep Ray {ray.__version__} on this machine's loopback address: {detail}. "
+        f'Install a supported release: pip install "{SUPPORTED}". Or start Ray yourself, and give --address.'
+    )
+
+
+def _required(module: str, *names: str) -> Any:
+    if (found := _find(module, *names)) is None:
+        raise guard_failure(f"it has no {'.'.join((module, *names))}")
+    return found
+
+
+def loopback_addresses() -> AbstractContextManager[None]:
+    """Makes Ray listen on loopback. Its variable for that is read on import, which a caller may have done."""
+    _required("ray._private.ray_constants", "ENABLE_RAY_CLUSTER")
+    return replaced(_required("ray._private.ray_constants"), "ENABLE_RAY_CLUSTER", False)
+
+
+@contextmanager
+def dashboard_started_by(start: Callable[[Callable[[], None]], None]) -> Iterator[None]:
+    """Hands the start of Ray's dashboard process to `start`, which is given the function that does it.
+
+    That process asks cloud metadata addresses what machine this is, and has no switch.
+    """
+    own = _required("ray._private.node", "Node", "start_api_server")
+    calls = []
+
+    def start_api_server(node: Any, **arguments: Any) -> None:
+        calls.append(node)
+        start(lambda: own(node, **arguments | {"raise_on_failure": False}))
+
+    with replaced(_required("ray._private.node", "Node"), "start_api_server", start_api_server):
+        yield
+    if not calls:
+        raise guard_failure("it started without calling Node.start_api_server")
+
+
+def without_uv_upload() -> AbstractContextManager[None]:
+    """Under `uv run`, Ray would upload the current folder. Without the name, its variable has to do."""
+    if _find("ray._private.ray_constants", "RAY_ENABLE_UV_RUN_RUNTIME_ENV") is None:
+        return nullcontext()
+    return replaced(_find("ray._private.ray_constants"), "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+
+
+def token_forgetter() -> Callable[[], None] | None:
+    """The function that makes Ray read its token anew. Without it, a local Ray uses Ray's own token file."""
+    loader = _find("ray._raylet", "AuthenticationTokenLoader")
+    return loader.instance().reset_cache if hasattr(loader, "reset_cache") else None
+
+
+def most_resources() -> dict[str, float]:
+    """What a cluster's autoscaler may grow it to. Without the name, a cluster counts as fixed."""
+    ask = _find("ray._private.state", "state", "get_max_resources_from_cluster_config")
+    return (ask() if ask else None) or {}
+
+
+def pickled_error(trial: Any) -> BaseException | None:
+    """What ended a Tune trial. Without it, the cause counts as a killed worker.
+
+    `Trial.get_pickled_error` looks in the run's storage, which this local file has not been copied to yet.
+    """
+    with suppress(OSError, EOFError, TypeError, AttributeError, pickle.UnpicklingError):
+        return pickle.loads(Path(trial.pickled_error_file).read_bytes())
+    return None
+
+
+def scheduler_clock(scheduler: Any) -> tuple[str | None, float | None]:
+    """The result by which one of Tune's schedulers tells time, and the time at which it calls a trial done.
+
+    Without these, each of its stops counts as pruning.
+    """
+    return getattr(scheduler, "_time_attr", None), getattr(scheduler, "_max_t", None)
+
+
+def stopper_metrics(stopper: Any) -> list[str]:
+    """The results that one of Tune's stoppers reads. Without the names, a mistyped one shows only in training."""
+    inner = [name for each in getattr(stopper, "_stoppers", ()) for name in stopper_metrics(each)]
+    return [*inner, *([stopper._metric] if isinstance(getattr(stopper, "_metric", None), str) else [])]
+
+
+def pauses_instead_of_stopping(scheduler: Any) -> bool:
+    """For MedianStoppingRule. Without the name, its first pause ends the search with the same advice."""
+    return not getattr(scheduler, "_hard_stop", True)
+
+
+@dataclass(frozen=True)
+class TrialStorage:
+    """The members of Tune's StorageContext that its results and loggers read, for a folder of ours.
+
+    The real one needs a running Ray, and writes into its folder. The tests of `result_grid` watch these names.
+    """
+
+    trial_fs_path: str
+    trial_driver_staging_path: str
+    experiment_fs_path: str
+    experiment_driver_staging_path: str
+    experiment_dir_name: str
+    trial_dir_name: str
+    storage_filesystem: Any
+
+
+def set_checkpoint(trial: Any, folder: Path, metrics: dict[str, Any]) -> None:
+    """Makes a folder the one checkpoint of a Tune trial. Without the names, its result has no checkpoint."""
+    result = _find("ray.train._internal.session", "_TrainingResult")
+    if result is not None:
+        checkpoint = importlib.import_module("ray.tune").Checkpoint.from_directory(str(folder))
+        trial.run_metadata.checkpoint_manager.register_checkpoint(
+            result(checkpoint=checkpoint, metrics=metrics)
+        )
+
+
+def analysis_of_frames() -> Any:
+    """An ExperimentAnalysis that takes each trial's `frame`, and reads no file. Without the names, it reads them."""
+
+    class Analysis(importlib.import_module("ray.tune").ExperimentAnalysis):  # type: ignore[misc]
+        def _fetch_trial_dataframe(self, trial: Any) -> Any:
+            return trial.frame
+
+        def _load_trials(self) -> list[Any]:
+            return []
+
+    return Analysis

@@ -1,0 +1,67 @@
+"""What Ctrl-C and SIGTERM do to the process that runs a search."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
+
+
+def _set_handlers(handlers: dict[signal.Signals, Any]) -> None:
+    """Python lets only the main thread do so, and can't put back a handler that native code had set."""
+    if threading.current_thread() is threading.main_thread():
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+@contextmanager
+def handlers_kept() -> Iterator[None]:
+    """Undoes what the block does to the handlers. `ray.init` sets one of its own for SIGTERM."""
+    before = {number: signal.getsignal(number) for number in _INTERRUPTS}
+    try:
+        yield
+    finally:
+        _set_handlers(before)
+
+
+@contextmanager
+def sigterm_as_ctrl_c() -> Iterator[None]:
+    with handlers_kept():
+        _set_handlers({signal.SIGTERM: signal.default_int_handler})
+        yield
+
+
+@contextmanager
+def sigterm_blocked() -> Iterator[None]:
+    """Processes that start within the block stay deaf to it.
+
+    Slurm and systemd signal every process at once, and leaving a Ray that is already dead blocks for a minute.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class Interrupts:
+    """After `defer`, Ctrl-C and SIGTERM only set a flag, so that workers can close their envs and Ray shut down."""
+
+    def __init__(self) -> None:
+        self._received = threading.Event()
+        self.received: Callable[[], bool] = self._received.is_set
+
+    def defer(self) -> None:
+        _set_handlers(dict.fromkeys(_INTERRUPTS, lambda *_: self._received.set()))
+
+
+@contextmanager
+def deferred_interrupts() -> Iterator[Interrupts]:
+    """Raises KeyboardInterrupt at the block's end, if one was deferred."""
+    interrupts = Interrupts()
+    with handlers_kept():
+        yield interrupts
+    if interrupts.received():
+        raise KeyboardInterrupt

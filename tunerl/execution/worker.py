@@ -1,0 +1,87 @@
+"""A worker process, and the user's project as it finds it there."""
+
+import gc
+import importlib
+import os
+import sys
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tunerl import fast
+from tunerl.execution.watchdog import Watchdog
+from tunerl.spec.code import CodeRoot
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.model import Spec
+from tunerl.training.isolation import compute_settings
+
+
+@dataclass(frozen=True)
+class Project:
+    """A space, and all that a worker needs to find its code."""
+
+    spec: dict[str, Any]
+    root: str
+    home: str | None
+    """The run folder. None in a Tuner of the user's own."""
+    shipped: bool
+    """Whether Ray has copied `root` to the worker's directory."""
+    search_path: list[str]
+    carried: dict[str, str]
+    """Where there is no run folder to hold them, the sources of the modules that tunerl made, by file name."""
+
+    @classmethod
+    def of(cls, spec: Spec, code: CodeRoot, run: Path | None, shipped: bool = False) -> "Project":
+        search_path = [] if shipped else list(map(os.path.abspath, [*sys.path, str(code.home)]))
+        carried = {} if run else code.carried_sources(spec)
+        return cls(spec.to_data(), str(code.root), str(run) if run else None, shipped, search_path, carried)
+
+
+class Worker:
+    """What lasts from job to job. There is one for a process."""
+
+    def __init__(self) -> None:
+        self.watchdog = Watchdog()
+        # Tune may have moved into the trial's directory already.
+        self._first_directory = Path(os.environ.get("TUNE_ORIG_WORKING_DIR") or Path.cwd())
+        self._settings = ExitStack()
+        self._threads: int | None = None
+
+    def prepare(self, config: TrainConfig) -> None:
+        """Compiles and imports ahead of a trial, on whose time its timeout and the time budget rest."""
+        if config.engine != "sb3" and not config.resources.gpus:
+            fast.load_kernels(config.algo)
+        importlib.import_module("torch._dynamo")  # making the first optimiser would
+        if self._threads is None:
+            # With the libraries out of the collector's sight, collecting after each job takes next to no time.
+            gc.freeze()
+            gc.enable()
+        if config.resources.threads != self._threads:
+            self._settings.enter_context(compute_settings(config.resources.threads))
+            self._threads = config.resources.threads
+
+    def enter(self, project: Project, trial_folder: Path) -> CodeRoot:
+        """Makes the project's modules and relative paths work in this process."""
+        sys.path += [folder for folder in project.search_path if folder not in sys.path]
+        for name, source in project.carried.items():
+            (trial_folder / name).write_text(source, encoding="utf-8")
+        root = Path(project.root)
+        here = self._first_directory if project.shipped or not root.is_dir() else root
+        code = CodeRoot(here, Path(project.home or trial_folder), root)
+        code.enter()
+        return code
+
+
+this_worker = cache(Worker)
+
+
+def send_output_to(path: Path) -> None:
+    """Redirects this process's output by descriptor, so that what a simulator prints from native code goes too."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    with path.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)

@@ -1,0 +1,67 @@
+"""Writes an export folder: a model that plain SB3 loads, its config, its score, and how to use it."""
+
+import json
+import os
+import shutil
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from tunerl.export.layout import CONFIG_FILE, EXPORT_FORMAT, METRICS_FILE, README_FILE
+from tunerl.export.readme import readme
+from tunerl.files import remove
+from tunerl.spec import yaml_io
+from tunerl.spec.code import CodeRoot
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.seeds import scoring_seed
+from tunerl.training.evaluation import Evaluator, Score
+from tunerl.training.loop import KeepModel
+from tunerl.training.snapshots import Snapshot
+
+
+def metrics_of(score: Score, seed: int, config: TrainConfig) -> dict[str, Any]:
+    return score.summary() | {
+        "episodes": len(score.episodes),
+        "returns": [episode.raw_return for episode in score.episodes],
+        "lengths": [episode.length for episode in score.episodes],
+        "seed": seed,
+        "deterministic": config.eval.deterministic,
+    }
+
+
+def write_export(
+    folder: Path, snapshot: Snapshot, config: TrainConfig, code: CodeRoot, about: dict[str, Any]
+) -> dict[str, Any]:
+    """Makes or replaces the whole folder at once. Returns its metrics, into which `about` goes."""
+    partial = folder.with_name(f".{folder.name}.partial")
+    remove(partial)
+    try:
+        metrics = fill_export(partial, snapshot, config, code, about)
+        remove(folder)
+        os.replace(partial, folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return metrics
+
+
+def fill_export(
+    folder: Path, snapshot: Snapshot, config: TrainConfig, code: CodeRoot, about: dict[str, Any]
+) -> dict[str, Any]:
+    # The model is written first: should the env fail now, the training is not lost with it.
+    snapshot.write(folder)
+    code.copy_carried(config, folder)
+    (folder / CONFIG_FILE).write_text(
+        yaml_io.dump(config.to_file() | {"root": code.roots_from(folder)}), encoding="utf-8"
+    )
+    seed = scoring_seed(config.eval.seed)
+    with closing(Evaluator.of(config, code)) as evaluator:
+        score = evaluator.score(snapshot.runner(config), config.eval.episodes, seed)
+    metrics = {"format": EXPORT_FORMAT} | metrics_of(score, seed, config) | about
+    (folder / METRICS_FILE).write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
+    (folder / README_FILE).write_text(readme(config, metrics), encoding="utf-8")
+    return metrics
+
+
+def model_keeper(config: TrainConfig, code: CodeRoot) -> KeepModel:
+    """Writes each model that `log.checkpoint_every` asks for as an export."""
+    return lambda folder, snapshot, steps: write_export(folder, snapshot, config, code, {"timesteps": steps})

@@ -1,0 +1,28 @@
+"""Writing and removing files so that a crash leaves no half of either."""
+
+import os
+import shutil
+from pathlib import Path
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replaces a file at once: a reader, or a crash, meets the old file or the new one."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(content.encode("utf-8", "replace") if isinstance(content, str) else content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    """Removes a file or a whole folder, if it exists."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def whole_lines(path: Path) -> list[bytes]:
+    """The lines of an append-only file, if it exists. What follows the last newline is torn, or being written."""
+    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []

@@ -1,0 +1,100 @@
+"""An SB3 callback for a Tune function of the user's own."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import gymnasium as gym
+from ray import tune
+from stable_baselines3.common.callbacks import BaseCallback
+
+from tunerl.envs.episode_wrappers import RawEnv
+from tunerl.envs.info import InfoRules
+from tunerl.errors import InputError
+from tunerl.spec.seeds import DEFAULT_EVAL_SEED
+from tunerl.training.evaluation import MOST_SIDE_BY_SIDE, Evaluator
+from tunerl.training.policy_runner import PolicyRunner
+from tunerl.training.snapshots import Snapshot
+
+
+class TuneEvalCallback(BaseCallback):
+    """Evaluates the model as a search does, and reports each result to Tune.
+
+    An evaluation follows the first update at or after each multiple of `every` env steps, and the last
+    update. Each report carries the best model so far as its checkpoint: `model.zip`, with
+    `vecnormalize.pkl` where the training env is normalised.
+
+    :param eval_env: A Gymnasium id or a function that makes an env, for episodes side by side; or one env,
+        for episodes in turn. Leave out VecNormalize and VecFrameStack, which are taken from training.
+    """
+
+    def __init__(
+        self,
+        eval_env: str | gym.Env | Callable[[], gym.Env],
+        every: int = 10_000,
+        *,
+        episodes: int = 10,
+        deterministic: bool = True,
+        max_episode_steps: int | None = None,
+        seed: int = DEFAULT_EVAL_SEED,
+    ) -> None:
+        super().__init__()
+        for name, value in (("every", every), ("episodes", episodes)):
+            if not value >= 1:
+                raise InputError(f"TuneEvalCallback: {name} = {value}: must be at least 1.")
+        if not (isinstance(eval_env, str | gym.Env) or callable(eval_env)):
+            advice = "Give a Gymnasium id, one env, or a function that makes one."
+            raise InputError(f"TuneEvalCallback: eval_env is a {type(eval_env).__name__}. {advice}")
+
+        def build() -> gym.Env:
+            if isinstance(eval_env, gym.Env):
+                return RawEnv(eval_env)
+            return RawEnv(gym.make(eval_env) if isinstance(eval_env, str) else eval_env())
+
+        n_envs = 1 if isinstance(eval_env, gym.Env) else min(episodes, MOST_SIDE_BY_SIDE)
+        self._evaluator = Evaluator(
+            build, n_envs, rules=InfoRules(), deterministic=deterministic, max_episode_steps=max_episode_steps
+        )
+        self._every, self._episodes, self._seed = int(every), int(episodes), seed
+        self._best: tuple[float, Snapshot] | None = None
+
+    def _on_training_start(self) -> None:
+        self._index = self.model.num_timesteps // self._every
+        self._evaluated_at, self._since = self.model.num_timesteps, perf_counter()
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps >= (self._index + 1) * self._every:
+            self._report(self.model.num_timesteps // self._every)
+
+    def _on_training_end(self) -> None:
+        if self.model.num_timesteps > self._evaluated_at:
+            self._report(max(self.model.num_timesteps // self._every, self._index + 1))
+        self._evaluator.close()
+
+    def _report(self, last_index: int) -> None:
+        steps = self.model.num_timesteps
+        speed = (steps - self._evaluated_at) / (perf_counter() - self._since)
+        summary = self._evaluator.score(
+            PolicyRunner.in_training(self.model), self._episodes, self._seed
+        ).summary()
+        if self._best is None or summary["mean_reward"] >= self._best[0]:
+            self._best = summary["mean_reward"], Snapshot.of(self.model)
+        metrics: dict[str, Any] = {k: v for k, v in summary.items() if v is not None and k != "info"}
+        metrics |= {"best_mean_reward": self._best[0], "timesteps_total": steps, "steps_per_second": speed}
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                self._best[1].write(Path(folder))
+                # One report for each mark that the rollout passed, so that a scheduler compares like with like.
+                for index in range(self._index + 1, last_index + 1):
+                    tune.report(
+                        metrics | {"evaluation": index}, checkpoint=tune.Checkpoint.from_directory(folder)
+                    )
+        except SystemExit:  # how Tune stops a trial: SB3's end of training will not come
+            self._evaluator.close()
+            raise
+        self._index, self._evaluated_at, self._since = last_index, steps, perf_counter()

@@ -1,0 +1,58 @@
+"""A run as Tune's `ResultGrid`, built from the journal."""
+
+from typing import Any
+
+import pandas as pd
+from ray.tune import ResultGrid
+
+from tunerl.execution import ray_internals
+from tunerl.integrations.trial_views import TrialView
+from tunerl.runs import ranking
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.records import Trial
+from tunerl.runs.results import results_of
+from tunerl.runs.state import RunState
+
+
+class _FinishedView(TrialView):
+    """A trial with all its results, and its best model as its checkpoint."""
+
+    def __init__(self, trial: Trial, folder: RunFolder, state: RunState) -> None:
+        super().__init__(trial, folder)
+        results = results_of(trial, state.spec)
+        self.frame = pd.json_normalize(results, sep="/")
+        for result in results or [{"config": trial.params, "phase": trial.phase}]:
+            self.add_result(result)
+        if not trial.ended and trial.state != "running":
+            self.set_status(self.PAUSED if trial.curve else self.PENDING)
+        if trial.evaluations:
+            peak = max(
+                reversed(trial.evaluations), key=lambda each: state.metric.gain(each.value(state.metric) or 0)
+            )
+            if model := folder.trial(trial.id).best_model(trial, peak.seed):
+                ray_internals.set_checkpoint(self, model, self.last_result)
+
+
+def result_grid(folder: RunFolder, state: RunState, trials: list[Trial]) -> ResultGrid:
+    views = {trial.id: _FinishedView(trial, folder, state) for trial in trials}
+    winner = next((views.get(trial.id) for trial in ranking.ranked(state)), None)
+
+    class Analysis(ray_internals.analysis_of_frames()):  # type: ignore[misc]
+        def get_best_trial(
+            self, metric: str | None = None, mode: str | None = None, *args: Any, **kwargs: Any
+        ) -> Any:
+            """With no metric named, the run's winner. Tune would take the best last result, of a pruned trial too."""
+            if metric is None and mode is None and winner is not None:
+                return winner
+            return super().get_best_trial(metric, mode, *args, **kwargs)
+
+    # Tune takes the folder from a path that ends so. It reads no such file when it is given the trials.
+    path = str(folder.path / "experiment.json")
+    return ResultGrid(
+        Analysis(
+            path,
+            trials=list(views.values()),
+            default_metric=state.metric.name,
+            default_mode=state.metric.mode,
+        )
+    )

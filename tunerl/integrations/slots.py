@@ -1,0 +1,124 @@
+"""Fills a search's slots: with built-in parts, or with the user's own behind the adapter that each needs.
+
+Ray and Optuna are imported only for a part that is theirs.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tunerl.integrations.refusals import OWN_TUNER, Unserved
+from tunerl.runs.listener import Listener
+from tunerl.spec.code import CodeRoot, instantiate
+from tunerl.spec.methods import ImportedClass
+from tunerl.spec.model import Spec
+from tunerl.spec.problems import KeyPath, SpecError
+from tunerl.spec.python_values import ReadyObjects
+from tunerl.spec.values import split_component
+from tunerl.tuning import built_in
+from tunerl.tuning.coordinator import Methods
+from tunerl.tuning.schedulers import Scheduler
+from tunerl.tuning.searchers import Searcher
+
+
+@dataclass(frozen=True)
+class Slots:
+    methods: Methods
+    listeners: list[Listener]
+
+
+def fill_slots(spec: Spec, code: CodeRoot, objects: ReadyObjects) -> Slots:
+    """Makes every part that the spec names, and starts none. Raises InputError for one that can't be served."""
+
+    def schedulers(ready: ReadyObjects) -> list[Scheduler]:
+        with code.entered():
+            return [_scheduler(spec, ready), *_stoppers(spec, ready)]
+
+    with code.entered():
+        searcher, listeners = _searcher(spec, objects), _listeners(spec, objects)
+    return Slots(Methods(searcher, schedulers(objects), lambda: schedulers({})), listeners)
+
+
+@contextmanager
+def _made(at: KeyPath, path: str, arguments: dict[str, Any], objects: ReadyObjects) -> Iterator[Any]:
+    part = objects[at, path] if (at, path) in objects else instantiate(path, arguments, at)
+    try:
+        yield part
+    except Unserved as refusal:
+        reason = str(refusal) if str(refusal).endswith((".", "?")) else f"{refusal}."
+        raise SpecError(at, f"{reason} {OWN_TUNER}", type(part).__name__) from None
+
+
+def _searcher(spec: Spec, objects: ReadyObjects) -> Searcher:
+    options = spec.search.searcher
+    if not isinstance(options, ImportedClass):
+        return built_in.searcher_of(spec)
+    with _made(("search", "searcher"), options.path, options.arguments, objects) as part:
+        if isinstance(part, Searcher):
+            return part
+
+        from optuna.samplers import BaseSampler
+
+        from tunerl.tuning.optuna_searchers import SamplerSearcher
+
+        if isinstance(part, BaseSampler):
+            return SamplerSearcher(part)
+
+        from ray.tune import search
+
+        from tunerl.integrations.tune_searcher import TuneSearcher
+
+        if not isinstance(part, search.Searcher):
+            raise Unserved(
+                "is neither an Optuna sampler nor a Tune Searcher. Use one, or tpe, random or grid"
+            )
+        return TuneSearcher(part, spec)
+
+
+def _scheduler(spec: Spec, objects: ReadyObjects) -> Scheduler:
+    options = spec.search.scheduler
+    if not isinstance(options, ImportedClass):
+        return built_in.scheduler_of(spec)
+    with _made(("search", "scheduler"), options.path, options.arguments, objects) as part:
+        if isinstance(part, Scheduler):
+            return part
+
+        from ray.tune.schedulers import TrialScheduler
+
+        from tunerl.integrations.tune_schedulers import TuneScheduler
+
+        if not isinstance(part, TrialScheduler):
+            raise Unserved("is not a Tune TrialScheduler. Use one, or asha, median, pbt, pb2 or none")
+        return TuneScheduler(part, spec)
+
+
+def _stoppers(spec: Spec, objects: ReadyObjects) -> list[Scheduler]:
+    if (options := spec.search.stopper) is None:
+        return []
+    with _made(("search", "stopper"), options.path, options.arguments, objects) as part:
+        from ray.tune import Stopper
+
+        from tunerl.integrations.tune_schedulers import TuneStopper
+
+        if not isinstance(part, Stopper):
+            raise Unserved("is not a Tune Stopper. Subclass ray.tune.Stopper")
+        return [TuneStopper(part)]
+
+
+def _listeners(spec: Spec, objects: ReadyObjects) -> list[Listener]:
+    listeners: list[Listener] = []
+    for index, (path, arguments) in enumerate(map(split_component, spec.log.tune_callbacks)):
+        with _made(("log", "tune_callbacks", index), path, arguments, objects) as part:
+            listeners.append(part if isinstance(part, Listener) else _tune_callback(part))
+    return listeners
+
+
+def _tune_callback(part: Any) -> Listener:
+    from ray.tune import Callback
+
+    from tunerl.integrations.tune_callbacks import TuneCallback
+
+    if not isinstance(part, Callback):
+        raise Unserved("is not a Tune callback. Subclass ray.tune.Callback. SB3's go under `callbacks`")
+    return TuneCallback(part)

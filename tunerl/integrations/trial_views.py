@@ -1,0 +1,57 @@
+"""Our trials as Tune's `Trial` objects, for Tune's own parts to look at."""
+
+import copy
+from typing import Any
+
+from pyarrow.fs import LocalFileSystem
+from ray.tune.experiment import Trial as TuneTrial
+
+from tunerl.errors import RunError
+from tunerl.execution.ray_internals import TrialStorage
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.records import FAILED_STATES, Trial
+from tunerl.runs.results import Result
+
+
+class TrialView(TuneTrial):
+    """One for each of our trials, however many workers that has had. It needs no running Ray."""
+
+    def __init__(self, trial: Trial, folder: RunFolder | None = None) -> None:
+        super().__init__(
+            "Sb3Trainable",
+            stub=True,
+            trial_id=trial.id,
+            storage=folder and _storage(folder, trial.id),  # type: ignore[arg-type]
+            trial_name_creator=lambda view: view.trial_id,
+        )
+        self.relative_logdir: Any = trial.id
+        self._failure: RunError | None = None
+        self.follow(trial)
+
+    def follow(self, trial: Trial) -> None:
+        """Takes on the trial's present values and state. Waiting for a worker counts as running."""
+        self.config, self.evaluated_params = copy.deepcopy(trial.params), copy.deepcopy(trial.params)
+        if trial.state in FAILED_STATES:
+            self._failure = RunError(f"Trial {trial.id} {trial.state.replace('_', ' ')}: {trial.error}")
+        self.set_status(self.ERROR if self._failure else self.TERMINATED if trial.ended else self.RUNNING)
+
+    def add_result(self, result: Result) -> Result:
+        """Returns a copy of the result, which whoever is given it may change."""
+        self.update_last_result(copy.deepcopy(result))
+        return copy.deepcopy(result)
+
+    def get_pickled_error(self) -> Any:
+        return self._failure
+
+
+def _storage(folder: RunFolder, trial_id: str) -> TrialStorage:
+    store = folder.trial(trial_id)
+    return TrialStorage(
+        trial_fs_path=str(store.path),
+        trial_driver_staging_path=str(store.tune_callback_logs),
+        experiment_fs_path=str(folder.path),
+        experiment_driver_staging_path=str(folder.path),
+        experiment_dir_name=folder.path.name,
+        trial_dir_name=trial_id,
+        storage_filesystem=LocalFileSystem(),
+    )

@@ -1,0 +1,161 @@
+"""Tune's schedulers and stoppers in the slot of a scheduler."""
+
+import inspect
+from typing import Any
+
+from ray.tune import Stopper
+from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.schedulers import (
+    HyperBandScheduler,
+    MedianStoppingRule,
+    PopulationBasedTraining,
+    PopulationBasedTrainingReplay,
+    ResourceChangingScheduler,
+    TrialScheduler,
+)
+
+from tunerl.errors import RunError
+from tunerl.execution import ray_internals
+from tunerl.integrations.refusals import OWN_TUNER, Unserved, check_result_name
+from tunerl.integrations.trial_views import TrialView
+from tunerl.runs import events
+from tunerl.runs.records import FAILED_STATES, Trial
+from tunerl.runs.results import Result, result_of
+from tunerl.runs.state import RunState
+from tunerl.spec.model import Spec
+from tunerl.tuning.schedulers import Decision, Scheduler
+
+_PAUSES = "pauses trials, and a search takes only CONTINUE and STOP"
+_CHANGES_TRIALS = "changes running trials, and a search takes only CONTINUE and STOP"
+_UNSERVED = {
+    (
+        PopulationBasedTraining,
+        PopulationBasedTrainingReplay,
+    ): f"{_CHANGES_TRIALS}. Use the built-in pbt or pb2",
+    HyperBandScheduler: f"{_PAUSES}. Use asha",
+    ResourceChangingScheduler: _CHANGES_TRIALS,
+}
+
+
+class _TuneRule(Scheduler):
+    """Tells one of Tune's objects of each result once, whether that is new or from the journal."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, tuple[int, Decision]] = {}
+
+    def _ask(self, trial: Trial, result: Result) -> Decision:
+        raise NotImplementedError
+
+    def decide(self, state: RunState, trial: Trial) -> Decision:
+        # A result comes twice if its worker died before the checkpoint was safe. And Tune's rules expect to
+        # hear no more of a trial that they have stopped.
+        index, decision = self._said.get(trial.id, (0, "running"))
+        if trial.index > index and decision == "running":
+            result = result_of(trial, state.spec) | {"done": trial.index == state.spec.n_evaluations}
+            decision = self._ask(trial, result)
+            self._said[trial.id] = trial.index, decision
+        return decision
+
+    def observe(self, event: events.Event, state: RunState) -> None:
+        if isinstance(event, events.Evaluated) and state.trials[event.trial].phase == "search":
+            self.decide(state, state.trials[event.trial])
+
+
+class TuneStopper(_TuneRule):
+    """As in Tune, a trial that a stopper ends is finished, not rejected: it completes, and can win."""
+
+    def __init__(self, stopper: Stopper) -> None:
+        super().__init__()
+        self._stopper, self._has_ended_search = stopper, False
+        for name in ray_internals.stopper_metrics(stopper):
+            check_result_name(name)
+
+    def _ask(self, trial: Trial, result: Result) -> Decision:
+        return "completed" if self._stopper(trial.id, result | {"config": dict(trial.params)}) else "running"
+
+    def ends_search(self) -> bool:
+        # A Stopper need not have this method, and the base class's raises.
+        if type(self._stopper).stop_all is not Stopper.stop_all:
+            self._has_ended_search = self._has_ended_search or bool(self._stopper.stop_all())
+        return self._has_ended_search
+
+
+class _Controller:
+    """What a scheduler gets in place of Tune's controller."""
+
+    def __init__(self) -> None:
+        self.views: dict[str, TrialView] = {}
+
+    def get_trials(self) -> list[TuneTrial]:
+        return list(self.views.values())
+
+    def get_live_trials(self) -> set[TuneTrial]:
+        return {view for view in self.views.values() if not view.is_finished()}
+
+
+class TuneScheduler(_TuneRule):
+    """Raises Unserved for a scheduler that does more than stop trials."""
+
+    def __init__(self, scheduler: TrialScheduler, spec: Spec) -> None:
+        super().__init__()
+        self._scheduler: Any = scheduler
+        self._controller = _Controller()
+        _refuse_unserved(scheduler)
+        # Each call is refused, and changes nothing, where the user has set that property already.
+        metric, mode = spec.metric.name, spec.metric.mode
+        if not scheduler.set_search_properties(None if scheduler.metric else metric, mode):
+            scheduler.set_search_properties(None if scheduler.metric else metric, None)
+        self._clock, self._last_time = ray_internals.scheduler_clock(scheduler)
+        for name in (scheduler.metric, self._clock):
+            check_result_name(name)
+
+    def _ask(self, trial: Trial, result: Result) -> Decision:
+        view = self._controller.views[trial.id]
+        answer = self._scheduler.on_trial_result(self._controller, view, view.add_result(result))
+        if answer == TrialScheduler.STOP:
+            is_through = self._last_time is not None and result.get(str(self._clock), 0) >= self._last_time
+            return "completed" if is_through else "pruned"
+        if answer != TrialScheduler.CONTINUE:
+            name = type(self._scheduler).__name__
+            raise RunError(
+                f"search.scheduler: {name} answered {answer!r}. Return CONTINUE or STOP. {OWN_TUNER}"
+            )
+        return "running"
+
+    def observe(self, event: events.Event, state: RunState) -> None:
+        if not isinstance(event, events.TrialEvent) or (trial := state.trials[event.trial]).phase != "search":
+            return
+        if isinstance(event, events.TrialCreated):
+            self._controller.views[trial.id] = TrialView(trial)
+            self._call("on_trial_add", trial)
+        super().observe(event, state)
+        if isinstance(event, events.Evaluated | events.Ended) and trial.ended:
+            self._controller.views[trial.id].follow(trial)
+            if trial.state in FAILED_STATES:
+                self._call("on_trial_error", trial)
+            elif trial.curve:
+                self._call("on_trial_complete", trial, result_of(trial, state.spec))
+            else:
+                self._call("on_trial_remove", trial)
+
+    def _call(self, hook: str, trial: Trial, *more: Result) -> None:
+        if getattr(type(self._scheduler), hook) is not getattr(TrialScheduler, hook):  # which only raises
+            getattr(self._scheduler, hook)(self._controller, self._controller.views[trial.id], *more)
+
+
+def _refuse_unserved(scheduler: TrialScheduler) -> None:
+    for kinds, reason in _UNSERVED.items():
+        if isinstance(scheduler, kinds):  # type: ignore[arg-type]
+            raise Unserved(reason)
+    if isinstance(scheduler, MedianStoppingRule) and ray_internals.pauses_instead_of_stopping(scheduler):
+        raise Unserved(f"with hard_stop=False it {_PAUSES}. Leave that argument out")
+    # What a scheduler will answer shows only once trials run, but what it can answer stands in its code.
+    own_classes = [each for each in type(scheduler).__mro__ if not each.__module__.startswith("ray.")]
+    methods = [
+        each.__code__ for owner in own_classes for each in vars(owner).values() if inspect.isfunction(each)
+    ]
+    words = {word for code in methods for word in (*code.co_names, *code.co_consts) if isinstance(word, str)}
+    if words & {"PAUSE", "pause_trial"}:
+        raise Unserved(_PAUSES)
+    if words & {"NOOP", "stop_trial", "set_config"}:
+        raise Unserved(_CHANGES_TRIALS)

@@ -1,0 +1,158 @@
+"""One of Tune's searchers in the slot of a searcher.
+
+A Tune searcher learns only of trials that it suggested. So a resume asks a new one for the same suggestions, in
+the journal's order, and gives it the recorded results. One that then suggests something else is given them with
+`add_evaluated_point`, as the baseline always is.
+"""
+
+import logging
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from ray.tune import search
+
+from tunerl.errors import RunError, suggest
+from tunerl.integrations.param_space import domains_of
+from tunerl.integrations.refusals import Unserved, check_result_name
+from tunerl.runs import events
+from tunerl.runs.records import FAILED_STATES, Trial
+from tunerl.runs.results import result_of
+from tunerl.runs.state import BASELINE_ID, RunState
+from tunerl.spec.model import Spec
+from tunerl.spec.python_values import PlainData
+from tunerl.spec.space import Params, Space, short_name
+from tunerl.tuning.searchers import Searcher, random_draw
+
+_log = logging.getLogger(__name__)
+_MOST_REFUSED_IN_A_ROW = 1000
+
+
+class TuneSearcher(Searcher):
+    """Raises Unserved for a searcher that needs more than one score for each config."""
+
+    def __init__(self, searcher: search.Searcher, spec: Spec) -> None:
+        self._searcher: Any = searcher
+        self._ids: dict[str, str] = {}
+        """The searcher's id by ours. They differ where a constraint refused its first suggestion."""
+        self._refused: set[str] = set()
+        self._repeats_itself = True
+        _refuse_unserved(searcher)
+        metric = searcher.metric or (spec.metric.name if spec.search.objective == "final" else "score")
+        check_result_name(metric)
+        with _seeded(f"{spec.search.seed}/start"):
+            searcher.set_search_properties(metric, searcher.mode or spec.metric.mode, domains_of(Space(spec)))
+
+    def propose(self, state: RunState) -> Params | None:
+        return self._ask(state, state.next_trial_id, len(state.in_phase("search")))
+
+    def _ask(self, state: RunState, trial_id: str, number: int) -> Params | None:
+        for _ in range(_MOST_REFUSED_IN_A_ROW):
+            asked = f"{trial_id}-{len(self._refused)}" if trial_id in self._refused else trial_id
+            with _seeded(f"{state.spec.search.seed}/{asked}"):
+                suggestion = self._searcher.suggest(asked)
+            if suggestion is None or suggestion == search.Searcher.FINISHED:
+                return None
+            params = state.space.active(_every_value(state, number) | _named(suggestion, state.space))
+            if state.space.allows(params):
+                self._ids[trial_id] = asked
+                return params
+            self._withdraw(asked)
+        raise RunError(
+            f"search.searcher: the constraints refused {_MOST_REFUSED_IN_A_ROW:,} of its suggestions in a row. "
+            "Loosen them, or the ranges."
+        )
+
+    def _withdraw(self, asked: str) -> None:
+        self._refused.add(asked)
+        self._searcher.on_trial_complete(asked, error=True)
+
+    def observe(self, event: events.Event, state: RunState) -> None:
+        if not isinstance(event, events.TrialEvent) or (trial := state.trials[event.trial]).phase != "search":
+            return
+        if isinstance(event, events.TrialCreated):
+            if trial.id not in self._ids and trial.id != BASELINE_ID and self._repeats_itself:
+                self._ask_again(state, trial)
+        elif isinstance(event, events.Evaluated | events.Ended):
+            if trial.id in self._ids:
+                self._tell(self._ids[trial.id], trial, state.spec)
+            elif trial.ended and not self._add_point(state, trial) and trial.id != BASELINE_ID:
+                self.warning = (
+                    f"The searcher {type(self._searcher).__name__} goes on without the earlier results: it does "
+                    "not repeat its suggestions, and has no add_evaluated_point. Give it a seed, or that method."
+                )
+
+    def _ask_again(self, state: RunState, trial: Trial) -> None:
+        if self._ask(state, trial.id, len(state.in_phase("search")) - 1) != trial.params:
+            self._repeats_itself = False
+            if trial.id in self._ids:
+                self._withdraw(self._ids.pop(trial.id))
+
+    def _tell(self, asked: str, trial: Trial, spec: Spec) -> None:
+        if trial.state in FAILED_STATES:
+            self._searcher.on_trial_complete(asked, error=True)
+        elif trial.ended:
+            self._searcher.on_trial_complete(asked, result=result_of(trial, spec) if trial.curve else None)
+        else:
+            self._searcher.on_trial_result(asked, result_of(trial, spec))
+
+    def _add_point(self, state: RunState, trial: Trial) -> bool:
+        """Returns whether the searcher takes such points."""
+        if not state.space.contains(trial.params):
+            return True
+        value = (
+            None
+            if trial.score is None
+            else result_of(trial, state.spec).get(self._searcher.metric, trial.score)
+        )
+        flags = {"error": True} if value is None else {"pruned": True} if trial.state == "pruned" else {}
+        try:
+            self._searcher.add_evaluated_point(_every_value(state, 0) | trial.params, value, **flags)
+        except (NotImplementedError, TypeError, ValueError):  # no such method, or a space of its own
+            _log.debug("the searcher does not take trial %s", trial.id, exc_info=True)
+            return False
+        return True
+
+
+def _every_value(state: RunState, number: int) -> Params:
+    """For the parameters that a suggestion leaves out, and those that a `when` has switched off."""
+    middle = {name: p.distribution.from_unit(0.5) for name, p in state.space.parameters.items()}
+    return middle | random_draw(state, number)
+
+
+def _named(suggestion: dict[str, Any], space: Space) -> Params:
+    """Plain values by their full names. A searcher with a space of its own may use the short ones."""
+    names = {short_name(name): name for name in space.parameters} | {name: name for name in space.parameters}
+    for key in suggestion.keys() - names:
+        problem = f"it suggested '{key}', which the space does not search. {suggest(key, space.parameters)}"
+        raise RunError(f"search.searcher: {problem}")
+    return {
+        names[key]: PlainData().convert(value, ("search", "searcher", "suggestion"))
+        for key, value in suggestion.items()
+    }
+
+
+def _refuse_unserved(searcher: search.Searcher) -> None:
+    if isinstance(searcher, search.Repeater):
+        raise Unserved("makes several trials of each config. Use search.seeds_per_trial")
+    if isinstance(searcher.metric, list):
+        raise Unserved("has several objectives, and a search ranks by one. Give it one metric")
+    if type(searcher).__name__ == "TuneBOHB":  # its module can't be imported without its own packages
+        raise Unserved("needs HyperBand, which pauses trials. Use tpe with asha")
+    if isinstance(searcher, search.ConcurrencyLimiter):
+        _refuse_unserved(searcher.searcher)
+
+
+@contextmanager
+def _seeded(seed: str) -> Iterator[None]:
+    """A searcher that draws from the global generators then repeats itself, and leaves them as they were."""
+    outside = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(random.getrandbits(32))
+    try:
+        yield
+    finally:
+        random.setstate(outside[0])
+        np.random.set_state(outside[1])

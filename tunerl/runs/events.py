@@ -1,0 +1,222 @@
+"""The lines of the journal, one frozen dataclass for each kind. docs/run-folder.md describes the format.
+
+Format 2 only adds to format 1: every line of that reads as it is, as the new fields have defaults.
+"""
+
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from typing import Any, ClassVar, Literal
+
+from pydantic import TypeAdapter
+
+from tunerl.runs.records import Evaluation, Phase, RunStatus, TrialState
+from tunerl.spec import json_io
+from tunerl.spec.space import Params
+
+FORMAT = 2
+SearchEnd = Literal["trials", "target", "time_budget", "searcher", "stopper"]
+_KINDS: dict[str, type["Event"]] = {}
+
+
+class LaterFormatError(Exception):
+    """A line was written by a later release. The argument is its format."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """The first line: all that is settled when a run is made."""
+
+    format: int = FORMAT
+    id: str | None = None
+    """Tells this run from any other, wherever its folder is moved."""
+    created: str
+    spec: dict[str, Any]
+    baseline: Params
+    random_policy: dict[str, float]
+    random_policy_error: float
+    reward_threshold: float | None
+    versions: dict[str, str]
+    hardware: dict[str, Any]
+
+    kind: ClassVar[str] = "run"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """A line after the first. `Journal.record` sets `elapsed`, the time on the run's clock."""
+
+    elapsed: float = 0.0
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind is not None:
+            cls.kind, _KINDS[kind] = kind, cls
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialEvent(Event):
+    trial: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opened(Event, kind="opened"):
+    """A command began. `extended` reopens the search phase at once, and `more_time` once the others are done."""
+
+    trials: int
+    deadline: float | None
+    extended: bool
+    more_time: bool = False
+    format: int = 1
+    """Of the lines that this command writes."""
+    versions: dict[str, str] | None = None
+    hardware: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkersFound(Event, kind="workers"):
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialCreated(TrialEvent, kind="trial"):
+    phase: Phase
+    params: Params
+    seeds: list[int]
+    eval_seed: int
+    source: str | None
+    candidate: str | None = None
+    tasks: list[int] | None = None
+    """The task of each seed. Without it, the first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Started(TrialEvent, kind="started"):
+    """A worker took the trial."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluated(TrialEvent, kind="evaluated"):
+    """A result, its checkpoint and the state that the scheduler left the trial in."""
+
+    state: TrialState
+    checkpoint: str | None
+    value: float
+    seconds: float
+    evaluations: list[Evaluation]
+    """One for each of the trial's parts."""
+    engine: str | None
+    engine_reason: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Paused(TrialEvent, kind="paused"):
+    """Its worker gave the trial back."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Died(TrialEvent, kind="died"):
+    """Its worker died, and the trial will be tried again."""
+
+    error: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restarted(TrialEvent, kind="restarted"):
+    """The trial starts again, and its earlier results count nowhere."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ended(TrialEvent, kind="ended"):
+    """The trial ended other than at an evaluation."""
+
+    state: TrialState
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaveUp(Event, kind="gave_up"):
+    """These trials failed alike, which stopped the search."""
+
+    trials: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Takeover:
+    """`trial` goes on from the donor's model, with new values."""
+
+    trial: str
+    donor: str
+    params: Params
+    checkpoint: str | None
+    candidate: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation(Event, kind="generation"):
+    """A population was ranked after evaluation `index`."""
+
+    index: int
+    exploits: list[Takeover] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchEnded(Event, kind="search_ended"):
+    reason: SearchEnd
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchReopened(Event, kind="search_reopened"):
+    """Confirmation and test have caught up, and the time that is left goes to the search."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConfirmationClosed(Event, kind="confirmation_closed"):
+    """The rest of this command's time is kept for the test."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Warned(Event, kind="warning"):
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exported(Event, kind="exported"):
+    """`best/` now holds this trial's model for this seed, which scored `mean_reward` there."""
+
+    trial: str
+    seed: int
+    mean_reward: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Closed(Event, kind="closed"):
+    """The command ended in good order."""
+
+    state: RunStatus
+    error: str | None = None
+
+
+def to_line(event: Event | Header) -> bytes:
+    first = {"format": event.format} if isinstance(event, Header) else {}
+    return json_io.dumps(first | {"event": event.kind} | asdict(event)).encode() + b"\n"
+
+
+def read_header(line: bytes) -> Header:
+    """Raises LaterFormatError, or for a damaged line ValueError, KeyError or TypeError."""
+    return _checked(Header, json_io.loads(line.decode()))
+
+
+def read_event(line: bytes) -> Event:
+    """Raises as `read_header` does. Fields that it does not know are left out."""
+    data = json_io.loads(line.decode())
+    return _checked(_KINDS[data["event"]], data)
+
+
+def _checked(kind: type, data: Any) -> Any:
+    if "format" in data and data["format"] > FORMAT:
+        raise LaterFormatError(data["format"])
+    return _adapter(kind).validate_python(data)
+
+
+_adapter = cache(TypeAdapter)

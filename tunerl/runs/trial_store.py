@@ -1,0 +1,180 @@
+"""The one owner of a trial's folder, and of a checkpoint's layout.
+
+resume-0003/                  the checkpoint after evaluation 3, as Tune has it too:
+  model.zip, vecnormalize.pkl   the best model so far
+  best/<seed>/                  with several seeds, and in journal format 1, the best of each
+  current/<seed>/               the model that training goes on from
+  progress-<seed>.json
+  replay-<seed>.pkl             in a Tuner of the user's own, which keeps nothing else of a trial
+  checksums.json
+resume-replay-<seed>.pkl      in a search, the replay buffer, which is saved less often
+resume-history-<seed>.jsonl   the rows from which a resumed training's logs go on
+"""
+
+import json
+import os
+import shutil
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunerl.files import remove
+from tunerl.runs.records import Trial
+
+MODEL_FILE = "model.zip"
+NORMALIZER_FILE = "vecnormalize.pkl"
+EPISODES_FILE = "episodes.jsonl"
+_CHECKSUMS = "checksums.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+
+    def current(self, seed: int) -> Path:
+        return self.path / "current" / str(seed)
+
+    def best_of_seed(self, seed: int) -> Path:
+        """Where one of several seeds keeps its best model."""
+        return self.path / "best" / str(seed)
+
+    def best(self, seed: int) -> Path:
+        """The folder that holds a seed's best model, however many seeds there are."""
+        return self.best_of_seed(seed) if (self.path / "best").is_dir() else self.path
+
+    def progress(self, seed: int) -> Path:
+        return self.path / f"progress-{seed}.json"
+
+    def replay_buffer(self, seed: int) -> Path:
+        return self.path / f"replay-{seed}.pkl"
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted(int(folder.name) for folder in (self.path / "current").iterdir())
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in self.path.rglob("*") if path.is_file()]
+
+    def seal(self) -> None:
+        (self.path / _CHECKSUMS).write_text(json.dumps(self._checksums()))
+
+    def is_whole(self) -> bool:
+        try:
+            return json.loads((self.path / _CHECKSUMS).read_bytes()).items() <= self._checksums().items()
+        except (OSError, ValueError, AttributeError):
+            return False
+
+    def _checksums(self) -> dict[str, int]:
+        files = (path for path in self.files if path.name != _CHECKSUMS)
+        return {path.relative_to(self.path).as_posix(): zlib.crc32(path.read_bytes()) for path in files}
+
+
+@dataclass(frozen=True)
+class TrialStore:
+    path: Path
+
+    @property
+    def output(self) -> Path:
+        return self.path / "output.log"
+
+    @property
+    def error(self) -> Path:
+        return self.path / "error.txt"
+
+    @property
+    def hang(self) -> Path:
+        """Where a worker that could not be interrupted leaves its stack, as it ends itself."""
+        return self.path / "hang.txt"
+
+    @property
+    def tune_params(self) -> Path:
+        return self.path / "params.json"
+
+    @property
+    def tune_results(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def tune_callback_logs(self) -> Path:
+        """A folder of their own, as Tune's progress.csv has the name of ours."""
+        return self.path / "tune"
+
+    def logs(self, seed: int, seeds: list[int]) -> Path:
+        return self.path if len(seeds) == 1 else self.path / f"seed-{seed}"
+
+    def replay_buffer(self, seed: int) -> Path:
+        return self.path / f"resume-replay-{seed}.pkl"
+
+    def history(self, seed: int) -> Path:
+        return self.path / f"resume-history-{seed}.jsonl"
+
+    def checkpoint(self, trial: Trial) -> Checkpoint | None:
+        """The one that the journal names."""
+        return Checkpoint(self.path / trial.checkpoint) if trial.checkpoint else None
+
+    def is_damaged(self, trial: Trial) -> bool:
+        checkpoint = self.checkpoint(trial)
+        return checkpoint is not None and not checkpoint.is_whole()
+
+    def best_model(self, trial: Trial, seed: int) -> Path | None:
+        """The folder with the model from this seed's best evaluation so far."""
+        checkpoint = self.checkpoint(trial)
+        places = [self.path / "best" / str(seed), *([checkpoint.best(seed)] if checkpoint else [])]
+        return next((place for place in places if (place / MODEL_FILE).is_file()), None)
+
+    def commit(self, written: Checkpoint, index: int) -> str:
+        """Moves a finished checkpoint into place, and onto the disk. Returns the name for the journal."""
+        return self._adopt(written, f"resume-{index:04}")
+
+    def clone(self, trial: Trial, donors_store: "TrialStore", donor: Trial, scratch: Path) -> str:
+        """Commits a checkpoint with the donor's models and buffers, and the trial's own record."""
+        mixed, donors = Checkpoint(scratch / f"exploit-{trial.id}"), donors_store.path / str(donor.checkpoint)
+        remove(mixed.path)
+        shutil.copytree(
+            self.path / str(trial.checkpoint), mixed.path, ignore=shutil.ignore_patterns("current")
+        )
+        for seed, donors_seed in zip(trial.seeds, donor.seeds, strict=True):
+            shutil.copytree(Checkpoint(donors).current(donors_seed), mixed.current(seed))
+            if donors_store.replay_buffer(donors_seed).exists():
+                shutil.copyfile(donors_store.replay_buffer(donors_seed), self.replay_buffer(seed))
+        mixed.seal()
+        return self._adopt(mixed, f"{trial.checkpoint}-from-{donor.id}")
+
+    def _adopt(self, written: Checkpoint, name: str) -> str:
+        for path in written.files:
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        remove(self.path / name)
+        shutil.move(written.path, self.path / name)
+        return name
+
+    def collect(self, trial: Trial) -> None:
+        """Removes the resume state that the journal no longer names. Safe to repeat after a crash."""
+        if trial.restarted and not trial.curve:
+            remove(self.path / "best")
+        if trial.ended:
+            self._keep_best(trial)
+        for path in self.path.glob("resume-*"):
+            if trial.ended or trial.checkpoint is None or (path.is_dir() and path.name != trial.checkpoint):
+                remove(path)
+
+    def _keep_best(self, trial: Trial) -> None:
+        checkpoint = self.checkpoint(trial)
+        if checkpoint is None or not checkpoint.path.is_dir():
+            return
+        if (checkpoint.path / "best").is_dir():
+            (checkpoint.path / "best").rename(self.path / "best")
+        elif len(trial.seeds) == 1 and (checkpoint.path / MODEL_FILE).is_file():
+            # One rename, so that the model and its normaliser never lie apart.
+            for path in list(checkpoint.path.iterdir()):
+                if path.name not in (MODEL_FILE, NORMALIZER_FILE):
+                    remove(path)
+            (self.path / "best").mkdir(exist_ok=True)
+            checkpoint.path.rename(self.path / "best" / str(trial.seeds[0]))
+
+    def forget_results(self) -> None:
+        """For a trial that starts again: removes the logs that its next training would not overwrite."""
+        stale = [self.error, self.tune_callback_logs, *self.path.glob("**/events.out.*")]
+        for path in [*stale, *self.path.glob("**/checkpoints")]:
+            remove(path)

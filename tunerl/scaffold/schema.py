@@ -1,0 +1,166 @@
+"""A JSON Schema of the space file, for editors.
+
+Pydantic describes a spec as it is after validation. A file may also use short forms, any letter case and
+distributions, so those are added here.
+"""
+
+import re
+from typing import Any
+
+from tunerl.spec.algorithms import ALGORITHMS
+from tunerl.spec.distributions import KINDS
+from tunerl.spec.leaves import SCHEDULES
+from tunerl.spec.methods import SCHEDULERS, SEARCHERS
+from tunerl.spec.metric import METRICS
+from tunerl.spec.model import Spec
+
+Schema = dict[str, Any]
+
+_KIND_HELP = {
+    "uniform": "[low, high]: any number between them.",
+    "loguniform": "[low, high]: uniform in the logarithm. For rates and coefficients.",
+    "near_one": "[low, high]: log-uniform in 1 - x. For gamma and gae_lambda.",
+    "int": "[low, high]: a whole number, both bounds included.",
+    "logint": "[low, high]: a whole number, uniform in the logarithm.",
+    "pow2": "[low, high]: a power of two, such as from 32 to 2048.",
+    "choice": "A list of values, of which each trial takes one.",
+}
+# Editors follow YAML 1.2, in which 100_000 and yes are text.
+_NUMBER_AS_TEXT = {"type": "string", "pattern": r"^[-+]?[0-9.][0-9_.]*([eE][-+]?[0-9]+)?$"}
+_NULL = {"type": "null"}
+
+
+def _ref(name: str) -> Schema:
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def _any_of(*options: Schema) -> Schema:
+    return {"anyOf": list(options)}
+
+
+def _words(*words: str) -> Schema:
+    """The `enum` is for completion, and the pattern for other letter cases and separators."""
+
+    def loose(word: str) -> str:
+        return "[-_ ]?".join(f"[{c}{c.upper()}]" if c.isalpha() else re.escape(c) for c in word if c != "_")
+
+    return _any_of({"enum": list(words)}, {"type": "string", "pattern": f"^({'|'.join(map(loose, words))})$"})
+
+
+def _loosened(node: Any) -> Any:
+    """With every spelling of each number, switch and word."""
+    if isinstance(node, list):
+        return [_loosened(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: child if key == "default" else _loosened(child) for key, child in node.items()}
+    for key in ("title", "discriminator"):
+        node.pop(key, None)
+    about = {key: node.pop(key) for key in ("description", "default") if key in node}
+    words = node.get("enum", [node.get("const")])
+    if all(isinstance(word, str) for word in words):
+        node = _words(*words)
+    elif node.get("type") in ("integer", "number"):
+        node = _any_of(node, _NUMBER_AS_TEXT)
+    elif node.get("type") == "boolean":
+        node = _any_of(node, _words("yes", "no", "on", "off"))
+    return about | node
+
+
+def _searchable() -> dict[str, Schema]:
+    number = _any_of({"type": "number"}, _NUMBER_AS_TEXT)
+    bounds = {"type": "array", "items": number, "minItems": 2, "maxItems": 2}
+    options = {"type": "array", "minItems": 1}
+    keys: dict[str, Schema] = {
+        kind: (options if kind == "choice" else bounds) | {"description": _KIND_HELP[kind]} for kind in KINDS
+    }
+    modifiers = {
+        "when": {"type": "object", "description": "Set only in trials where these keys have these values."},
+        "schedule": _any_of({"enum": list(SCHEDULES)}, _ref("Distribution"))
+        | {"description": "linear falls from the value to 0 over total_timesteps."},
+    }
+    return {
+        "Distribution": {
+            "type": "object",
+            "properties": keys | modifiers,
+            "oneOf": [{"required": [kind]} for kind in KINDS],
+            "additionalProperties": False,
+        },
+        "Searchable": {
+            "properties": {kind: {"description": _KIND_HELP[kind]} for kind in KINDS},
+            "if": {"type": "object", "anyOf": [{"required": [kind]} for kind in KINDS]},
+            "then": _ref("Distribution"),
+            "else": {"additionalProperties": _ref("Searchable"), "items": _ref("Searchable")},
+        },
+    }
+
+
+def _short_forms(sections: dict[str, Schema]) -> dict[tuple[str, str], list[Schema]]:
+    """For a section's key, the forms that stand in place of pydantic's."""
+
+    def usual(section: str, key: str) -> Schema:
+        return dict(sections[section]["properties"][key])
+
+    text = {"type": "string"}
+    count = _any_of({"type": "integer", "minimum": 1}, _NUMBER_AS_TEXT)
+    arguments = {"type": "object", "additionalProperties": _ref("Searchable")}
+    with_arguments = {"type": "object", "minProperties": 1, "maxProperties": 1}
+    component = _any_of(text, with_arguments | {"additionalProperties": _any_of(arguments, _NULL)})
+    switch = _any_of({"type": "boolean"}, _words("yes", "no"))
+
+    import_path = text | {"pattern": "[:.]"}
+    imported: list[Schema] = [
+        import_path,
+        {"type": "object", "properties": {"class": import_path}, "required": ["class"]},
+    ]
+
+    def named(names: tuple[str, ...], *options: str) -> list[Schema]:
+        return [_words(*names), *map(_ref, options), *imported]
+
+    return {
+        ("Spec", "root"): [text, usual("Spec", "root")],
+        ("Spec", "constraints"): [text, usual("Spec", "constraints")],
+        ("Spec", "env"): [text, _ref("Env")],
+        ("Spec", "algo"): [_words(*ALGORITHMS), import_path],
+        ("Spec", "hyperparams"): [arguments],
+        ("Spec", "confirm"): [switch, _ref("Confirm")],
+        ("Spec", "callbacks"): [{"type": "array", "items": component}],
+        ("Env", "kwargs"): [arguments],
+        ("Env", "wrappers"): [{"type": "array", "items": component}],
+        ("Env", "n_envs"): [count, _ref("Distribution"), {"type": "object", "required": ["value"]}],
+        ("Env", "frame_stack"): [count, _ref("Distribution"), {"type": "object", "required": ["value"]}],
+        ("Env", "normalize"): [switch, {"type": "object", "allOf": [_ref("Searchable")]}],
+        ("SearchLog", "tune_callbacks"): [{"type": "array", "items": component}],
+        ("SearchLog", "wandb"): [switch, {"type": "object"}],
+        ("SearchLog", "mlflow"): [switch, _ref("Mlflow")],
+        ("Search", "stopper"): imported,
+        ("Search", "metric"): [{"enum": list(METRICS)}, text | {"pattern": "^info/.+"}],
+        ("Search", "searcher"): named(SEARCHERS, "Tpe", "Random", "Grid"),
+        ("Search", "scheduler"): named(SCHEDULERS, "Asha", "Median", "Population", "NoScheduler"),
+    }
+
+
+def space_schema() -> Schema:
+    root = _loosened(_with_standard_bounds(Spec.model_json_schema()))
+    definitions = root.pop("$defs")
+    del definitions["ImportedClass"]  # a file has it in another form
+    sections = definitions | {"Spec": root}
+    short_forms = _short_forms(sections)
+    for name, section in sections.items():
+        for key, field in section["properties"].items():
+            about = {part: field.pop(part) for part in ("description", "default") if part in field}
+            forms = short_forms.get((name, key), [field])
+            if key not in section.get("required", ()):
+                forms = [*forms, _NULL, *([{"const": "none"}] if about.get("default", 0) is None else [])]
+            section["properties"][key] = about | _any_of(*forms)
+    header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "tunerl space file"}
+    return header | root | {"$defs": definitions | _searchable()}
+
+
+def _with_standard_bounds(node: Any) -> Any:
+    """Pydantic leaves a bound under its own name when a validator comes before it."""
+    if not isinstance(node, dict):
+        return [_with_standard_bounds(item) for item in node] if isinstance(node, list) else node
+    names = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+    kept = {key: _with_standard_bounds(child) for key, child in node.items() if key not in names}
+    return kept | {standard: node[key] for key, standard in names.items() if key in node}

@@ -1,0 +1,248 @@
+"""Writes a first space file: one that suits an env, or one around a Zoo recipe."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tunerl.errors import InputError
+from tunerl.scaffold.schema import space_schema
+from tunerl.scaffold.zoo import ATARI_EPISODE_STEPS, ZOO_NAMES, is_atari, read_recipe, with_module
+from tunerl.scaffold.zoo_search import search_around
+from tunerl.spec import yaml_io
+from tunerl.spec.algorithms import ALGORITHMS, family
+from tunerl.spec.code import CodeRoot, import_module
+from tunerl.spec.distributions import KINDS
+from tunerl.spec.loading import built_in_space, load_spec
+from tunerl.spec.problems import KeyPath, Origin
+from tunerl.spec.space import Space
+from tunerl.spec.validation import validate
+
+if TYPE_CHECKING:
+    from tunerl.checks.probe import EnvFacts
+
+SCHEMA_FILE = "tunerl.schema.json"
+_ORDER = ("root", "env", "algo", "policy", "total_timesteps", "hyperparams", "constraints", "baseline")
+_SMALLEST_CNN_IMAGE = 36
+_RANDOM_EPISODES = 3
+_COMMENTS: dict[KeyPath, str] = {
+    ("root",): "where modules and relative paths are found",
+    ("total_timesteps",): "of each full trial",
+    ("hyperparams",): "SB3's arguments: a value, or uniform, loguniform, near_one, int, logint, pow2, choice",
+    ("baseline",): "the recipe: it is the first trial, and what the winner must beat",
+    ("search", "trials"): "or add time_budget: 30m",
+}
+
+
+@dataclass
+class _Draft:
+    data: dict[str, Any]
+    header: list[str]
+    comments: dict[KeyPath, str] = field(default_factory=dict)
+
+
+def write_space(env: str, *, algo: str | None, from_zoo: Path | None, out: Path | None) -> Path:
+    """Writes a commented space file, and beside it a JSON Schema for editors. Neither replaces a file."""
+    if out is not None:
+        _refuse_existing(out)
+    if algo is not None:
+        given = {"env": env, "algo": ZOO_NAMES.get(algo, algo), "total_timesteps": 1}
+        algo = validate(given, Origin("init")).algo
+    draft = _from_env(env, algo) if from_zoo is None else _from_recipe(from_zoo, env, algo)
+    out = out or Path(f"{_file_word(env)}_{_file_word(draft.data['algo'])}.yaml")
+    _refuse_existing(out)
+    if out.resolve().parent != Path.cwd() and _uses_local_files(draft.data):
+        draft.data["root"] = os.path.relpath(Path.cwd(), out.resolve().parent)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with out.open("x", encoding="utf-8") as file:
+            file.write(_text(draft))
+        if not (schema := out.with_name(SCHEMA_FILE)).exists():
+            schema.write_text(json.dumps(space_schema(), indent=1) + "\n", encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{out}: can't write the file: {error.strerror}. Name another with -o.") from None
+    return out
+
+
+def _refuse_existing(out: Path) -> None:
+    if os.path.lexists(out):
+        raise InputError(f"{out} exists, and init never overwrites. Name another file with -o.")
+
+
+def _file_word(name: str) -> str:
+    return re.sub(r"\W+", "_", re.sub(r"-v\d+$", "", re.split("[:/]", name)[-1])).strip("_").lower()
+
+
+def _uses_local_files(node: Any) -> bool:
+    """Whether any text in the spec names a module or a file in the current folder."""
+    if isinstance(node, dict):
+        return _uses_local_files([key for key in node if "." in str(key)] + list(node.values()))
+    if isinstance(node, list):
+        return any(map(_uses_local_files, node))
+    if not isinstance(node, str) or not re.search("[:./]", node):
+        return False
+    first = re.split("[:.]", node)[0]
+    return any(os.path.exists(name) for name in (node, first, f"{first}.py"))
+
+
+def _from_recipe(path: Path, env: str, algo: str | None) -> _Draft:
+    recipe = read_recipe(path, env, algo)
+    # The recipe is checked alone first, so that a fault is worded as one of its own values.
+    origin = Origin(f"{path}, entry {recipe.entry}")
+    validate(recipe.config, origin)
+    data, notes = search_around(recipe)
+    data["search"] = {"trials": 40}
+    validate(data, origin)
+    about = f"A search around the entry {recipe.entry} of the Zoo recipe file {path.name}."
+    return _Draft(data, [about, *(f"Note: {note}" for note in notes)])
+
+
+def _from_env(env: str, algo: str | None) -> _Draft:
+    from tunerl.checks.preflight import preflight
+    from tunerl.checks.probe import check_env_arguments, probe
+
+    code, origin = CodeRoot(Path.cwd(), Path.cwd()), Origin("init")
+    with code.entered(), origin.locating():
+        source = _source(with_module(env))
+        bare = load_spec({"env": source, "algo": "ppo", "total_timesteps": 1}).spec
+        check_env_arguments(bare)
+        facts = probe(Space(bare).config({}), code, 0, _RANDOM_EPISODES)
+        if facts.failure is not None:
+            problem = f"raised {type(facts.failure).__name__} under random actions: {facts.failure}"
+            raise InputError(f"{env} {problem}. Mend the env, or narrow its action space.")
+        draft = _suited(source, algo, facts)
+        preflight(validate(draft.data, origin), code, searching=True)
+    return draft
+
+
+def _source(env: str) -> dict[str, Any]:
+    """`module:name` is a factory if the module has a class or function of that name."""
+    module, _, name = env.rpartition(":")
+    is_factory = module and callable(getattr(import_module(module, ("env",), env), name, None))
+    return {"factory" if is_factory else "id": env}
+
+
+def _suited(source: dict[str, Any], algo: str | None, facts: "EnvFacts") -> _Draft:
+    from gymnasium import spaces
+
+    continuous = isinstance(facts.action_space, spaces.Box)
+    parts = facts.observation_space.spaces if isinstance(facts.observation_space, spaces.Dict) else {}
+    has_goals = {"achieved_goal", "desired_goal"} <= parts.keys()
+    draft = _Draft({"env": dict(source)}, _description(facts))
+    if algo is None and facts.has_masks:
+        algo, draft.comments["algo",] = "maskable_ppo", "the env has action_masks()"
+    elif algo is None and has_goals and isinstance(facts.action_space, spaces.Box | spaces.Discrete):
+        algo, draft.comments["algo",] = "sac" if continuous else "dqn", "with HER, as the env has goals"
+    algo = draft.data["algo"] = algo or "ppo"
+    draft.data |= {"total_timesteps": 30_000 if family(algo) == "off_policy" and continuous else 100_000}
+    if family(algo) == "on_policy":
+        draft.data["env"]["n_envs"] = 8
+        draft.comments["env", "n_envs"] = "for a simulator that allows one: 1, and single_instance: true"
+    _suit_observations(draft, facts)
+    if algo in ALGORITHMS:
+        draft.data["hyperparams"], draft.data["constraints"] = built_in_space(algo, continuous)
+    else:
+        draft.data["hyperparams"] = {"learning_rate": {"loguniform": [1e-4, 3e-3]}}
+    episodes = facts.random_score.episodes if facts.random_score else []
+    if has_goals and family(algo) == "off_policy":
+        longest = facts.step_limit or max((episode.length for episode in episodes), default=0)
+        hindsight = {"replay_buffer_class": "HerReplayBuffer", "learning_starts": max(1000, 2 * longest)}
+        draft.data["hyperparams"] |= hindsight
+    draft.data["search"] = {"trials": 40}
+    if any(episode.success is not None for episode in episodes):
+        draft.data["search"]["metric"] = "success_rate"
+        draft.data.setdefault("eval", {})["episodes"] = 30
+        draft.comments["search", "metric"] = "the env gives is_success; or mean_reward"
+    if keys := sorted({key for episode in episodes for key in episode.info}):
+        draft.data["log"] = {"info": "auto"}
+        draft.comments["log", "info"] = f"{', '.join(keys[:6])}; info/<key> can be the search's metric"
+    return draft
+
+
+def _suit_observations(draft: _Draft, facts: "EnvFacts") -> None:
+    from gymnasium import spaces
+    from stable_baselines3.common.preprocessing import is_image_space
+
+    space, env, algo = facts.observation_space, draft.data["env"], draft.data["algo"]
+    parts = list(space.spaces.values()) if isinstance(space, spaces.Dict) else [space]
+    images = [part for part in parts if is_image_space(part)]
+    if is_atari(env.get("id", "")):
+        env |= {"wrappers": ["stable_baselines3.common.atari_wrappers.AtariWrapper"], "frame_stack": 4}
+        if "ALE/" in env["id"]:
+            env["kwargs"], draft.comments["env", "kwargs"] = {"frameskip": 1}, "AtariWrapper skips frames"
+        draft.data["eval"] = {"deterministic": False, "max_episode_steps": ATARI_EPISODE_STEPS}
+    elif any(isinstance(part, spaces.Dict | spaces.Tuple) for part in parts):
+        env["wrappers"] = ["gymnasium.wrappers.FlattenObservation"]
+        draft.comments["env", "wrappers"] = "SB3 takes no tuples or nested dicts"
+    elif any(sorted(image.shape or ())[1] < _SMALLEST_CNN_IMAGE for image in images):
+        env["wrappers"] = ["gymnasium.wrappers.FlattenObservation"]
+        draft.comments["env", "wrappers"] = "the image is too small for SB3's CNN"
+    elif not images and all(isinstance(part, spaces.Box) for part in parts):
+        if algo == "ars":
+            env["normalize"] = {"norm_reward": False}
+        elif family(algo) == "on_policy":
+            env["normalize"], draft.comments["env", "normalize"] = True, "scores stay in the env's own reward"
+    if (images and "wrappers" not in env) or is_atari(env.get("id", "")):
+        draft.data["total_timesteps"] = 1_000_000
+        draft.data["resources"], draft.comments["resources", "gpus"] = (
+            {"gpus": 0},
+            "a CNN is far quicker on one",
+        )
+
+
+def _description(facts: "EnvFacts") -> list[str]:
+    def brief(space: Any) -> str:
+        name = type(space).__name__
+        if name == "Dict":
+            return f"Dict({', '.join(map(str, space.spaces))})"
+        return f"Box{space.shape}" if name == "Box" else str(space)
+
+    lines = [f"Observations: {brief(facts.observation_space)}. Actions: {brief(facts.action_space)}."]
+    if facts.random_score:
+        lines.append(f"Random actions score about {facts.random_score.summary()['mean_reward']:.4g}.")
+    if facts.reward_threshold is not None:
+        lines.append(f"The env counts as solved at {facts.reward_threshold:g}.")
+    if not facts.random_score or any(episode.cut for episode in facts.random_score.episodes):
+        lines.append("Random episodes did not end: add a TimeLimit wrapper, or set eval.max_episode_steps.")
+    return lines
+
+
+def _text(draft: _Draft) -> str:
+    lines = [f"# yaml-language-server: $schema={SCHEMA_FILE}"]
+    header = [*draft.header, "Next: `tunerl check` on this file, then `tunerl search`."]
+    lines += [f"# {' '.join(line.split())}" for line in header]
+    keys = [key for key in dict.fromkeys([*_ORDER, *draft.data]) if draft.data.get(key)]
+    for key in keys:
+        lines += _lines((key,), draft.data[key], _COMMENTS | draft.comments)
+    return "\n".join(lines) + "\n"
+
+
+def _lines(path: KeyPath, value: Any, comments: dict[KeyPath, str]) -> list[str]:
+    """Sections are blocks. Distributions and other small values stay on their key's line."""
+    indent = "  " * (len(path) - 1)
+    start = f"{indent}{_inline(path[-1])}:"
+    comment = f"  # {' '.join(comments[path].split())}" if path in comments else ""
+    is_block = len(path) == 1 or path[-1] == "policy_kwargs" or path == ("hyperparams", "action_noise")
+    if is_block and isinstance(value, dict) and value and not value.keys() & set(KINDS):
+        below = [line for key, child in value.items() for line in _lines((*path, key), child, comments)]
+        return [start + comment, *below]
+    if path in (("env", "wrappers"), ("callbacks",)):
+        return [start + comment, *(f"{indent}  - {_inline(item, braces=False)}" for item in value)]
+    return [f"{start} {_inline(value)}{comment}"]
+
+
+def _inline(value: Any, braces: bool = True) -> str:
+    if isinstance(value, dict):
+        pairs = ", ".join(f"{_inline(key)}: {_inline(child)}" for key, child in value.items())
+        return f"{{{pairs}}}" if braces else pairs
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    if isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w./-]*(:[\w./-]+)?", value):
+        return value if yaml_io.parse(value, Origin("init")) == value else json.dumps(value)
+    if type(value) is int and value >= 10_000:
+        return f"{value:_}"
+    if type(value) is float:
+        return re.sub(r"e([-+])0", r"e\1", repr(value)).replace("inf", ".inf")
+    return json.dumps(value, ensure_ascii=False)

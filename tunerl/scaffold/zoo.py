@@ -1,0 +1,260 @@
+"""Reads one entry of an RL Baselines3 Zoo recipe file as a config. The env need not be installed."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tunerl.errors import InputError, suggest
+from tunerl.scaffold.zoo_literals import read_literal
+from tunerl.spec import yaml_io
+from tunerl.spec.algorithms import ALGORITHMS
+from tunerl.spec.leaves import SCHEDULABLE
+from tunerl.spec.problems import KeyPath, Origin, SpecError
+
+ZOO_NAMES = {"ppo_lstm": "recurrent_ppo"}
+# 108,000 frames, the usual limit, at four frames a step.
+ATARI_EPISODE_STEPS = 27_000
+_ATARI_ID = r"ALE/.+|.+(NoFrameskip|Deterministic)-v\d+"
+# The Zoo imports these packages whatever the env. Here an id names the module that registers it.
+_MODULES = {
+    _ATARI_ID: "ale_py",
+    r"MiniGrid-.+": "minigrid",
+    r".+Bullet(Duck)?Env-v\d+": "pybullet_envs_gymnasium",
+    r"Panda[A-Z].+": "panda_gym",
+    r"Fetch[A-Z].+": "gymnasium_robotics",
+    r"(parking|highway|merge|roundabout|intersection)-v\d+": "highway_env",
+    r"donkey-.+": "gym_donkeycar",
+    r"RocketLander-v\d+": "rocket_lander_gym",
+    r".+NoVel-v\d+": "rl_zoo3.import_envs",
+}
+_WRAPPERS = {
+    "rl_zoo3.wrappers.YAMLCompatResizeObservation": "gymnasium.wrappers.ResizeObservation",
+    "gymnasium.wrappers.time_limit.TimeLimit": "gymnasium.wrappers.TimeLimit",
+}
+_SET_BY_TUNERL = ("seed", "device", "verbose", "tensorboard_log")
+
+
+@dataclass
+class Recipe:
+    entry: str
+    """Its name in the file: an env id, `atari` or `default`."""
+    config: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """What differs from the Zoo, or needs the user's attention."""
+
+
+def read_recipe(path: Path, env: str, algo: str | None = None) -> Recipe:
+    """`algo` is by default the file's name, as entries do not say which algorithm they are for."""
+    if path.suffix == ".py":
+        raise InputError(f"{path}: a recipe in Python would have to be run. Write its entry as YAML.")
+    origin = Origin(str(path))
+    entries = yaml_io.parse(yaml_io.read_text(path), origin)
+    if not isinstance(entries, dict) or not any(isinstance(each, dict) for each in entries.values()):
+        raise InputError(f"{path}: not a Zoo recipe file, which maps env ids to their settings.")
+    recipe = _find_entry(path, [str(name) for name in entries], env)
+    entry = entries[recipe.entry]
+    with origin.locating():
+        if not isinstance(entry, dict):
+            raise SpecError((recipe.entry,), "must be a mapping of the Zoo's keys.", entry)
+        if "model_class" in entry:
+            problem = "belongs to the HER class that SB3 dropped in 1.1. Use sac.yml or tqc.yml, which set"
+            raise SpecError(
+                (recipe.entry, "model_class"), f"{problem} replay_buffer_class.", entry["model_class"]
+            )
+        _Converter(recipe, entry).convert(env, algo or _algorithm_of(path))
+    return recipe
+
+
+def is_atari(env: str) -> bool:
+    return env.startswith("ale_py:") or bool(re.fullmatch(_ATARI_ID, env.rpartition(":")[2]))
+
+
+def with_module(env: str) -> str:
+    """The id as `module:Id`, if it is one of a well-known package."""
+    modules = [module for pattern, module in _MODULES.items() if re.fullmatch(pattern, env)]
+    return f"{modules[0]}:{env}" if modules and ":" not in env else env
+
+
+def _algorithm_of(path: Path) -> str:
+    name = ZOO_NAMES.get(path.stem.lower(), path.stem.lower())
+    if name not in ALGORITHMS:
+        raise InputError(f"{path}: the file's name does not say which algorithm it is for. Add --algo.")
+    return name
+
+
+def _find_entry(path: Path, names: list[str], env: str) -> Recipe:
+    env_id = env.rpartition(":")[2]
+    for name in (env, env_id, *(["atari"] if is_atari(env) else [])):
+        if name in names:
+            return Recipe(name)
+    if versions := [name for name in names if _unversioned(name) == _unversioned(env_id)]:
+        name = max(versions, key=lambda name: (len(name), name))
+        return Recipe(name, notes=[f"The file has no entry for {env_id}, so that of {name} is used."])
+    if "default" in names:
+        hint = suggest(env_id, names)
+        hint = f" {hint}" if hint.startswith("Did") else ""
+        return Recipe("default", notes=[f"The file has no entry for {env_id}, so `default` is used.{hint}"])
+    raise InputError(f"{path}: has no entry for {env_id}, and no `default`. {suggest(env_id, names)}")
+
+
+def _unversioned(env_id: str) -> str:
+    return re.sub(r"-v\d+$", "", env_id)
+
+
+class _Converter:
+    """Takes the Zoo's own keys out of an entry. What is left are the constructor's arguments."""
+
+    def __init__(self, recipe: Recipe, entry: dict[str, Any]) -> None:
+        self._recipe, self._rest, self._note = recipe, dict(entry), recipe.notes.append
+
+    def _at(self, key: str) -> KeyPath:
+        return self._recipe.entry, key
+
+    def _take(self, key: str, *kinds: type) -> Any:
+        """The value, or None. A Python string is read as the data that it spells."""
+        written = value = self._rest.pop(key, None)
+        if isinstance(value, str) and str not in kinds:
+            value = read_literal(value, self._at(key))
+        if value is not None and not isinstance(value, kinds):
+            wanted = {dict: "a mapping, or dict(...)", int: "a number", str: "a name"}[kinds[0]]
+            raise SpecError(self._at(key), f"must be {wanted}.", written)
+        return value
+
+    def convert(self, env: str, algo: str) -> None:
+        config: dict[str, Any] = {"env": self._env(env, algo), "algo": algo, "policy": self._policy(algo)}
+        config["total_timesteps"] = self._timesteps()
+        if is_atari(env):
+            config["eval"] = {"deterministic": False, "max_episode_steps": ATARI_EPISODE_STEPS}
+        elif "MiniGrid-" in env:
+            config["eval"] = {"deterministic": False}
+        config |= {"callbacks": self._components("callback"), "log": self._log()}
+        self._recipe.config = _present(config) | {"hyperparams": self._hyperparams()}
+
+    def _timesteps(self) -> int:
+        steps = self._take("n_timesteps", int, float)
+        if steps is None or not 1 <= steps < float("inf"):
+            raise SpecError(self._at("n_timesteps"), "must be given, as in n_timesteps: 1e6.", steps)
+        return int(steps)
+
+    def _policy(self, algo: str) -> str | None:
+        policy = self._take("policy", str)
+        if algo == "recurrent_ppo" and policy in ("MlpPolicy", "CnnPolicy", "MultiInputPolicy"):
+            recurrent = policy.replace("Policy", "LstmPolicy")
+            self._note(f"RecurrentPPO has no {policy}, so {recurrent} is used.")
+            return recurrent
+        return policy
+
+    def _env(self, env: str, algo: str) -> dict[str, Any]:
+        n_envs = self._take("n_envs", int)
+        if algo == "ars" and n_envs not in (None, 1):
+            self._note(f"n_envs: {n_envs} is left out. ARS tries its candidates in turn, on one env.")
+            n_envs = None
+        normalize = self._take("normalize", dict, bool)
+        if isinstance(normalize, dict):
+            # As in the Zoo, the model's discount wins. Left out, it follows the searched value.
+            normalize = {k: v for k, v in normalize.items() if k != "gamma" or k not in self._rest} or True
+        described = {
+            "id": with_module(env),
+            "kwargs": self._take("env_kwargs", dict),
+            "wrappers": self._components("env_wrapper"),
+            "n_envs": n_envs,
+            "normalize": normalize,
+            "frame_stack": self._frame_stack(),
+        }
+        if described["id"] != env:
+            self._note(f"{env} needs {described['id'].partition(':')[0].partition('.')[0]} installed.")
+        if newer := _replacement(env):
+            self._note(f"Gymnasium no longer runs {env}. Set env.id to {newer}.")
+        return _present(described)
+
+    def _frame_stack(self) -> int | None:
+        frames = self._take("frame_stack", int)
+        for wrapper in self._components("vec_env_wrapper"):
+            [(path, arguments)] = [(wrapper, {})] if isinstance(wrapper, str) else wrapper.items()
+            if path.endswith(".VecFrameStack") and arguments.keys() == {"n_stack"} and not frames:
+                frames = arguments["n_stack"]
+            elif not path.endswith(".VecMonitor"):
+                problem = "tunerl wraps single envs only. Name a Gymnasium wrapper under env_wrapper instead."
+                raise SpecError(self._at("vec_env_wrapper"), problem, path)
+        return frames
+
+    def _components(self, key: str) -> list[Any]:
+        given = self._rest.pop(key, None) or []
+        components = []
+        for item in given if isinstance(given, list) else [given]:
+            one_key = isinstance(item, dict) and len(item) == 1
+            path, arguments = next(iter(item.items())) if one_key else (item, None)
+            if not isinstance(path, str) or not isinstance(arguments, dict | None):
+                problem = "must be import paths, each alone or with its arguments indented below it."
+                raise SpecError(self._at(key), problem, item)
+            path, arguments = _in_gymnasium(path, arguments or {})
+            if (package := path.partition(".")[0]) not in ("gymnasium", "stable_baselines3"):
+                self._note(f"{path} needs {package} installed, or beside this file.")
+            components.append({path: arguments} if arguments else path)
+        return components
+
+    def _log(self) -> dict[str, Any]:
+        monitor = self._take("monitor_kwargs", dict) or {}
+        keywords = monitor.pop("info_keywords", [])
+        if monitor:
+            self._note(f"Of monitor_kwargs, {', '.join(map(str, monitor))} is left out.")
+        keywords = keywords if isinstance(keywords, list) else [keywords]
+        return _present({"info": {str(key): "last" for key in keywords if key != "is_success"}})
+
+    def _hyperparams(self) -> dict[str, Any]:
+        rest = self._rest
+        for key in _SET_BY_TUNERL:
+            if key in rest:
+                self._note(f"{key}: {rest.pop(key)} is left out, as tunerl sets it for each trial.")
+        kind, sigma = self._take("noise_type", str), self._take("noise_std", int, float)
+        if kind is not None:
+            if sigma is None or not re.search("normal|ornstein-uhlenbeck", kind):
+                problem = "must be normal or ornstein-uhlenbeck, with a noise_std beside it."
+                raise SpecError(self._at("noise_type"), problem, kind)
+            rest["action_noise"] = {
+                "type": "normal" if "normal" in kind else "ornstein_uhlenbeck",
+                "sigma": sigma,
+            }
+        for key in ("policy_kwargs", "replay_buffer_kwargs"):
+            if arguments := self._take(key, dict):
+                rest[key] = arguments
+        for key in SCHEDULABLE:
+            if isinstance(rest.get(key), str):
+                rest[key] = self._schedule(key)
+        if rest.get("replay_buffer_class") == "HerReplayBuffer" and "learning_starts" not in rest:
+            self._note(
+                "HER needs learning_starts to cover a whole episode of each env. SB3's default is 100."
+            )
+        return rest
+
+    def _schedule(self, key: str) -> Any:
+        text = self._rest[key]
+        found = re.fullmatch(r"(lin_)?([0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?)", text)
+        if not found:
+            raise SpecError(self._at(key), "unknown schedule. Give a number, or lin_ and a number.", text)
+        start = float(found[2])
+        return {"value": start, "schedule": "linear"} if found[1] else start
+
+
+def _present(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value not in (None, [], {})}
+
+
+def _in_gymnasium(path: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Gymnasium's own wrapper, where it has one that does the same."""
+    import gymnasium as gym
+
+    if path == "rl_zoo3.wrappers.FrameSkip" and hasattr(gym.wrappers, "RepeatAction"):
+        return "gymnasium.wrappers.RepeatAction", {"num_repeats": arguments.get("skip", 4)}
+    return _WRAPPERS.get(path, path), arguments
+
+
+def _replacement(env: str) -> str | None:
+    """The latest version of one of Gymnasium's envs, if this version is gone."""
+    import gymnasium as gym
+
+    # A retired id stays registered, with a function that raises in place of an import path.
+    working = [spec.id for spec in gym.registry.values() if isinstance(spec.entry_point, str)]
+    versions = [name for name in working if _unversioned(name) == _unversioned(env) != env]
+    return max(versions) if versions and env not in versions else None

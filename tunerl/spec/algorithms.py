@@ -1,0 +1,124 @@
+"""The table of facts about algorithms and their hyperparameters. It imports no SB3."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+MAX_ENVS = 1000
+MAX_FRAMES = 1000
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """An algorithm that has a short name and a built-in space."""
+
+    import_path: str
+    family: Literal["on_policy", "off_policy", "evolution"]
+    one_network: bool = False
+    """Whether `net_arch` is a plain list, with no separate actor and critic."""
+
+
+ALGORITHMS = {
+    "a2c": Algorithm("stable_baselines3:A2C", "on_policy"),
+    "ddpg": Algorithm("stable_baselines3:DDPG", "off_policy"),
+    "dqn": Algorithm("stable_baselines3:DQN", "off_policy", one_network=True),
+    "ppo": Algorithm("stable_baselines3:PPO", "on_policy"),
+    "sac": Algorithm("stable_baselines3:SAC", "off_policy"),
+    "td3": Algorithm("stable_baselines3:TD3", "off_policy"),
+    "ars": Algorithm("sb3_contrib:ARS", "evolution", one_network=True),
+    "crossq": Algorithm("sb3_contrib:CrossQ", "off_policy"),
+    "maskable_ppo": Algorithm("sb3_contrib:MaskablePPO", "on_policy"),
+    "qrdqn": Algorithm("sb3_contrib:QRDQN", "off_policy", one_network=True),
+    "recurrent_ppo": Algorithm("sb3_contrib:RecurrentPPO", "on_policy"),
+    "tqc": Algorithm("sb3_contrib:TQC", "off_policy"),
+    "trpo": Algorithm("sb3_contrib:TRPO", "on_policy"),
+}
+# What an error offers in place of an algorithm that does not take the env's actions.
+USUAL_ALGORITHMS = {"continuous": "ppo, sac or td3", "discrete": "ppo, a2c or dqn"}
+
+
+def import_path(algo: str) -> str:
+    """The import path of a short name's class. Any other `algo` is one already."""
+    return ALGORITHMS[algo].import_path if algo in ALGORITHMS else algo
+
+
+def family(algo: str) -> str | None:
+    """None for a class of the user's own."""
+    return ALGORITHMS[algo].family if algo in ALGORITHMS else None
+
+
+@dataclass(frozen=True)
+class Hyperparameter:
+    """What is known of a constructor argument, or of a setting under `env`, by its name alone."""
+
+    valid: tuple[float, float] = (-math.inf, math.inf)
+    """A value outside these bounds is refused."""
+    useful: tuple[float, float] = (-math.inf, math.inf)
+    """Further bounds, past which advice never widens a range."""
+    schedulable: bool = False
+    structural: bool = False
+    """Changing it in mid-training would leave weights, optimiser or buffer with the wrong shape."""
+    sets_cost: bool = False
+    """It decides how long a trial takes, so a search around a recipe leaves it alone."""
+    must_fit: bool = False
+    """It is a size that has to fit another one."""
+    near_one: bool = False
+    """What counts is its distance from 1."""
+    spread: float = 3
+    """The factor, each way, by which a search around a recipe varies it."""
+
+    @property
+    def lowest(self) -> float:
+        return max(self.valid[0], self.useful[0])
+
+    @property
+    def highest(self) -> float:
+        return min(self.valid[1], self.useful[1])
+
+
+_FRACTION, _FROM_ZERO, _FROM_ONE, _FROM_TWO = (0, 1), (0, math.inf), (1, math.inf), (2, math.inf)
+_STRUCTURAL = Hyperparameter(structural=True)
+
+HYPERPARAMETERS = {
+    "batch_size": Hyperparameter(_FROM_ONE, useful=_FROM_TWO, must_fit=True),
+    "buffer_size": Hyperparameter(_FROM_ONE, structural=True),
+    "clip_range": Hyperparameter(_FROM_ZERO, useful=_FRACTION, schedulable=True, spread=2),
+    "clip_range_vf": Hyperparameter(schedulable=True),
+    "delta_std": Hyperparameter(schedulable=True),
+    "exploration_final_eps": Hyperparameter(_FRACTION),
+    "exploration_fraction": Hyperparameter(_FRACTION),
+    "exploration_initial_eps": Hyperparameter(_FRACTION),
+    "frame_stack": Hyperparameter((1, MAX_FRAMES), structural=True),
+    "gae_lambda": Hyperparameter(_FRACTION, near_one=True),
+    "gamma": Hyperparameter(_FRACTION, near_one=True),
+    "gradient_steps": Hyperparameter((-1, math.inf), sets_cost=True),
+    "learning_rate": Hyperparameter(_FROM_ZERO, schedulable=True),
+    "learning_starts": Hyperparameter(_FROM_ZERO),
+    "max_grad_norm": Hyperparameter(_FROM_ZERO),
+    "n_delta": Hyperparameter(must_fit=True),
+    "n_envs": Hyperparameter((1, MAX_ENVS), structural=True),
+    "n_epochs": Hyperparameter(_FROM_ONE),
+    "n_steps": Hyperparameter(_FROM_ONE, useful=_FROM_TWO, must_fit=True),
+    "n_top": Hyperparameter(must_fit=True),
+    "normalize": _STRUCTURAL,
+    "optimize_memory_usage": _STRUCTURAL,
+    "policy_delay": Hyperparameter(_FROM_ONE, sets_cost=True),
+    "policy_kwargs": Hyperparameter(structural=True, sets_cost=True),
+    "replay_buffer_class": _STRUCTURAL,
+    "replay_buffer_kwargs": _STRUCTURAL,
+    "rms_prop_eps": _STRUCTURAL,
+    "rollout_buffer_class": _STRUCTURAL,
+    "rollout_buffer_kwargs": _STRUCTURAL,
+    "sigma": Hyperparameter(spread=2),
+    "target_update_interval": Hyperparameter(_FROM_ONE),
+    "tau": Hyperparameter(_FRACTION),
+    "train_freq": Hyperparameter(_FROM_ONE, sets_cost=True),
+    "use_rms_prop": _STRUCTURAL,
+    "use_sde": _STRUCTURAL,
+    "vf_coef": Hyperparameter(spread=2),
+}
+
+
+def hyperparameter(name: object) -> Hyperparameter:
+    """The facts about a name. One that is not in the table has no bounds."""
+    return HYPERPARAMETERS.get(str(name), Hyperparameter())

@@ -1,0 +1,42 @@
+"""The quantity that a search optimises."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Mode = Literal["max", "min"]
+METRICS = ("mean_reward", "success_rate", "mean_length")
+_INFO_PREFIX = "info/"
+
+
+def info_metric(key: str) -> str:
+    """The name under which a key of the env's step infos is a metric."""
+    return f"{_INFO_PREFIX}{key}"
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A metric's name, and whether a high or a low value is good."""
+
+    name: str = "mean_reward"
+    mode: Mode = "max"
+
+    @property
+    def info_key(self) -> str | None:
+        """The key of the step infos that it is made from. None for a metric of the episodes themselves."""
+        return self.name.removeprefix(_INFO_PREFIX) if self.name.startswith(_INFO_PREFIX) else None
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.mode == "max" else -1
+
+    def gain(self, value: float) -> float:
+        """The value on a scale where larger is always better."""
+        return self.sign * value
+
+    def reaches(self, value: float, level: float) -> bool:
+        """Whether `value` is at least as good as `level`."""
+        return self.gain(value) >= self.gain(level)
+
+    def best(self, values: Iterable[float]) -> float:
+        return max(values, key=self.gain)

@@ -1,0 +1,43 @@
+"""Tells the user's callbacks and envs which training they are part of."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TrialContext:
+    """One training: a trial's config on one of its seeds."""
+
+    seed: int
+    folder: Path
+    """Where its logs are written."""
+    id: str | None = None
+    """The trial's. None in `train` and `check`."""
+    phase: str | None = None
+    """search, confirm or test. None outside a search."""
+    params: dict[str, Any] = field(default_factory=dict)
+    """The searched values, by dotted name."""
+
+
+# Not a context variable, which the greenlet that runs `learn()` would not see.
+_active: list[TrialContext] = []
+
+
+def current_trial() -> TrialContext | None:
+    """The training that the calling callback or env is part of, or None outside of any.
+
+    Envs in processes of their own (`vec_env: subproc`) get None.
+    """
+    return _active[-1] if _active else None
+
+
+@contextmanager
+def within(context: TrialContext) -> Iterator[None]:
+    _active.append(context)
+    try:
+        yield
+    finally:
+        _active.pop()

@@ -1,0 +1,98 @@
+"""A model together with all that lies between an env's raw observations and it."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
+
+from tunerl import fast
+
+
+def takes_masks(model: BaseAlgorithm | type[BaseAlgorithm]) -> bool:
+    return "action_masks" in inspect.signature(model.predict).parameters
+
+
+class PolicyRunner:
+    """Acts for a batch of envs, and keeps each one's stacked frames and recurrent state.
+
+    It reads the normaliser's statistics and never updates them.
+    """
+
+    def __init__(
+        self,
+        model: BaseAlgorithm,
+        normalizer: VecNormalize | None,
+        frames: int,
+        normalize_stack: bool = False,
+    ) -> None:
+        self.model, self.normalizer, self.frames = model, normalizer, frames
+        self.takes_masks = takes_masks(model)
+        self.normalize_stack = normalize_stack
+        self._quick: Callable[[Any], np.ndarray] | None = fast.predictor(model)
+        self._stack: StackedObservations[Any] | None = None
+        self._state: Any = None
+
+    @classmethod
+    def in_training(cls, model: BaseAlgorithm) -> "PolicyRunner":
+        """For a live model, as the layers of its own training env prescribe."""
+        stack: list[VecEnv] = []
+        layer: Any = model.get_env()
+        while layer is not None:
+            stack.append(layer)
+            layer = vars(layer).get("venv")
+        stacker = next((each for each in stack if isinstance(each, VecFrameStack)), None)
+        normalizer = model.get_vec_normalize_env()
+        on_top = bool(stacker and normalizer and stack.index(normalizer) < stack.index(stacker))
+        return cls(model, normalizer, stacker.stacked_obs.n_stack if stacker else 1, on_top)
+
+    def begin(self, batch_size: int, raw_space: Any) -> None:
+        self._state = self._stack = None
+        if self.frames > 1:
+            self._stack = StackedObservations(batch_size, self.frames, self.frame_space(raw_space))
+
+    def frame_space(self, raw_space: Any) -> Any:
+        """The space of one stacked frame. It decides the axis: a normalised image is no longer an image."""
+        return (
+            raw_space
+            if self.normalizer is None or self.normalize_stack
+            else self.normalizer.observation_space
+        )
+
+    def act(
+        self, observations: Any, starts: np.ndarray, deterministic: bool, masks: Any = None
+    ) -> np.ndarray:
+        """`starts` marks the observations that open an episode."""
+        if self.normalizer is not None and not self.normalize_stack:
+            observations = self.normalizer.normalize_obs(observations)
+        if self._stack is not None:
+            observations = self._stacked(self._stack, observations, starts)
+        if self.normalizer is not None and self.normalize_stack:
+            observations = self.normalizer.normalize_obs(observations)
+        if deterministic and self._quick is not None:
+            return self._quick(observations)
+        extra = {"action_masks": masks} if self.takes_masks else {}
+        actions, self._state = self.model.predict(observations, self._state, starts, deterministic, **extra)
+        return actions
+
+    @staticmethod
+    def _stacked(stack: StackedObservations[Any], observations: Any, starts: np.ndarray) -> Any:
+        for part in vars(stack).get("sub_stacked_observations", {"": stack}).values():
+            part.stacked_obs[starts] = 0
+        return stack.update(observations, np.zeros_like(starts), [])[0]
+
+    @contextmanager
+    def own_action_space(self, seed: int) -> Iterator[None]:
+        """DQN explores by sampling its action space, whose generator belongs to training."""
+        training_space = self.model.action_space
+        self.model.action_space = copy.deepcopy(training_space)
+        self.model.action_space.seed(seed)
+        try:
+            yield
+        finally:
+            self.model.action_space = training_space

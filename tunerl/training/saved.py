@@ -1,0 +1,50 @@
+"""One training's share of a checkpoint."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from tunerl.runs.trial_store import Checkpoint
+from tunerl.training.buffer_store import SavedBuffer, read_buffer
+from tunerl.training.logs import HistoryRow, rows_of_format_1
+from tunerl.training.snapshots import Snapshot
+
+
+@dataclass
+class Progress:
+    """The part of a checkpoint that is neither the model nor its normaliser."""
+
+    index: int = 0
+    """The last evaluation."""
+    train_seconds: float = 0.0
+    eval_seconds: float = 0.0
+    episodes: int = 0
+    kept_models: int = 0
+    best_value: float | None = None
+    """In the config's metric, which need not be the return."""
+    best_timesteps: int = 0
+    best_mean_reward: float | None = None
+
+    def write(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self)))
+
+
+@dataclass(frozen=True)
+class SavedTraining:
+    """Held in memory, as Tune may remove its copy of a checkpoint as soon as that has been loaded."""
+
+    current: Snapshot
+    best: Snapshot
+    progress: Progress
+    buffer: SavedBuffer | None
+    history: list[HistoryRow] | None
+    """The rows of its logs, which checkpoints held in journal format 1."""
+
+    @classmethod
+    def read(cls, checkpoint: Checkpoint, seed: int, buffer_file: Path) -> "SavedTraining":
+        progress, history = json.loads(checkpoint.progress(seed).read_bytes()), None
+        if "history" in progress:
+            history = rows_of_format_1(progress.pop("history"))
+            progress["index"] = history[-1].index
+        models = Snapshot.read(checkpoint.current(seed)), Snapshot.read(checkpoint.best(seed))
+        return cls(*models, Progress(**progress), read_buffer(buffer_file), history)

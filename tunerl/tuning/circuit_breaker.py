@@ -1,0 +1,41 @@
+"""Tells trials that fail by themselves from a fault that will fail them all."""
+
+from tunerl.runs.journal import Journal
+from tunerl.runs.records import FAILED_STATES, Trial
+from tunerl.runs.state import RunState
+
+_FIRST_ALIKE = 4
+# Wide ranges make a few divergences in a row likely, so it takes more of those.
+_FIRST_OF_ANY_KIND = 10
+# Once trials have worked, a part of the space that crashes must not look like an outage.
+_LATER_ALIKE = 10
+
+
+def common_failure(state: RunState, fresh: list[Trial]) -> tuple[str, list[Trial]] | None:
+    """Why the search should stop, and the trials that show it. `fresh` are those of this command."""
+    if all(trial.score is None for trial in state.trials.values()):
+        if _alike(first := fresh[:_FIRST_ALIKE], _FIRST_ALIKE):
+            return f"The first {len(first)} trials failed the same way.", first
+        first = fresh[:_FIRST_OF_ANY_KIND]
+        if len(first) == _FIRST_OF_ANY_KIND and all(trial.state in FAILED_STATES for trial in first):
+            return f"The first {len(first)} trials all failed.", first
+        return None
+    # A grid walks through a bad value for many trials on end.
+    telling = [t for t in fresh if t.ended and (t.source or state.spec.search.searcher.name != "grid")]
+    last = sorted(telling, key=lambda trial: trial.ended_at or 0)[-_LATER_ALIKE:]
+    if _alike(last, _LATER_ALIKE) and not any(trial.restarted for trial in last):
+        return f"The last {len(last)} trials failed the same way.", last
+    return None
+
+
+def _alike(trials: list[Trial], count: int) -> bool:
+    if len(trials) < count or any(trial.state not in ("crashed", "timed_out") for trial in trials):
+        return False
+    return len({trial.failure_kind for trial in trials}) == 1
+
+
+def first_failure(journal: Journal, trials: list[Trial]) -> str:
+    trial = next(trial for trial in trials if trial.state in FAILED_STATES)
+    store = journal.folder.trial(trial.id)
+    details = store.error if store.error.exists() else store.output
+    return f"Trial {trial.id} {trial.state.replace('_', ' ')}: {trial.error}\nThe details are in {details}"

@@ -1,0 +1,172 @@
+"""Searchers that ask an Optuna sampler: the built-in TPE, and any sampler of the user's."""
+
+import json
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import optuna
+from optuna.samplers import BaseSampler
+from optuna.trial import TrialState
+
+from tunerl.runs.records import Trial
+from tunerl.runs.state import RunState
+from tunerl.spec.distributions import Choice, Range
+from tunerl.spec.methods import Tpe
+from tunerl.spec.space import Parameter, Params
+from tunerl.tuning.searchers import Searcher, random_draw
+
+_PROPOSALS_BEFORE_RANDOM = 20
+
+
+class _Study(optuna.Study):
+    is_exhausted = False
+
+    def stop(self) -> None:
+        """Samplers that walk a grid call this at its end. Optuna's own raises outside of `optimize`."""
+        self.is_exhausted = True
+
+
+class SamplerSearcher(Searcher):
+    """Keeps a study with one trial for each search trial, with its true values and score."""
+
+    def __init__(self, sampler: BaseSampler | None) -> None:
+        self._sampler = sampler
+        self._study: _Study | None = None
+        self._asked: dict[int, optuna.Trial] = {}
+        self._known = 0
+
+    def propose(self, state: RunState) -> Params | None:
+        study, number = self.caught_up(state), self._known
+        if study.is_exhausted:
+            return None
+        self._known += 1
+        for _ in range(0 if self._explores(state, number) else _PROPOSALS_BEFORE_RANDOM):
+            asked, params = self._ask(study, state)
+            if state.space.allows(params):
+                self._asked[number] = asked
+                return params
+            study.tell(asked, state=TrialState.FAIL)
+            if study.is_exhausted:
+                self._known = number
+                return None
+        params = random_draw(state, number)
+        self._register(study, state, number, params)
+        return params
+
+    def caught_up(self, state: RunState) -> _Study:
+        """The study, told of the trials that it did not propose, and of those that have ended."""
+        if self._study is None:
+            storage = optuna.storages.InMemoryStorage()
+            direction = optuna.study.StudyDirection["MAXIMIZE" if state.metric.mode == "max" else "MINIMIZE"]
+            with _without_info_lines():
+                storage.create_new_study([direction], state.spec.name)
+            self._study = _Study(state.spec.name, storage, self._start_sampler(state))
+        trials = state.in_phase("search")
+        for number in range(self._known, len(trials)):
+            if state.space.contains(trials[number].params):
+                self._register(self._study, state, number, trials[number].params)
+        self._known = len(trials)
+        for number in [number for number in self._asked if trials[number].ended]:
+            self._tell(self._study, self._asked.pop(number), trials[number])
+        return self._study
+
+    def _start_sampler(self, state: RunState) -> BaseSampler | None:
+        # With the seed that it began with, a resumed sampler would draw its first configs again.
+        if self._sampler is not None and len(state.in_phase("search")) > 1:
+            self._sampler.reseed_rng()
+        return self._sampler
+
+    def _explores(self, state: RunState, number: int) -> bool:
+        """Whether this trial is drawn at random, whatever the sampler would say."""
+        return False
+
+    def _suggest(self, asked: optuna.Trial, parameter: Parameter) -> Any:
+        name, span = parameter.name, parameter.distribution
+        if isinstance(span, Choice) or span.kind == "pow2":
+            options = list(span.values() or ())
+            labels = [_label(option) for option in options]
+            return options[labels.index(asked.suggest_categorical(name, labels))]
+        if span.whole:
+            return asked.suggest_int(name, int(span.low), int(span.high), log=span.kind == "logint")
+        return asked.suggest_float(name, span.low, span.high, log=span.kind == "loguniform")
+
+    def _encode(self, parameter: Parameter, value: Any) -> Any:
+        """A value as `_suggest` has it in the study."""
+        return _label(value)
+
+    def _objective(self, trial: Trial, score: float) -> float:
+        return score
+
+    def _ask(self, study: _Study, state: RunState) -> tuple[optuna.Trial, Params]:
+        asked = study.ask()
+        return asked, state.space.draw(lambda parameter: self._suggest(asked, parameter))
+
+    def _register(self, study: _Study, state: RunState, number: int, params: Params) -> None:
+        parameters = state.space.parameters
+        study.enqueue_trial({name: self._encode(parameters[name], value) for name, value in params.items()})
+        self._asked[number] = self._ask(study, state)[0]
+
+    def _tell(self, study: _Study, asked: optuna.Trial, trial: Trial) -> None:
+        """TPE ranks pruned trials below completed ones, by how far they got, and ignores failed ones."""
+        if trial.state == "completed" and trial.score is not None:
+            study.tell(asked, self._objective(trial, trial.score))
+            return
+        # A trial that diverged, crashed or hung reports nothing, which ranks it last of all.
+        if trial.score is not None:
+            asked.report(trial.score, trial.index)
+        study.tell(asked, state=TrialState.PRUNED)
+
+
+class TpeSearcher(SamplerSearcher):
+    """Optuna's TPE, on the scale where each distribution is uniform."""
+
+    def __init__(self, options: Tpe) -> None:
+        super().__init__(None)
+        self._options = options
+
+    def _start_sampler(self, state: RunState) -> BaseSampler:
+        # With the trial count in the seed, a resumed search does not draw its first configs again.
+        known = len(state.trials) if len(state.trials) > 1 else 0
+        seed = random.Random(f"{state.spec.search.seed}/{known}").getrandbits(32)
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            return optuna.samplers.TPESampler(n_startup_trials=self._options.startup_trials, seed=seed)
+
+    def propose(self, state: RunState) -> Params | None:
+        with _without_info_lines(optuna.logging.ERROR):  # it warns of each conditional parameter
+            return super().propose(state)
+
+    def _explores(self, state: RunState, number: int) -> bool:
+        # Among results that may all be chance, TPE settles on the configs that hardly train, as those are steady.
+        return number % 2 == 0 and state.nothing_has_learnt
+
+    def _suggest(self, asked: optuna.Trial, parameter: Parameter) -> Any:
+        span = parameter.distribution
+        if isinstance(span, Range):
+            return span.from_unit(asked.suggest_float(parameter.name, 0, 1))
+        return span.options[asked.suggest_categorical(parameter.name, range(len(span.options)))]
+
+    def _encode(self, parameter: Parameter, value: Any) -> float:
+        span = parameter.distribution
+        return span.index(value) if isinstance(span, Choice) else span.to_unit(value)
+
+    def _objective(self, trial: Trial, score: float) -> float:
+        """Where many trials reach a task's ceiling, the leaderboard's second key still steers the search."""
+        return score + 1e-9 * trial.area
+
+
+def _label(option: Any) -> Any:
+    """Optuna takes only single values as choices, so a list or a mapping stands as its JSON."""
+    return json.dumps(option) if isinstance(option, list | dict) else option
+
+
+@contextmanager
+def _without_info_lines(level: int = optuna.logging.WARNING) -> Iterator[None]:
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(max(before, level))
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)

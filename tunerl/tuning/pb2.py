@@ -1,0 +1,94 @@
+"""The model-based step of Population Based Bandits (Parker-Holder, Nguyen and Roberts, 2020).
+
+A Gaussian process predicts the score that an interval gains, from the time, the score before it and the values
+used. New values are those with the highest upper confidence bound.
+"""
+
+import math
+import random
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunerl.runs.records import Trial
+from tunerl.runs.state import RunState
+from tunerl.spec.distributions import Range
+from tunerl.spec.space import Params
+
+_MOST_OBSERVATIONS = 200
+_POINTS_TRIED = 2000
+# In units of a whole range. Shorter scales let a dozen observations be explained as unrelated to each other.
+_VALUE_SCALES = (0.2, 10.0)
+_CONTEXT_SCALES = (1.0, 100.0)
+
+
+@dataclass(frozen=True)
+class _Interval:
+    """One member's stretch between two generations. Scores are on the scale where larger is better."""
+
+    start: int
+    score_before: float
+    params: Params
+    gain: float
+
+
+def suggest(
+    state: RunState, interval: int, donor: Trial, taken: list[Params], rng: random.Random
+) -> Params | None:
+    """Values for the numeric parameters of a member that copies `donor`. None until there is data.
+
+    `taken` are the values that others of this generation have got, near which there is less left to learn.
+    """
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+
+    ranges = {
+        n: p.distribution for n, p in state.space.parameters.items() if isinstance(p.distribution, Range)
+    }
+    seen = sorted(_intervals(state, interval), key=lambda each: each.start)[-_MOST_OBSERVATIONS:]
+    if not ranges or len(seen) < 2:
+        return None
+    score_now = state.metric.gain(donor.curve[-1].value)
+    scores = [score_now, *(each.score_before for each in seen)]
+    lowest, span = min(scores), (max(scores) - min(scores)) or 1.0
+
+    def row(start: int, score: float, params: Params) -> list[float]:
+        """Time and score are scaled over spans that include the present, which lies beyond all the data."""
+        values = [r.to_unit(params[name]) if params.get(name) in r else 0.5 for name, r in ranges.items()]
+        return [start / state.spec.n_evaluations, (score - lowest) / span, *values]
+
+    inputs = np.array([row(each.start, each.score_before, each.params) for each in seen])
+    gains = np.array([each.gain for each in seen])
+    gains = (gains - gains.mean()) / (gains.std() or 1.0)
+    shape = RBF([2.0] * 2 + [0.5] * len(ranges), [_CONTEXT_SCALES] * 2 + [_VALUE_SCALES] * len(ranges))
+    with warnings.catch_warnings(
+        action="ignore", category=ConvergenceWarning
+    ):  # a scale at its bound is no fault
+        kernel = ConstantKernel(1.0, (0.1, 100)) * shape + WhiteKernel(0.1, (1e-4, 2))
+        model = GaussianProcessRegressor(kernel).fit(inputs, gains)
+
+    points = np.tile(row(donor.index, score_now, {}), (_POINTS_TRIED, 1))
+    points[:, 2:] = np.random.default_rng(rng.getrandbits(32)).random((_POINTS_TRIED, len(ranges)))
+    # A process's variance does not depend on the outcomes, so the values just given out can count already.
+    pending = np.array([*inputs, *(row(donor.index, score_now, params) for params in taken)])
+    spread = GaussianProcessRegressor(model.kernel_, optimizer=None).fit(pending, np.zeros(len(pending)))
+    weight = math.sqrt(0.2 + max(0.0, math.log(0.4 * len(seen))))
+    best = points[np.argmax(model.predict(points) + weight * spread.predict(points, return_std=True)[1])]
+    return {name: r.from_unit(unit) for (name, r), unit in zip(ranges.items(), best[2:], strict=True)}
+
+
+def _intervals(state: RunState, interval: int) -> list[_Interval]:
+    members = state.in_phase("search")
+    scores = {t.id: {point.index: state.metric.gain(point.value) for point in t.curve} for t in members}
+    found = []
+    for trial in members:
+        donors = {exploit.index: exploit.donor for exploit in trial.exploits}
+        for point in trial.curve:
+            start = point.index - interval
+            before = scores[donors.get(start, trial.id)].get(start)
+            if point.index % interval == 0 and before is not None:
+                gain = scores[trial.id][point.index] - before
+                found.append(_Interval(start, before, point.candidate.params, gain))
+    return found

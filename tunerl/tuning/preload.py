@@ -1,8 +1,0 @@
-"""Imported by each worker of a local Ray as it starts, to make the slow imports with the collector off."""
-
-import gc
-import importlib
-
-# Imports make a million objects and no garbage. `Worker` turns the collector back on.
-gc.disable()
-importlib.import_module("tunerl.tuning.trainable")
