@@ -22,6 +22,10 @@ from .toys import assert_same_state, fast_class, quick, quick_envs, silent, stat
 each_algorithm = pytest.mark.parametrize("algorithm", list(toys.QUICK))
 
 
+# SB3's loop variables for the step before, which its callbacks see by accident.
+LEFTOVERS = {"idx", "done", "kwargs", "terminal_obs", "terminal_value", "__class__"}
+
+
 class Hooks(BaseCallback):
     """Notes each call, and runs `at_pause` before every rollout."""
 
@@ -38,7 +42,8 @@ class Hooks(BaseCallback):
         return self.num_timesteps != self.stop_at
 
     def _on_rollout_end(self):
-        self.calls.append(("end", self.model.num_timesteps))
+        self.calls.append(("end", self.model.num_timesteps, self.num_timesteps, self.n_calls))
+        self.calls.append(("locals", self.locals["actions"].shape, self.locals["new_obs"].shape))
 
 
 class RolloutHooks(Hooks):
@@ -129,9 +134,7 @@ def test_callbacks_fire_as_in_sb3(algorithm, stop_at):
     quick(algorithm, fast=False).learn(24, [plain])
 
     assert fast.calls == skipping.calls == plain.calls
-    # These are SB3's loop variables for the step before, which its callbacks see by accident.
-    leftovers = {"idx", "done", "kwargs", "terminal_obs", "terminal_value", "__class__"}
-    assert plain.locals.keys() - leftovers <= fast.locals.keys()
+    assert plain.locals.keys() - LEFTOVERS <= fast.locals.keys()
 
 
 @each_algorithm
@@ -142,6 +145,8 @@ def test_steps_are_skipped_when_no_callback_needs_them(algorithm):
     quick(algorithm, fast=False).learn(24, plain)
 
     assert skipping.calls == [call for call in plain.calls if call[0] != "step"]
+    assert (skipping.num_timesteps, skipping.n_calls) == (plain.num_timesteps, plain.n_calls)
+    assert plain.locals.keys() - LEFTOVERS <= skipping.locals.keys()
 
 
 @each_algorithm

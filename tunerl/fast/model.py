@@ -88,6 +88,15 @@ def needs_steps(callback: BaseCallback) -> bool:
     return getattr(callback, "needs_steps", True)
 
 
+def count_skipped_steps(callback: BaseCallback, steps: int) -> None:
+    """Leaves a callback's counters as `steps` calls of `on_step` would have."""
+    callback.n_calls += steps
+    callback.num_timesteps = callback.model.num_timesteps
+    if type(callback) is CallbackList:
+        for each in callback.callbacks:
+            count_skipped_steps(each, steps)
+
+
 def predictor(model: BaseAlgorithm) -> Callable[[np.ndarray], np.ndarray] | None:
     """A quick `model.predict(batch, deterministic=True)[0]` for a fast model, or None for any other.
 

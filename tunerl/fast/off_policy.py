@@ -11,7 +11,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
-from tunerl.fast.model import FastModel, needs_steps
+from tunerl.fast.model import FastModel, count_skipped_steps, needs_steps
 
 _PLAIN_BUFFERS = (ReplayBuffer, NStepReplayBuffer)
 
@@ -81,6 +81,9 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
                 if log_interval is not None and self._episode_num % log_interval == 0:
                     self.dump_logs()
 
+        if not watched:
+            count_skipped_steps(callback, num_collected_steps)
+            callback.update_locals(locals())
         callback.on_rollout_end()
         return RolloutReturn(num_collected_steps * n_envs, num_collected_episodes, continue_training)
 

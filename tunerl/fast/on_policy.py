@@ -10,7 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from tunerl.fast.model import FastModel, needs_steps
+from tunerl.fast.model import FastModel, count_skipped_steps, needs_steps
 
 
 class FastOnPolicy(FastModel, OnPolicyAlgorithm):
@@ -74,9 +74,12 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
         # Unless weights changed, scoring in batches gives the same last bits with and without a callback.
         is_scored = first_weights is not None and not np.array_equal(first_weights, actor.parameters.values)
         learner.complete(rollout_buffer, observations, sampled, last_values, dones, is_scored)
-        if watched:
-            n_steps, values = n_rollout_steps, torch.from_numpy(last_values[:, None])
-            callback.update_locals(locals())
+        if not watched:
+            count_skipped_steps(callback, n_rollout_steps)
+            actions, obs_tensor = sampled[-1].reshape(clipped_actions.shape), torch.as_tensor(last_obs)
+            log_probs = torch.from_numpy(rollout_buffer.log_probs[-1].copy())
+        n_steps, values = n_rollout_steps, torch.from_numpy(last_values[:, None])
+        callback.update_locals(locals())
         callback.on_rollout_end()
         return True
 
