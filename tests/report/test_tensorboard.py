@@ -37,10 +37,10 @@ def curve(address, trial, tag):
 def test_curves_share_the_step_axis_and_hparams_has_every_parameter(tmp_path):
     with scripted_run(tmp_path):
         for trial, params in PARAMS.items():
-            RunFolder(tmp_path).trial(trial).mkdir(parents=True)
+            RunFolder(tmp_path).trial(trial).path.mkdir(parents=True)
             # Each output is a process that took the trial up, as after a resume.
             for steps in (1000, 2000):
-                output = TensorBoardOutput(RunFolder(tmp_path).trial(trial))
+                output = TensorBoardOutput(RunFolder(tmp_path).trial(trial).path)
                 output.write_params(params)
                 output.write({"eval/mean_reward": steps / 10, "train/loss": 0.5}, {}, steps)
                 output.close()

@@ -84,7 +84,7 @@ class Logs:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._seed, self._history_file = folder, seed, history_file
         self.tensorboard = TensorBoardOutput(folder)
-        self.logger = Logger(None, [self.tensorboard])
+        self.logger = Logger(str(folder), [self.tensorboard])
         self._interval = _Interval()
         self._episodes = (folder / EPISODES_FILE).open("ab") if keep_episodes else None
         if self._episodes is not None:
@@ -168,6 +168,8 @@ class Logs:
         self._archived = len(rows)
 
     def close(self) -> None:
+        if self.logger.name_to_value:  # what a callback has recorded since the last evaluation
+            self.logger.dump(self._rows[-1].timesteps if self._rows else 0)
         self.logger.close()
         if self._episodes is not None:
             self._episodes.close()

@@ -1,5 +1,6 @@
 """TensorBoard events of one training, with env steps as the axis of every curve."""
 
+import io
 import json
 import time
 from collections.abc import Mapping
@@ -7,37 +8,103 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from stable_baselines3.common.logger import KVWriter
+import numpy as np
+import PIL.Image
+import torch
+from stable_baselines3.common.logger import Figure, HParam, Image, TensorBoardOutputFormat, Video
+from tensorboardX import SummaryWriter, summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.summary import hparams
+from tensorboardX.utils import figure_to_image
 
 from tunerl.spec.distributions import is_number
 
+_HISTOGRAM_BINS = 30
 
-class TensorBoardOutput(KVWriter):
-    """An output for SB3's logger. It writes at once, where a SummaryWriter would start a thread."""
+
+class TensorBoardOutput(TensorBoardOutputFormat):
+    """An output for SB3's logger. It writes at once, where SB3's own would start a thread.
+
+    It is a subclass of SB3's, because callbacks look for that class to reach its `writer`.
+    """
 
     def __init__(self, folder: Path) -> None:
-        # The suffix keeps a trial that resumes within the same second from overwriting its earlier file.
-        self._writer = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
+        self._folder = folder
+        self._events = EventsWriter(str(folder / "events"), _file_suffix())
+        self._summary_writer: SummaryWriter | None = None
+        self._params: dict[str, Any] = {}
+
+    @property
+    def writer(self) -> SummaryWriter:  # type: ignore[override]
+        """Made on first use. It then takes all events, as a running TensorBoard follows only the newest file."""
+        if self._summary_writer is None:
+            self._summary_writer = SummaryWriter(str(self._folder), filename_suffix=_file_suffix())
+        return self._summary_writer
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, Any], step: int = 0) -> None:
-        values = [
-            Summary.Value(tag=k, simple_value=float(v)) for k, v in key_values.items() if isinstance(v, Real)
-        ]
+        values: list[Any] = []
+        for tag, value in key_values.items():
+            if value is None or "tensorboard" in (key_excluded.get(tag) or ()):
+                continue
+            if isinstance(value, HParam):
+                self.write_params(value.hparam_dict)
+            else:
+                values += _summary(tag, value).value
         self._write(Summary(value=values), step)
 
     def write_params(self, params: Mapping[str, Any]) -> None:
-        """For the HParams tab, which has no place for a list or a mapping unless it is text."""
-        shown = {k: v if is_number(v) or isinstance(v, str) else json.dumps(v) for k, v in params.items()}
-        _, session_start, _ = hparams(shown, {})
+        """Adds to the HParams tab, which has no place for a list or a mapping unless it is text."""
+        for name, value in params.items():
+            is_plain = is_number(value) or isinstance(value, str)
+            self._params[name] = value if is_plain else json.dumps(value, default=str)
+        _, session_start, _ = summary.hparams(self._params, {})
         self._write(session_start, 0)
 
-    def _write(self, summary: Summary, step: int) -> None:
-        self._writer.write_event(Event(wall_time=time.time(), step=step, summary=summary))
-        self._writer.flush()
+    def _write(self, values: Summary, step: int) -> None:
+        if self._summary_writer is None:
+            self._events.write_event(Event(wall_time=time.time(), step=step, summary=values))
+            self._events.flush()
+        else:
+            self._summary_writer.file_writer.add_summary(values, step)
+            self._summary_writer.flush()
 
     def close(self) -> None:
-        self._writer.close()
+        self._events.close()
+        if self._summary_writer is not None:
+            self._summary_writer.close()
+
+
+def _file_suffix() -> str:
+    """Keeps a file from overwriting one that was begun within the same second."""
+    return f".{time.time_ns()}"
+
+
+def _summary(tag: str, value: Any) -> Summary:
+    match value:
+        case Real() | np.bool_():
+            return Summary(value=[Summary.Value(tag=tag, simple_value=float(value))])
+        case torch.Tensor() | np.ndarray():
+            numbers = torch.as_tensor(value).detach().cpu().double().numpy()
+            finite = numbers[np.isfinite(numbers)]
+            return summary.histogram(tag, finite, _HISTOGRAM_BINS) if finite.size else Summary()
+        case Image():
+            return summary.image(tag, value.image, dataformats=value.dataformats)
+        case Figure():
+            return summary.image(tag, figure_to_image(value.figure, value.close))
+        case Video():
+            return Summary(value=[Summary.Value(tag=tag, image=_animation(value))])
+    return summary.text(tag, str(value))
+
+
+def _animation(video: Video) -> Any:
+    """A GIF with a batch's clips side by side. tensorboardX's own needs MoviePy, and writes nothing without it."""
+    clips = torch.as_tensor(video.frames).detach().cpu().numpy()
+    if clips.dtype != np.uint8:
+        clips = (clips.clip(0, 1) * 255).astype(np.uint8)
+    frames = np.concatenate(clips, axis=-1).transpose(0, 2, 3, 1)
+    _, height, width, channels = frames.shape
+    first, *rest = (PIL.Image.fromarray(frame[..., 0] if channels == 1 else frame) for frame in frames)
+    gif = io.BytesIO()
+    first.save(gif, "GIF", save_all=True, append_images=rest, duration=1000 / video.fps, loop=0)
+    return Summary.Image(height=height, width=width, colorspace=channels, encoded_image_string=gif.getvalue())
