@@ -16,6 +16,7 @@ from tunerl.api.run import Run
 from tunerl.errors import InputError, RunError, TunerlError
 from tunerl.execution.signals import sigterm_as_ctrl_c
 from tunerl.integrations.slots import Slots, fill_slots
+from tunerl.integrations.tracker import trackers_of
 from tunerl.report import summary
 from tunerl.report.terminal import Terminal
 from tunerl.runs import events, ranking
@@ -136,6 +137,7 @@ def resume(
         grown = limit > state.trial_limit
         if state.status == "finished" and not grown and seconds is None and folder.best.is_dir():
             terminal.say("This run is finished. To extend it, give a larger --trials, or --time-budget.")
+            _catch_up_trackers(journal, terminal)
             Run(folder.path).report()  # the last command may have been stopped while it wrote this
             terminal.say(*summary.closing(state, folder))
             return Run(folder.path)
@@ -152,6 +154,14 @@ def resume(
         terminal.say(*summary.opening(state, folder, None))
         _work(journal, slots, terminal, address, dashboard, [])
     return Run(folder.path)
+
+
+def _catch_up_trackers(journal: Journal, terminal: Terminal) -> None:
+    """Sends what a tracker has missed of a finished run."""
+    spec = journal.state.spec
+    if trackers := trackers_of(spec, CodeRoot.of(spec, journal.folder.path).root):
+        with terminal.following(journal), journal.listening(*trackers):
+            pass
 
 
 def _trial_limit(state: RunState, trials: int | None) -> int:

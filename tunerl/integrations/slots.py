@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunerl.integrations.refusals import OWN_TUNER, Unserved
+from tunerl.integrations.tracker import trackers_of
+from tunerl.integrations.tracker_options import check_trackers
 from tunerl.runs.listener import Listener
 from tunerl.spec.code import CodeRoot, instantiate
 from tunerl.spec.methods import ImportedClass
@@ -36,7 +38,7 @@ def fill_slots(spec: Spec, code: CodeRoot, objects: ReadyObjects) -> Slots:
             return [_scheduler(spec, ready), *_stoppers(spec, ready)]
 
     with code.entered():
-        searcher, listeners = _searcher(spec, objects), _listeners(spec, objects)
+        searcher, listeners = _searcher(spec, objects), _listeners(spec, code, objects)
     return Slots(Methods(searcher, schedulers(objects), lambda: schedulers({})), listeners)
 
 
@@ -106,12 +108,14 @@ def _stoppers(spec: Spec, objects: ReadyObjects) -> list[Scheduler]:
         return [TuneStopper(part)]
 
 
-def _listeners(spec: Spec, objects: ReadyObjects) -> list[Listener]:
+def _listeners(spec: Spec, code: CodeRoot, objects: ReadyObjects) -> list[Listener]:
+    check_trackers(spec.log)
     listeners: list[Listener] = []
     for index, (path, arguments) in enumerate(map(split_component, spec.log.tune_callbacks)):
         with _made(("log", "tune_callbacks", index), path, arguments, objects) as part:
             listeners.append(part if isinstance(part, Listener) else _tune_callback(part))
-    return listeners
+    # Last, as Ctrl-C may cut the wait for them short.
+    return listeners + trackers_of(spec, code.root)
 
 
 def _tune_callback(part: Any) -> Listener:

@@ -141,8 +141,10 @@ def hardware_rows(state: RunState) -> list[tuple[str, str]]:
 
 
 def space_file(state: RunState) -> str:
-    """With every default spelled out, but without the folders of this machine."""
-    return yaml_io.dump({key: value for key, value in state.spec.to_data().items() if key != "root"})
+    """With every default spelled out, but without this machine's folders, or trackers and their passwords."""
+    data = state.spec.to_data()
+    data["log"] = {key: value for key, value in data["log"].items() if key not in ("wandb", "mlflow")}
+    return yaml_io.dump({key: value for key, value in data.items() if key != "root"})
 
 
 def quotation(state: RunState, best: Best | None) -> str | None:

@@ -31,5 +31,10 @@ class RunFolder:
     def report(self) -> Path:
         return self.path / "report.html"
 
+    @property
+    def trackers(self) -> Path:
+        """What W&B and MLflow keep on this machine, unless the spec names another place."""
+        return self.path / "trackers"
+
     def trial(self, trial_id: str) -> TrialStore:
         return TrialStore(self.path / "trials" / trial_id)

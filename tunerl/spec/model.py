@@ -153,7 +153,7 @@ class Log(Section):
 
 class Mlflow(Section):
     tracking_uri: str | None = None
-    """The tracking server or database. By default, MLflow's own."""
+    """The tracking server or database. By default MLFLOW_TRACKING_URI, else a database in the run folder."""
     experiment: str | None = None
     """The experiment's name. By default, the space's."""
 

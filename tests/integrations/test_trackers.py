@@ -1,0 +1,262 @@
+"""What W&B and MLflow hold after searches, with the real clients: offline, and on SQLite."""
+
+import json
+import math
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from driving import tiny, wait_for
+from scripted_search import UNIT, X, drive, journal_of, rising
+from tracker_stores import QUIET, mlflow_client, mlflow_runs, wandb_runs
+
+import tunerl
+from tunerl.integrations import tracker
+from tunerl.integrations.tracker_process import MOST_OPEN_RUNS
+from tunerl.process import environment
+from tunerl.runs import events, ranking
+from tunerl.runs.journal import read_run
+from tunerl.tuning.job import StepResult
+
+ENDS = {"completed": "FINISHED", "pruned": "FINISHED", "crashed": "FAILED"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quiet_and_patient():
+    with environment(**QUIET), pytest.MonkeyPatch.context() as patch:
+        for name in ("SECONDS_OF_SILENCE", "SECONDS_AT_THE_END", "SECONDS_WHEN_INTERRUPTED"):
+            patch.setattr(tracker, name, 180)  # a busy machine must not fail these tests
+        yield
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """Its database serves all tests, as making one takes seconds."""
+    return tmp_path_factory.mktemp("my project")
+
+
+def both(project, experiment):
+    uri = f"sqlite:///{project}/store/runs.db"
+    return {"wandb": True, "mlflow": {"tracking_uri": uri, "experiment": experiment}}
+
+
+def stores(project, path, experiment, **options):
+    return wandb_runs(path / "trackers"), mlflow_runs(project / "store/runs.db", experiment, **options)
+
+
+def assert_mirrors(runs, state, keys=None):
+    """Each trial has its run, under its id or the one in `keys`, with every point once."""
+    assert state.warnings == []
+    assert len({run.group for run in runs.values()}) == 1
+    for trial in [trial for trial in state.trials.values() if trial.curve or trial.ended]:
+        run = runs[(keys or {}).get(trial.id, trial.id)]
+        assert run.curves.get("mean_reward", []) == [(point.timesteps, point.value) for point in trial.curve]
+        assert run.config.items() >= (trial.first_candidate.params | {"phase": trial.phase}).items()
+        assert run.facts["state"] == (trial.state if trial.ended else "interrupted")
+        assert (run.end, run.facts.get("error")) == (ENDS.get(trial.state, "KILLED"), trial.error)
+
+
+def finish(journal, **files):
+    """Ends a scripted search as `tunerl.search` does."""
+    shutil.rmtree(journal.folder.best, ignore_errors=True)
+    journal.folder.best.mkdir()
+    for name, text in files.items():
+        (journal.folder.best / name).write_text(text)
+    journal.record(events.Exported(trial=ranking.best(journal.state).trial, seed=0, mean_reward=0))
+    journal.record(events.Closed(state="finished"))
+
+
+def senders():
+    commands = {each: each.as_dict(["cmdline"])["cmdline"] or [] for each in psutil.Process().children()}
+    return [each for each, command in commands.items() if "tracker_process" in " ".join(command)]
+
+
+def test_a_real_search_is_sent_and_leaves_the_caller_alone(project, tmp_path, monkeypatch, shared_ray):
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+    # What a live run or sweep of the caller's own leaves in the environment.
+    for name, value in {
+        "WANDB_SERVICE": "3-1-unix-/gone",
+        "WANDB_SWEEP_ID": "s",
+        "MLFLOW_RUN_ID": "r",
+    }.items():
+        monkeypatch.setenv(name, value)
+    log = {
+        "wandb": {"project": "reach", "dir": "tracked", "tags": ["nightly"], "config": {"robot": "arm"}},
+        "mlflow": {"tracking_uri": "sqlite:///store/runs.db"},
+    }
+    keys = {"search": {"trials": 2}, "confirm": {"top": 1, "seeds": 1, "test_seeds": 2}, "log": log}
+    space = tiny("CartPole-v1", hyperparams={"gamma": {"uniform": [0.9, 0.98]}}, root=str(project), **keys)
+
+    path = tunerl.search(space, tmp_path / "run", progress=False).path
+
+    state = read_run(path)
+    best, state.warnings = ranking.best(state), [each for each in state.warnings if "failed" in each]
+    in_wandb, in_mlflow = wandb_runs(project / "tracked"), mlflow_runs(project / "store/runs.db")
+    assert {trial.phase for trial in state.trials.values()} >= {"search", "test"}
+    for runs in in_wandb, in_mlflow:
+        assert_mirrors(runs, state)
+        assert set(runs) == {*state.trials, "summary"}
+        summary = runs["summary"]
+        assert (summary.end, summary.winner, summary.facts["verdict"]) == (
+            "FINISHED",
+            best.params,
+            best.verdict,
+        )
+        assert (summary.facts["test/mean"], summary.facts["test/low"]) == (best.test.mean, best.test.low)
+        assert summary.facts["baseline/mean"] == best.baseline.mean
+        assert summary.export == {file.name: file.read_bytes() for file in (path / "best").iterdir()}
+    first = in_wandb["0000"]
+    assert (first.facts["project"], first.facts["tags"], first.config["robot"]) == (
+        "reach",
+        ["nightly"],
+        "arm",
+    )
+    assert list((tmp_path / "cwd").iterdir()) == []
+    assert sorted(each.name for each in (project / "store").iterdir()) == ["mlruns", "runs.db"]
+    assert senders() == []
+
+
+def test_a_search_goes_on_in_the_same_runs_after_a_kill_a_restart_and_an_extension(
+    project, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("WANDB__TRANSACTION_LOG_FLUSH_INTERVAL", "0.1")
+
+    def score(x, index, seed):
+        return StepResult("crashed", "ValueError: no arm") if (x, index) == (2, 3) else rising(x, index, seed)
+
+    log, choices = both(project, "long"), {"choice": [1, 2, 3, 4, 9]}
+    search = {"searcher": "grid", "scheduler": "none", "trials": 4}
+    keys = {"log": log, "search": search, "confirm": {"top": 1, "seeds": 1, "test_seeds": 2}}
+    with journal_of(tmp_path, choices, 1, **keys) as journal:
+        drive(journal, score, evaluations=14, workers=4)
+        journal.record(events.Closed(state="interrupted"))
+    before = stores(project, tmp_path, "long")
+    for runs in before:
+        assert_mirrors(runs, journal.state)
+        assert (runs["summary"].end, runs["summary"].winner) == ("KILLED", None)
+
+    with journal_of(tmp_path) as journal:
+        journal.record(events.Restarted(trial="0002"))
+        drive(journal, score, evaluations=6, workers=3)
+        # Both show a trial while it trains.
+        wait_for(
+            lambda: all(
+                len(runs["0000"].curves["mean_reward"]) > 4 for runs in stores(project, tmp_path, "long")
+            )
+        )
+        for sender in senders():
+            for process in [sender, *sender.children(recursive=True)]:
+                process.send_signal(signal.SIGKILL)
+    assert [each.partition(" failed")[0] for each in journal.state.warnings] == ["W&B", "MLflow"]
+    # As if the kill had come between MLflow's taking the points and their being noted.
+    mlflow_client(project / "store/runs.db").delete_tag(before[1]["0001"].id, "tunerl.sent")
+
+    with journal_of(tmp_path) as journal:
+        drive(journal, score, workers=3)
+        finish(journal, model="first", vecnormalize="first")
+    for runs in stores(project, tmp_path, "long"):
+        assert (runs["summary"].winner, runs["summary"].facts["test/mean"]) == ({X: 4}, 40)
+
+    with journal_of(tmp_path, trials=5) as journal:
+        # So far that there is a new winner, but no test of it.
+        drive(journal, score, evaluations=20)
+        finish(journal, model="second")
+    state = journal.state
+    del state.warnings[:2]
+    for runs, earlier in zip(stores(project, tmp_path, "long"), before, strict=True):
+        assert {key: runs[key].id for key in earlier} == {key: run.id for key, run in earlier.items()}
+        assert_mirrors(runs, state, {"0002": "0002-2"})
+        assert (runs["0002"].facts["state"], runs["0002"].end) == ("discarded", "KILLED")
+        summary = runs["summary"]
+        assert (summary.end, summary.winner, summary.export) == ("FINISHED", {X: 9}, {"model": b"second"})
+        assert summary.facts.get("verdict") is None
+        assert summary.facts["test/mean"] is None or math.isnan(summary.facts["test/mean"])
+
+
+def test_a_population_shows_the_values_that_trained_each_point(project, tmp_path):
+    keys = {"log": both(project, "population"), "search": {"trials": 4, "scheduler": "pbt"}}
+    with journal_of(tmp_path, UNIT, 0.5, **keys) as journal:
+        state = drive(journal, rising)
+
+    assert any(trial.exploits for trial in state.trials.values())
+    for runs in stores(project, tmp_path, "population", curves=["mean_reward", f"params/{X}"]):
+        assert_mirrors(runs, state)
+        for trial in state.trials.values():
+            values = [(point.timesteps, point.candidate.params[X]) for point in trial.curve]
+            assert runs[trial.id].curves[f"params/{X}"] == values
+            assert json.loads(runs[trial.id].facts["last_params"]) == trial.params
+
+
+def test_only_so_many_runs_are_open_at_a_time(tmp_path):
+    count, ledger = MOST_OPEN_RUNS + 10, tmp_path / "trackers/wandb.jsonl"
+    search = {"trials": count, "searcher": "random", "scheduler": "none"}
+    with journal_of(tmp_path, UNIT, 0.5, log={"wandb": True}, search=search) as journal:
+        drive(journal, rising, evaluations=count, workers=count)
+        wait_for(lambda: ledger.exists() and len(ledger.read_text().splitlines()) > MOST_OPEN_RUNS)
+
+    open_now, most = set(), 0
+    for entry in map(json.loads, ledger.read_text().splitlines()):
+        (open_now.add if entry["unfinished"] else open_now.remove)(entry["key"])
+        most = max(most, len(open_now - {"summary"}))
+    # Each of the client's eight threads may have one more open, while it sends that one whole.
+    assert MOST_OPEN_RUNS <= most <= MOST_OPEN_RUNS + 8
+    assert open_now == set()
+    assert_mirrors(wandb_runs(tmp_path / "trackers"), journal.state)
+
+
+KILLED_COMMAND = """
+import os, pathlib, sys
+from scripted_search import UNIT, drive, journal_of, rising
+with journal_of(pathlib.Path(sys.argv[1]), UNIT, 0.5, log={"wandb": True}) as journal:
+    drive(journal, rising, evaluations=3)
+    assert not {"wandb", "mlflow"} & set(sys.modules)
+    os.kill(os.getpid(), 9)
+"""
+
+
+def test_the_runs_of_a_killed_command_are_ended(tmp_path):
+    search_path = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", KILLED_COMMAND, tmp_path], env=os.environ | search_path)
+
+    assert done.returncode == -signal.SIGKILL
+    wait_for(
+        lambda: not any(str(tmp_path) in (p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"]))
+    )
+    runs = wandb_runs(tmp_path / "trackers")
+    assert_mirrors(runs, read_run(tmp_path))
+    assert runs["summary"].end == "KILLED"
+
+
+def test_resuming_a_finished_run_sends_what_a_failed_tracker_missed(tmp_path):
+    path, moved = tmp_path / "run", tmp_path / "moved"
+    path.mkdir()
+    (path / "trackers").write_text("in the way")
+    with journal_of(path, UNIT, 0.5, log={"wandb": True}, search={"trials": 2}) as journal:
+        wait_for(lambda: not senders())
+        drive(journal, rising)
+        finish(journal, model="best")
+    (warning,) = journal.state.warnings
+    assert warning.startswith("W&B failed") and "FileExistsError" in warning and "`tunerl resume`" in warning
+    (path / "trackers").unlink()
+    # As in format 1, which has no id.
+    first, rest = (path / "journal.jsonl").read_text().split("\n", 1)
+    (path / "journal.jsonl").write_text(json.dumps(json.loads(first) | {"id": None}) + "\n" + rest)
+
+    tunerl.resume(path, progress=False)
+
+    sent, state = wandb_runs(path / "trackers"), read_run(path)
+    state.warnings.remove(warning)
+    assert_mirrors(sent, state)
+    assert sent["summary"].export == {"model": b"best"}
+
+    path.rename(moved)
+    with journal_of(moved, trials=3) as journal:
+        drive(journal, rising)
+    names = [each.name.split("-", 3)[3] for each in moved.glob("trackers/wandb/offline-run-*")]
+    prefix = sent["summary"].id.removesuffix("summary")
+    assert sorted(each.removeprefix(prefix)[:4] for each in names) == ["0000", "0001", "0002", "summ", "summ"]

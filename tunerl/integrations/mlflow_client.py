@@ -1,0 +1,168 @@
+"""A search as MLflow runs: the summary, with the trials nested under it."""
+
+import json
+import math
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient, MlflowException
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from tunerl.files import remove
+from tunerl.integrations.tracked_runs import (
+    DISCARDED,
+    INTERRUPTED,
+    RUNNING,
+    SUMMARY,
+    Held,
+    TrackedRun,
+    TrackedSearch,
+    TrackerClient,
+)
+from tunerl.spec.model import Mlflow
+
+# Any other state is FAILED.
+_STATUSES = {
+    **dict.fromkeys(("completed", "pruned", "finished"), "FINISHED"),
+    **dict.fromkeys((INTERRUPTED, DISCARDED), "KILLED"),
+}
+_SEARCH_TAG, _KEY_TAG, _HELD_TAG = "tunerl.search", "tunerl.run", "tunerl.sent"
+_WINNER = "winner."
+_EXPORT = "best"
+_LONGEST_NAME, _LONGEST_VALUE = 250, 5000
+
+
+class MlflowRuns(TrackerClient):
+    """MLflow chooses a run's id, so tags tell which run is which, and how much of it has been sent."""
+
+    def __init__(self, search: TrackedSearch, options: Mlflow) -> None:
+        uri = options.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+        if not uri:
+            os.chdir(search.home)
+            uri = "sqlite:///mlflow.db"
+        self._uri = _enter_sqlite(uri, search) if uri.startswith("sqlite") else uri
+        self._search, self._client = search, MlflowClient(self._uri)
+        name = options.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or search.name
+        self._experiment = self._experiment_id(name)
+        self._runs = {run.data.tags[_KEY_TAG]: run for run in self._earlier_runs()}
+        self._tags = {key: dict(run.data.tags) for key, run in self._runs.items()}
+        self.held = {key: Held(*json.loads(tags.get(_HELD_TAG, "[]"))) for key, tags in self._tags.items()}
+
+    def _experiment_id(self, name: str) -> str:
+        if found := self._client.get_experiment_by_name(name):
+            return found.experiment_id
+        try:
+            return self._client.create_experiment(name)
+        except MlflowException:
+            if found := self._client.get_experiment_by_name(name):  # another search was faster
+                return found.experiment_id
+            raise
+
+    def _earlier_runs(self) -> Iterator[Run]:
+        wanted, token = f"tags.`{_SEARCH_TAG}` = '{self._search.id}'", None
+        while True:
+            page = self._client.search_runs([self._experiment], wanted, ViewType.ALL, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def send(self, run: TrackedRun) -> None:
+        info = (self._runs.get(run.key) or self._create(run)).info
+        if info.lifecycle_stage == "deleted":
+            return
+        tags = self._tags[run.key]
+        params = [] if _HELD_TAG in tags else [Param(_name(k), _text(v)) for k, v in run.config.items()]
+        # MLflow drops a point that it has already, so those sent just before a kill do not come twice.
+        self._client.log_batch(info.run_id, self._metrics(run), params)
+        if run.export is not None:
+            self._replace_export(info.run_id, info.artifact_uri, run.export)
+        if run.state != RUNNING:
+            self._client.set_terminated(info.run_id, _STATUSES.get(run.state, "FAILED"), _ms(run.ended))
+        elif tags.get("state") != RUNNING and info.status != "RUNNING":
+            self._client.update_run(info.run_id, "RUNNING")
+        self._update_tags(info.run_id, tags, run)
+
+    def _create(self, run: TrackedRun) -> Run:
+        tags, name = {_SEARCH_TAG: self._search.id, _KEY_TAG: run.key}, self._search.group
+        if run.kind != SUMMARY:
+            tags["mlflow.parentRunId"], name = self._runs[SUMMARY].info.run_id, f"{name}-{run.key}"
+        self._runs[run.key] = self._client.create_run(self._experiment, _ms(run.began), tags, name)
+        self._tags[run.key] = tags
+        return self._runs[run.key]
+
+    def _metrics(self, run: TrackedRun) -> list[Metric]:
+        points = [
+            Metric(_name(name), float(value), _ms(row.time), row.timesteps)
+            for row in run.new_rows
+            for name, value in row.values.items()
+        ]
+        # A metric can't be removed. Of those at one step, MLflow shows the latest.
+        earlier = self._runs[run.key].data.metrics
+        return points + [
+            Metric(name, math.nan if value is None else value, _ms(run.ended), 0)
+            for name, value in run.figures.items()
+            if value is not None or name in earlier
+        ]
+
+    def _replace_export(self, run_id: str, artifact_uri: str, folder: Path) -> None:
+        # An earlier winner's vecnormalize.pkl would be taken for this one's.
+        for file in self._client.list_artifacts(run_id, _EXPORT):
+            if not (folder / posixpath.basename(file.path)).exists():
+                get_artifact_repository(artifact_uri, tracking_uri=self._uri).delete_artifacts(file.path)
+        self._client.log_artifacts(run_id, str(folder), _EXPORT)
+
+    def _update_tags(self, run_id: str, tags: dict[str, str], run: TrackedRun) -> None:
+        """The winner's values are tags, since a param can't change when an extended search finds another."""
+        wanted = {"state": run.state} | run.notes
+        if run.winner is not None:
+            wanted |= {name: None for name in tags if name.startswith(_WINNER)}
+            wanted |= {_name(_WINNER + name): _text(value) for name, value in run.winner.items()}
+        for name in [name for name, value in wanted.items() if value is None and name in tags]:
+            self._client.delete_tag(run_id, name)
+            del tags[name]
+        # Last, so that it never claims more than has arrived.
+        wanted[_HELD_TAG] = json.dumps(run.held)
+        texts = {name: _text(value) for name, value in wanted.items() if value is not None}
+        self._client.log_batch(run_id, tags=[RunTag(k, v) for k, v in texts.items() if tags.get(k) != v])
+        tags |= texts
+
+
+def _enter_sqlite(uri: str, search: TrackedSearch) -> str:
+    """Goes to the database's folder, as MLflow puts artifacts in ./mlruns. Returns its URI from there."""
+    from sqlalchemy import make_url
+
+    url = make_url(uri)
+    if not url.database or url.database.startswith(("file:", ":memory:")):
+        return uri
+    path = Path(url.database).expanduser().absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    os.chdir(path.parent)
+    if not path.exists():
+        # Making the tables takes seconds, and MLflow can't open a database in which that was cut short.
+        partial = path.with_name(f".mlflow-{search.id}.partial")
+        for left_over in path.parent.glob(f"{partial.name}*"):
+            remove(left_over)
+        MlflowClient(f"sqlite:///{partial.name}")
+        if not path.exists():
+            partial.rename(path)
+        remove(partial)
+    return url.set(database=path.name).render_as_string()
+
+
+def _name(name: str) -> str:
+    """MLflow takes few characters, and only a name that is a path in its shortest form."""
+    plain = re.sub(r"[^\w./ -]", "_", name)[:_LONGEST_NAME]
+    return plain if posixpath.normpath(plain) == plain else plain.replace("/", "_")
+
+
+def _text(value: Any) -> str:
+    return (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_VALUE]
+
+
+def _ms(seconds: float) -> int:
+    return round(1000 * seconds)

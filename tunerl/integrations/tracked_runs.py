@@ -1,0 +1,172 @@
+"""What W&B and MLflow are told: a run for each trial and a summary, in a form that suits both."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tunerl.runs import ranking
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.records import Trial
+from tunerl.runs.results import result_of
+from tunerl.runs.state import RunState
+from tunerl.spec.space import Params
+
+SUMMARY = "summary"
+# The states that a run can have in a tracker, beside those of an ended trial and those of a search.
+RUNNING, INTERRUPTED, DISCARDED = "running", "interrupted", "discarded"
+_REPEATED = ("training_iteration", "time_this_iter_s", "done")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One point of a curve."""
+
+    evaluation: int
+    timesteps: int
+    time: float
+    values: dict[str, float]
+
+
+class Held(NamedTuple):
+    """How much of a run a tracker has: so many points, and the rest as it was at this `mark`."""
+
+    points: int = 0
+    mark: str = ""
+
+
+@dataclass(frozen=True)
+class TrackedRun:
+    """A run as the tracker should show it. Times are seconds since the epoch, counted on the search's clock."""
+
+    key: str
+    """Tells it from the search's other runs."""
+    kind: str
+    """A phase, or SUMMARY."""
+    state: str
+    config: dict[str, Any]
+    """Never changes."""
+    began: float
+    ended: float
+    notes: dict[str, str | None]
+    """Texts that may change. None takes back an earlier value, as it does in `figures`."""
+    figures: dict[str, float | None] = field(default_factory=dict)
+    points: int = 0
+    new_rows: list[Row] = field(default_factory=list)
+    """The last of its points, which the tracker lacks."""
+    winner: Params | None = None
+    export: Path | None = None
+
+    @property
+    def held(self) -> Held:
+        """What a tracker has once this is sent."""
+        changing = json.dumps([self.state, self.notes, self.figures, self.winner], sort_keys=True)
+        return Held(self.points, hashlib.sha256(changing.encode()).hexdigest()[:16])
+
+
+@dataclass(frozen=True)
+class TrackedSearch:
+    id: str
+    name: str
+    home: Path
+    """The folder for the trackers' own files."""
+
+    @classmethod
+    def of(cls, folder: RunFolder, state: RunState) -> "TrackedSearch":
+        with folder.journal.open("rb") as journal:
+            # Format 1 has no id, but its first line never changes either.
+            whole_id = state.id or hashlib.sha256(journal.readline()).hexdigest()
+        return cls(whole_id[-12:], state.spec.name, folder.trackers)
+
+    @property
+    def group(self) -> str:
+        return f"{self.name[:48]}-{self.id}"
+
+
+class TrackerClient(ABC):
+    """One tracker's side of a search. It lives in a process of its own, so it may block, and change that process."""
+
+    threads = 1
+    """How many different runs `send` can take at once."""
+    held: dict[str, Held]
+    """By key. It starts with what earlier commands have sent for certain."""
+
+    @abstractmethod
+    def send(self, run: TrackedRun) -> None:
+        """Makes or updates the run, and ends it unless it is RUNNING. The summary always comes first."""
+
+    def close(self) -> None:  # noqa: B027
+        """Called once every run has ended."""
+
+
+def trial_run(state: RunState, trial: Trial, key: str, shown_as: str, points_held: int) -> TrackedRun:
+    config = trial.first_candidate.params | _setting(state) | {"trial": trial.id, "phase": trial.phase}
+    config |= {"seeds": trial.seeds} | ({"source": trial.source} if trial.source else {})
+    notes = {"error": trial.error, "engine": trial.engine}
+    if state.spec.search.scheduler.changes_values:
+        notes["last_params"] = json.dumps(trial.params)
+    ended = state.elapsed if trial.ended_at is None else trial.ended_at
+    began = trial.curve[0].elapsed - trial.curve[0].seconds if trial.curve else ended
+    return TrackedRun(
+        key,
+        trial.phase,
+        shown_as,
+        config,
+        _time(state, began),
+        _time(state, ended),
+        notes,
+        points=len(trial.curve),
+        new_rows=[_row(state, trial, position) for position in range(points_held, len(trial.curve))],
+    )
+
+
+def _row(state: RunState, trial: Trial, position: int) -> Row:
+    point, result = trial.curve[position], result_of(trial, state.spec, position)
+    if state.spec.search.scheduler.changes_values:
+        result |= {f"params/{name}": value for name, value in point.candidate.params.items()}
+    values = {
+        name: value
+        for name, value in result.items()
+        if isinstance(value, int | float) and name not in _REPEATED
+    }
+    return Row(point.index, point.timesteps, _time(state, point.elapsed), values)
+
+
+def summary_run(state: RunState, folder: RunFolder, shown_as: str) -> TrackedRun:
+    """It names a winner only together with its export, so an extended search shows the earlier one until it ends."""
+    config = _setting(state) | {"metric": state.metric.name, "mode": state.metric.mode}
+    times, notes = (_time(state, 0), _time(state, state.elapsed)), {"error": state.error}
+    best = ranking.best(state) if shown_as != RUNNING and state.exported else None
+    if best is None:
+        return TrackedRun(SUMMARY, SUMMARY, shown_as, config, *times, notes)
+    figures: dict[str, float | None] = {
+        "trials": len(state.in_phase("search")),
+        "search_score": best.search_score,
+    }
+    for name in ("test", "baseline", "difference"):
+        found = getattr(best, name)
+        figures |= {f"{name}/{part}": found and getattr(found, part) for part in ("mean", "low", "high")}
+    return TrackedRun(
+        SUMMARY,
+        SUMMARY,
+        shown_as,
+        config,
+        *times,
+        notes | {"best_trial": best.trial, "verdict": best.verdict},
+        figures,
+        winner=best.params,
+        export=folder.best if folder.best.is_dir() else None,
+    )
+
+
+def _setting(state: RunState) -> dict[str, Any]:
+    """No more of the spec than this: the arguments of an env or of a tracker may hold secrets."""
+    spec = state.spec
+    return {"algo": spec.algo, "env": spec.env.label, "total_timesteps": spec.total_timesteps}
+
+
+def _time(state: RunState, elapsed: float) -> float:
+    return datetime.fromisoformat(state.created).timestamp() + elapsed

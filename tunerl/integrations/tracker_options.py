@@ -1,0 +1,166 @@
+"""What the trackers' clients may be given: the checks of `log.wandb` and `log.mlflow`, and their environment.
+
+Neither client is imported here, as that alone changes a process: W&B's wraps the standard streams.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+from tunerl.errors import missing_extra, suggest
+from tunerl.spec.model import Mlflow, SearchLog
+from tunerl.spec.problems import KeyPath, SpecError
+
+WANDB_SETTINGS = {
+    # These would describe the sending process, not a trial. The system monitor also asks cloud metadata addresses.
+    "x_disable_stats": True,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+    "disable_git": True,
+    "save_code": False,
+    "console": "off",
+    # SageMaker would give every run the same id.
+    "sagemaker_disable": True,
+}
+_SET_BY_TUNERL = ("id", "run_id", "job_type", "run_job_type", "resume", "resume_from", "fork_from", "reinit")
+_NEED_THE_TRAINING = ("sync_tensorboard", "tensorboard", "monitor_gym", "save_code")
+_OWN_ARGUMENTS = {
+    "root_dir": "dir",
+    "run_group": "group",
+    "run_name": "name",
+    "run_tags": "tags",
+    "project": "project",
+    "mode": "mode",
+}
+# These tie a process to the caller's own live run, sweep or launch job.
+_CALLERS_RUN = re.compile(r"WANDB_(_?SERVICE|RUN_ID|RESUME(_FROM)?|FORK_FROM|SWEEP_\w+|LAUNCH\w*)")
+_SECRET_VARIABLE = re.compile(r"(WANDB|MLFLOW|DATABRICKS)_\w*(KEY|PASSWORD|TOKEN|SECRET)")
+
+
+def _text(pattern: str) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, str) and re.fullmatch(pattern, value, re.DOTALL) is not None
+
+
+def _list_of(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, list) and all(map(fits, value))
+
+
+_WANDB_ARGUMENTS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "project": (_text(r"[^/\\#?%:]{1,128}"), r"a name of up to 128 characters, without / \ # ? % or :"),
+    **dict.fromkeys(("entity", "group", "name", "notes", "dir"), (_text(".+"), "text, in quotes if need be")),
+    "tags": (_list_of(_text(".{1,64}")), "a list of texts of up to 64 characters"),
+    "mode": (_text("online|offline|disabled"), "online, offline or disabled"),
+    **dict.fromkeys(("config", "settings"), (lambda value: isinstance(value, dict), "a mapping")),
+    **dict.fromkeys(("force", "allow_val_change"), (lambda value: isinstance(value, bool), "true or false")),
+}
+
+
+def check_trackers(log: SearchLog) -> None:
+    """Raises SpecError for what can be known to fail without asking a server."""
+    if log.wandb is not None:
+        _check_installed("wandb", "Sending to W&B")
+        _check_wandb(log.wandb)
+    if log.mlflow is not None:
+        _check_installed("mlflow", "Sending to MLflow")
+        _check_mlflow(log.mlflow)
+
+
+def _check_installed(name: str, feature: str) -> None:
+    # W&B leaves folders named wandb behind, which Python takes for a package without an origin.
+    if (found := find_spec(name)) is None or found.origin is None:
+        raise SpecError(("log", name), str(missing_extra(feature, name)))
+
+
+def _check_wandb(arguments: dict[str, Any]) -> None:
+    for key, value in arguments.items():
+        at = ("log", "wandb", key)
+        _refuse_reserved(at, value)
+        if key not in _WANDB_ARGUMENTS:
+            problem = (
+                f"is not an argument of wandb.init that tunerl passes on. {suggest(key, _WANDB_ARGUMENTS)}"
+            )
+            raise SpecError(at, problem, _shown(key, value))
+        fits, wanted = _WANDB_ARGUMENTS[key]
+        if value is not None and not fits(value):
+            raise SpecError(at, f"W&B can't take this. Give {wanted}.", _shown(key, value))
+    if settings := arguments.get("settings"):
+        _check_wandb_settings(settings)
+
+
+def _check_wandb_settings(settings: dict[str, Any]) -> None:
+    at = ("log", "wandb", "settings")
+    for key, value in settings.items():
+        _refuse_reserved((*at, key), value)
+        if key in _OWN_ARGUMENTS:
+            raise SpecError((*at, key), f"has a key of its own. Use log.wandb.{_OWN_ARGUMENTS[key]}.", value)
+        if WANDB_SETTINGS.get(key, value) != value:
+            raise SpecError((*at, key), "tunerl sets this, as no training runs beside W&B. Remove it.", value)
+    asked = subprocess.run(
+        client_command("wandb_client"),
+        input=json.dumps(settings),
+        env=client_environment(),
+        capture_output=True,
+        text=True,
+    )
+    # A client that is too broken to answer costs a warning later, as any other failure does.
+    if asked.returncode == 0 and (refusal := json.loads(asked.stdout.splitlines()[-1])):
+        key, reason = refusal
+        problem = f"wandb.Settings refuses this: {without_secrets(reason).rstrip('.')}. Mend or remove it."
+        raise SpecError((*at, key), problem, _shown(key, settings[key]))
+
+
+def _refuse_reserved(at: KeyPath, value: Any) -> None:
+    if at[-1] == "api_key":
+        advice = "Remove it, and set WANDB_API_KEY or run `wandb login`."
+        raise SpecError(at, f"the key would be stored in the run folder. {advice}")
+    if at[-1] in _SET_BY_TUNERL:
+        raise SpecError(at, "tunerl sets this for each run, so that a resume can go on. Remove it.", value)
+    if at[-1] in _NEED_THE_TRAINING:
+        raise SpecError(
+            at, "works only in the process that trains, and W&B runs in another. Remove it.", value
+        )
+
+
+def _check_mlflow(options: Mlflow) -> None:
+    uri = options.tracking_uri
+    is_folder = uri and re.match(r"(?!file:)[\w+.-]+:|databricks", uri) is None
+    if is_folder and os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() not in ("true", "1"):
+        problem = "MLflow no longer keeps runs in plain files. Write sqlite:///mlflow.db, or a server's URL."
+        raise SpecError(("log", "mlflow", "tracking_uri"), problem, without_secrets(str(uri)))
+    if options.experiment is not None and not 0 < len(options.experiment) <= 500:
+        raise SpecError(("log", "mlflow", "experiment"), "give 1 to 500 characters.", options.experiment)
+
+
+def _shown(key: str, value: Any) -> Any:
+    if re.search("key|token|password|secret|headers", str(key), re.IGNORECASE):
+        return "***"
+    return without_secrets(value) if isinstance(value, str) else value
+
+
+def without_secrets(text: str) -> str:
+    """Hides the credentials in URLs, and those that the clients take from the environment."""
+    for name, value in os.environ.items():
+        if _SECRET_VARIABLE.fullmatch(name) and len(value) > 3:
+            text = text.replace(value, "***")
+    text = re.sub(r"(?<=://)\S*@|[^\s/:]+:(?!//)\S*@", "***@", text)
+    return re.sub(r"(?i)((?:password|pwd|token|secret|key)=)[^\s&;]+", r"\1***", text)
+
+
+def client_command(module: str, *arguments: str) -> list[str]:
+    """Runs a module of this package in a process of its own."""
+    return [sys.executable, "-P", "-m", f"{__package__}.{module}", *arguments]
+
+
+def client_environment() -> dict[str, str]:
+    """For that process: the caller's modules and credentials, and no telemetry."""
+    return {name: value for name, value in os.environ.items() if not _CALLERS_RUN.fullmatch(name)} | {
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "WANDB_ERROR_REPORTING": "false",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+    }

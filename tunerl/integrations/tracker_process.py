@@ -1,0 +1,181 @@
+"""The process that follows a journal and keeps one tracker in step with it. `Tracker` starts it.
+
+A byte on its standard input, or the end of that, tells it to send the rest and leave. On its standard output it
+writes a newline for each piece of work done, and at a failure the cause.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+
+from filelock import FileLock
+
+from tunerl.integrations.tracked_runs import (
+    DISCARDED,
+    INTERRUPTED,
+    RUNNING,
+    Held,
+    TrackedRun,
+    TrackedSearch,
+    TrackerClient,
+    summary_run,
+    trial_run,
+)
+from tunerl.runs import events
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.records import Trial
+from tunerl.runs.state import RunState
+
+# Further trials are sent whole when they end. A large population would else keep a run open for each member.
+MOST_OPEN_RUNS = 64
+# So that the summary and the end of the command do not wait behind a long backlog.
+_RUNS_IN_A_ROUND = 32
+_SECONDS_BETWEEN_ROUNDS = 2
+_SECONDS_AS_AN_ORPHAN = 30
+
+
+class JournalTail:
+    """The state of a run that another process writes, and which of its trials have changed."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._path = folder.journal
+        with self._path.open("rb") as file:
+            self.state, self._length = RunState(events.read_header(file.readline())), file.tell()
+        self.attempts: dict[str, Trial] = {}
+        """By the key of its run. A tracker can't take points back, so a restarted trial gets a new run."""
+        self.changed: dict[str, None] = {}
+        """Keys, oldest first. Whoever deals with one removes it."""
+        self._restarts: Counter[str] = Counter()
+
+    def read(self) -> None:
+        with self._path.open("rb") as file:
+            file.seek(self._length)
+            *whole_lines, _ = file.read().split(b"\n")
+        for line in whole_lines:
+            self._length += len(line) + 1
+            self.state.apply(event := events.read_event(line))
+            if isinstance(event, events.Restarted):
+                self.changed[self._key(event.trial)] = None
+                self._restarts[event.trial] += 1
+            if isinstance(event, events.TrialEvent):
+                key = self._key(event.trial)
+                self.attempts[key], self.changed[key] = self.state.trials[event.trial], None
+
+    def _key(self, trial_id: str) -> str:
+        restarts = self._restarts[trial_id]
+        return f"{trial_id}-{restarts + 1}" if restarts else trial_id
+
+
+class Sender:
+    """Sends the difference between the journal and what the tracker holds, so catching up is no special case."""
+
+    def __init__(
+        self, folder: RunFolder, tail: JournalTail, client: TrackerClient, progress: Callable[[], object]
+    ) -> None:
+        self._folder, self._tail, self._client, self._progress = folder, tail, client, progress
+        self._open: set[str] = set()
+        self._is_over = False
+
+    def follow(self, ending: threading.Event) -> None:
+        tail, pool = self._tail, ThreadPoolExecutor(self._client.threads)
+        while not self._is_over or tail.changed:
+            # After a kill, further lines are those of a resume, which has a sender of its own.
+            if not self._is_over:
+                self._is_over = ending.wait(0 if tail.changed else _SECONDS_BETWEEN_ROUNDS)
+                tail.read()
+                if self._is_over:
+                    tail.changed |= {key: None for key, trial in tail.attempts.items() if not trial.ended}
+                was_killed = self._is_over and tail.state.status == "running"
+                self._send(
+                    summary_run(tail.state, self._folder, INTERRUPTED if was_killed else tail.state.status)
+                )
+            keys = list(islice(tail.changed, _RUNS_IN_A_ROUND))
+            list(pool.map(self._send, [run for key in keys if (run := self._take(key))]))
+        self._client.close()
+
+    def _take(self, key: str) -> TrackedRun | None:
+        """The run of a changed trial, unless the tracker is not to hear of it now."""
+        del self._tail.changed[key]
+        state, trial, held = self._tail.state, self._tail.attempts[key], self._client.held.get(key)
+        shown_as = trial.state if trial.ended else INTERRUPTED if self._is_over else RUNNING
+        if trial is not state.trials[trial.id]:
+            shown_as = DISCARDED
+        is_untouched = trial.state == "pending" and not trial.curve
+        if held is None and (shown_as == DISCARDED or is_untouched):
+            return None
+        if shown_as != RUNNING:
+            self._open.discard(key)
+        elif key not in self._open:
+            if len(self._open) >= MOST_OPEN_RUNS:
+                return None
+            self._open.add(key)
+        return trial_run(state, trial, key, shown_as, (held or Held()).points)
+
+    def _send(self, run: TrackedRun) -> None:
+        if self._client.held.get(run.key) != run.held:
+            self._client.send(run)
+            self._client.held[run.key] = run.held
+            self._progress()
+
+
+def _client(name: str, search: TrackedSearch, state: RunState) -> TrackerClient:
+    log = state.spec.log
+    if name == "mlflow" and log.mlflow is not None:
+        from tunerl.integrations.mlflow_client import MlflowRuns
+
+        return MlflowRuns(search, log.mlflow)
+
+    from tunerl.integrations.wandb_client import WandbRuns
+
+    return WandbRuns(search, log.wandb or {})
+
+
+def _watch_input(ending: threading.Event) -> None:
+    os.read(0, 1)
+    ending.set()
+    # Once the input is closed the command is gone, and nobody else would end a process that hangs.
+    while os.read(0, 1):
+        pass
+    time.sleep(_SECONDS_AS_AN_ORPHAN)
+    os._exit(1)
+
+
+def main(name: str, path: str) -> None:
+    # A job scheduler signals every process at once, and the runs are still to be ended after that.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    output = os.dup(1)
+    os.dup2(2, 1)  # the clients print
+    ending = threading.Event()
+    threading.Thread(target=_watch_input, args=(ending,), daemon=True).start()
+
+    def say(text: str = "\n") -> None:
+        try:
+            os.write(output, text.encode(errors="replace"))
+        except BrokenPipeError:
+            ending.set()
+
+    try:
+        folder = RunFolder(Path(path))
+        folder.trackers.mkdir(exist_ok=True)
+        # The sender of a killed command may still be at work.
+        with FileLock(folder.trackers / f".{name}.lock"):
+            tail = JournalTail(folder)
+            client = _client(name, TrackedSearch.of(folder, tail.state), tail.state)
+            say()
+            Sender(folder, tail, client, say).follow(ending)
+    except Exception as error:
+        say(f"{type(error).__name__}: {error}"[:4000])
+        os._exit(1)
+    # A plain exit would wait for the clients' threads and exit hooks.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

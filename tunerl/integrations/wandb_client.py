@@ -1,0 +1,135 @@
+"""A search as a group of W&B runs. As a script, it asks W&B's opinion of the settings on its standard input."""
+
+import json
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import wandb
+from pydantic import ValidationError
+
+from tunerl.files import remove, whole_lines, write_atomically
+from tunerl.integrations.tracked_runs import (
+    DISCARDED,
+    INTERRUPTED,
+    RUNNING,
+    SUMMARY,
+    Held,
+    TrackedRun,
+    TrackedSearch,
+    TrackerClient,
+)
+from tunerl.integrations.tracker_options import WANDB_SETTINGS
+
+# Any other state is a failure. 255 is what W&B's own client reports after Ctrl-C.
+_EXIT_CODES = {"completed": 0, "pruned": 0, "finished": 0, INTERRUPTED: 255, DISCARDED: 255}
+
+
+class Ledger:
+    """What W&B has of each run, in a file: offline there is nobody to ask, and online it takes a request for each."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.Lock()
+        lines = whole_lines(path)
+        write_atomically(path, b"".join(line + b"\n" for line in lines))  # drops a torn line
+        self.entries = {entry["key"]: entry for entry in map(json.loads, lines)}
+
+    def note(self, key: str, held: Held, unfinished: str | None = None) -> None:
+        """`unfinished` is the folder of an offline run that is being written."""
+        with self._lock, self._path.open("a") as file:
+            print(json.dumps({"key": key, "held": held, "unfinished": unfinished}), file=file)
+
+
+class WandbRuns(TrackerClient):
+    # Online, ending a run waits for the server for seconds, which is longer than many trials take.
+    threads = 8
+
+    def __init__(self, search: TrackedSearch, arguments: dict[str, Any]) -> None:
+        given = {key: value for key, value in arguments.items() if value is not None}
+        folder = Path(given.get("dir") or os.environ.get("WANDB_DIR") or search.home).expanduser().resolve()
+        # An offline run's artifacts wait here for `wandb sync`, so they belong beside it.
+        os.environ.setdefault("WANDB_DATA_DIR", str(folder / "wandb"))
+        self._settings = {"silent": True, "symlink": False} | given.pop("settings", {}) | WANDB_SETTINGS
+        # By default, stopping one run on the website would interrupt this process, and so all of them.
+        self._settings["stop_fn"] = lambda: None
+        found = wandb.setup(wandb.Settings(**self._settings, root_dir=str(folder))).settings
+        self._mode = given.get("mode", found.mode)
+        self._search, self._config = search, given.pop("config", {})
+        defaults = {"project": found.project or "tunerl", "group": found.run_group or search.group}
+        self._arguments: dict[str, Any] = defaults | given | {"dir": str(folder)}
+        self._name = self._arguments.pop("name", search.group)
+        self._open: dict[str, wandb.Run] = {}
+        self._opening = threading.Lock()
+        self._ledger = Ledger(search.home / "wandb.jsonl")
+        self.held = {key: Held(*entry["held"]) for key, entry in self._ledger.entries.items()}
+
+    @property
+    def _is_offline(self) -> bool:
+        return self._mode in ("offline", "dryrun")
+
+    def send(self, run: TrackedRun) -> None:
+        if self._mode == "disabled":
+            return
+        live = self._open.get(run.key) or self._start(run)
+        # The server may have more than the ledger knows, if an earlier sender was killed.
+        next_step = live.step
+        for row in run.new_rows:
+            if row.evaluation >= next_step:
+                live.log(row.values, step=row.evaluation, commit=True)
+        live.summary.update({"state": run.state} | run.notes | run.figures)
+        if run.winner is not None:
+            live.config.update({"winner": run.winner}, allow_val_change=True)
+        if run.export is not None:
+            artifact = live.log_artifact(str(run.export), name=f"best-{self._search.id}", type="model")
+            if not self._is_offline:
+                artifact.wait()  # else a failed upload raises nothing
+        if run.state != RUNNING:
+            self._open.pop(run.key).finish(_EXIT_CODES.get(run.state, 1))
+            self._ledger.note(run.key, run.held)
+
+    def _start(self, run: TrackedRun) -> "wandb.Run":
+        # Nobody knows how much of a killed offline run reached the disk, so that part is written anew.
+        if unfinished := self._ledger.entries.pop(run.key, {}).get("unfinished"):
+            remove(self._search.home / unfinished)
+        with self._opening:
+            live = self._open[run.key] = wandb.init(
+                **self._arguments,
+                id=f"{self._search.id}-{run.key}",
+                name=f"{self._name}-{run.key}",
+                job_type=run.kind,
+                config=self._config | run.config,
+                resume="allow",
+                reinit="create_new",
+                settings=self._settings,
+            )
+        # With no mark, a later command comes back to this run, whatever becomes of this one.
+        held = Held(self.held.get(run.key, Held()).points)
+        self._ledger.note(run.key, held, self._place(Path(live.dir).parent) if self._is_offline else None)
+        if run.kind != SUMMARY:
+            live.define_metric("*", step_metric="timesteps_total")
+        return live
+
+    def _place(self, folder: Path) -> str:
+        """Relative if it is within the run folder, which may be moved."""
+        home = self._search.home.resolve()
+        return str(folder.relative_to(home) if folder.is_relative_to(home) else folder)
+
+    def close(self) -> None:
+        wandb.teardown()
+
+
+def _first_refusal(settings: dict[str, Any]) -> tuple[str, str] | None:
+    for key, value in settings.items():
+        try:
+            wandb.Settings(**{key: value})
+        except ValidationError as error:
+            return key, error.errors()[0]["msg"]
+        except Exception as error:
+            return key, str(error)
+    return None
+
+
+if __name__ == "__main__":
+    print(json.dumps(_first_refusal(json.load(sys.stdin))))
