@@ -21,6 +21,7 @@ import ray
 from ray import tune
 from ray.tune.experiment import Experiment
 from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import SearchAlgorithm
 
@@ -77,9 +78,17 @@ class _Dispatcher:
         """A signal may have reached the workers too, and what it does to them is no fault of their trials."""
         return self._stopping_since is not None or self._interrupted()
 
+    @property
+    def _may_start_job(self) -> bool:
+        return self._may_have_work and len(self._jobs) < self._workers
+
     def next_trial(self, experiment: Experiment) -> TuneTrial | None:
-        has_room = len(self._jobs) < self._workers and (self._may_free_actor or not self._idle)
-        if self._stopping or self.failure or not (has_room and self._may_have_work):
+        if (
+            self._stopping
+            or self.failure
+            or not self._may_start_job
+            or (self._idle and not self._may_free_actor)
+        ):
             return None
         if (job := self._coordinator.next_job()) is None:
             self._may_have_work = False
@@ -178,7 +187,7 @@ class _Dispatcher:
             self._next_review, self._may_have_work = now + _SECONDS_BETWEEN_REVIEWS, True
             self._workers = max(self._count_workers(), 1)
             self._take_back(coordinator.unwanted())
-        elif self._idle and not self._may_have_work and self._has_actor_to_spare():
+        elif self._idle and not self._may_start_job and self._has_actor_to_spare():
             self._free_actor()
         if self.is_finished() and self.controller is not None:
             for trial in list(self.controller.get_live_trials()):
@@ -248,9 +257,15 @@ class _Decisions(FIFOScheduler):
         """Tune starts pending trials by itself. FIFO would walk through all past trials on every event."""
 
 
-class _Events(tune.Callback):
+class _Events(TrialProgressCallback):
+    """Of this class, as Tune would otherwise add one of its own, which prints whatever the verbosity."""
+
     def __init__(self, dispatcher: _Dispatcher) -> None:
+        super().__init__()
         self._dispatcher = dispatcher
+
+    def on_trial_result(self, *args: Any, **info: Any) -> None:
+        """Results go through the scheduler."""
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         with self._dispatcher.guarded():
