@@ -53,11 +53,13 @@ def suggest(
     score_now = state.metric.gain(donor.curve[-1].value)
     scores = [score_now, *(each.score_before for each in seen)]
     lowest, span = min(scores), (max(scores) - min(scores)) or 1.0
+    # After one interval a member's score is only what its values did before, and would take their credit.
+    has_history = seen[0].start != seen[-1].start
 
     def row(start: int, score: float, params: Params) -> list[float]:
         """Time and score are scaled over spans that include the present, which lies beyond all the data."""
         values = [r.to_unit(params[name]) if params.get(name) in r else 0.5 for name, r in ranges.items()]
-        return [start / state.spec.n_evaluations, (score - lowest) / span, *values]
+        return [start / state.spec.n_evaluations, (score - lowest) / span if has_history else 0, *values]
 
     inputs = np.array([row(each.start, each.score_before, each.params) for each in seen])
     gains = np.array([each.gain for each in seen])
