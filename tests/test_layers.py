@@ -1,4 +1,7 @@
 import ast
+import re
+import subprocess
+import sys
 
 import pytest
 from driving import REPOSITORY
@@ -50,3 +53,21 @@ def test_imports_run_downward(part):
     assert part in ("execution", "integrations", "api") or not any(
         name.split(".")[0] == "ray" for name in names
     )
+
+
+def test_the_package_patches_nothing_with_a_test_library_and_one_module_has_rays_private_names():
+    for path in PACKAGE.rglob("*.py"):
+        names = list(imports(path))
+        assert not [name for name in names if name.startswith(("unittest", "mock"))], path
+        if path.name != "ray_internals.py":
+            assert not [name for name in names if name.startswith("ray.") and "._" in name], path
+            assert not re.search(r"\b(ray|tune)(\.\w+)*\._[a-z]", path.read_text(encoding="utf-8")), path
+
+
+def test_the_search_logic_needs_neither_ray_nor_torch():
+    script = "import sys, tunerl.tuning.built_in, tunerl.tuning.coordinator; print(*sys.modules)"
+
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+
+    assert "tunerl.tuning.phases" in loaded
+    assert not {"ray", "torch"} & set(loaded.split())

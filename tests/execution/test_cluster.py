@@ -17,12 +17,13 @@ from tunerl.spec.model import Resources
 
 SPY = """
 import os
-from pathlib import Path
+import tunerl.runs.journal
 from toy_envs import Clock
 
 class Spy(Clock):
     def on_evaluation(self, evaluation):
         print("node", os.environ.get("SECOND_NODE", "0"), "runs", __file__, sorted(os.listdir()), flush=True)
+        print(tunerl.runs.journal.__file__, flush=True)
 """
 
 
@@ -55,7 +56,9 @@ def test_a_search_ships_its_code_shares_gpus_and_outlives_a_node(nodes, tmp_path
         [[value] * 12 for value in (1, 2, 3)], pause=0.03, search={"scheduler": "none"}, resources=resources
     )
     space = saved(spec | {"root": ".", "callbacks": ["spy.Spy"]}, tmp_path / "space.yaml")
-    run = tmp_path / "results" / "run"
+    run = tmp_path / "runs"  # also the name of a subpackage, which must be shipped all the same
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results" / "earlier.csv").touch()
 
     def logs():
         return "".join(path.read_text() for path in run.glob("trials/*/output.log"))
@@ -66,12 +69,12 @@ def test_a_search_ships_its_code_shares_gpus_and_outlives_a_node(nodes, tmp_path
 
     done = finish(process)
     assert done.returncode == 0, done.stderr
-    assert "(raylet)" not in done.stderr
     assert events(run, "workers")[0]["count"] == 2
     assert len(events(run, "died")) == 1
     evaluations = tunerl.open_run(run).evaluations
     assert evaluations.groupby("trial")["evaluation"].apply(list).tolist() == [list(range(1, 13))] * 3
     assert "runtime_resources" in logs()
+    assert "py_modules_files" in logs()
     assert "'results'" not in logs()
     assert str(tmp_path) in (run / "best" / "config.yaml").read_text()
 

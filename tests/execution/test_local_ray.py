@@ -8,6 +8,10 @@ import subprocess
 import sys
 
 import pytest
+import ray
+
+from tunerl import RunError
+from tunerl.execution.local_ray import local_ray
 
 SCRIPT = """
 import sys, time, urllib.request
@@ -55,3 +59,16 @@ def test_a_local_ray_stays_on_loopback_and_leaves_nothing_at_home(tmp_path, dash
     assert [address for address in reached | listening if not is_loopback(address)] == []
     assert ("dashboard 200" in done.stdout) == dashboard
     assert list(home.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [("ray._private.ray_constants", "ENABLE_RAY_CLUSTER"), ("ray._private.node.Node", "start_api_server")],
+)
+def test_no_ray_starts_where_the_guard_cannot_apply(monkeypatch, owner, name):
+    monkeypatch.delattr(f"{owner}.{name}")
+
+    with pytest.raises(RunError, match=rf"loopback.*{name}.*pip install"), local_ray(cpus=1):
+        pass
+
+    assert not ray.is_initialized()

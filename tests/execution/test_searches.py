@@ -2,11 +2,10 @@
 
 import csv
 import json
-import re
 
 import pytest
 import ray
-from driving import REPOSITORY, events, scripted, tiny, wait_for, weights
+from driving import events, scripted, tiny, wait_for, weights
 
 import tunerl
 
@@ -235,19 +234,3 @@ def test_a_worker_keeps_no_buffers_and_a_trial_is_the_same_first_or_last(tmp_pat
     alone = tunerl.train(run.export(tmp_path / "last", trial=19) / "config.yaml", tmp_path / "alone")
     recorded = run.evaluations.query("trial == '0019'")["mean_reward"].tolist()
     assert [evaluation["mean_reward"] for evaluation in alone["evaluations"]][: len(recorded)] == recorded
-
-
-def test_the_documented_tune_function_works(tmp_path, monkeypatch):
-    from stable_baselines3 import PPO
-
-    example = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / "python.md").read_text(), re.S)[-1]
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-
-    exec(example, names)
-
-    best = names["best"]
-    assert names["results"].errors == []
-    assert best.metrics_dataframe["evaluation"].tolist() == [1, 2, 3, 4]
-    assert best.metrics["best_mean_reward"] == best.metrics_dataframe["mean_reward"].max()
-    assert isinstance(names["model"], PPO)

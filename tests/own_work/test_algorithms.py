@@ -74,11 +74,12 @@ def test_training_resumes_from_a_checkpoint(algo, tmp_path):
     data = data.get(algo) or contrib_config(algo)
     data["hyperparams"]["learning_rate"] = {"value": 0.01, "schedule": "linear"}
     loaded = load_spec(data)
+    both = {"seeds": (3, 100), "history_file": tmp_path / "history"}
     with loaded.code.entered():
-        with closing(training_of(loaded, tmp_path / "logs", seeds=(3, 100))) as first:
-            advance([first], 1)
+        with closing(training_of(loaded, tmp_path / "logs", **both)) as first:
+            [(earlier, _)] = advance([first], 1)
             saved = saved_training(first, tmp_path / "checkpoint")
-        with closing(training_of(loaded, tmp_path / "logs", seeds=(3, 100), saved=saved)) as second:
+        with closing(training_of(loaded, tmp_path / "logs", saved=saved, **both)) as second:
             assert second.model.num_timesteps == first.model.num_timesteps == 64
             assert torch.equal(weights(second.model), weights(first.model))
             if getattr(first.model, "replay_buffer", None):
@@ -86,7 +87,7 @@ def test_training_resumes_from_a_checkpoint(algo, tmp_path):
                 assert second.model.learning_starts == 32
             [(evaluation, _)] = advance([second], 2)
     assert (evaluation.timesteps, second.finished) == (128, True)
-    assert evaluation.gradient_steps > first.progress.history.evaluations[0]["gradient_steps"]
+    assert evaluation.gradient_steps > earlier.gradient_steps
     assert not torch.equal(weights(second.model), weights(first.model))
     assert second.model._current_progress_remaining <= 0.25
     assert len((tmp_path / "logs" / "progress.csv").read_text().splitlines()) == 3
@@ -173,7 +174,7 @@ def test_init_from_starts_from_the_weights_and_statistics_of_an_export(algo, tmp
     ):
         assert "target" in name or torch.equal(before, after)
     assert second.model.num_timesteps == 128
-    assert second._actor.normalizer.obs_rms.count > first._actor.normalizer.obs_rms.count + 100
+    assert second._runner.normalizer.obs_rms.count > first._runner.normalizer.obs_rms.count + 100
 
 
 def test_init_from_takes_an_sb3_zip_and_refuses_one_that_does_not_fit(tmp_path):

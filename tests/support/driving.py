@@ -33,7 +33,7 @@ def tiny(env="Toy", kwargs=None, **keys):
         "env": described | {"kwargs": kwargs or {}} | keys.pop("env_keys", {}),
         "algo": "ppo",
         "total_timesteps": 64,
-        "hyperparams": {"ppo": TINY_PPO, "a2c": {}}.get(keys.get("algo", "ppo"), TINY_OFF_POLICY),
+        "hyperparams": dict({"ppo": TINY_PPO, "a2c": {}}.get(keys.get("algo", "ppo"), TINY_OFF_POLICY)),
         "eval": {"every": 16, "episodes": 2},
         "confirm": False,
         "resources": {"max_concurrent": 1},

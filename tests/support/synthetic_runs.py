@@ -161,7 +161,7 @@ def simulated_search(path: Path, trials: int = 40, **keys) -> RunState:
                 continue
             stop = len(curve)
             for index, earlier in rungs.items():
-                earlier.append(state.spec.search.sign * curve[index - 1])
+                earlier.append(state.metric.gain(curve[index - 1]))
                 if earlier[-1] < sorted(earlier)[len(earlier) // 2]:
                     stop = index
                     break

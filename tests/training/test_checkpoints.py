@@ -1,14 +1,17 @@
 """Going on from a checkpoint, as a resume and a population's exploit do."""
 
 import gc
+import sys
 import weakref
 from contextlib import ExitStack, closing
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from driving import saved_training, tiny, training_of
 
+from tunerl.runs.trial_store import Checkpoint
 from tunerl.spec.loading import load_spec
 from tunerl.training.buffer_store import BufferStore
 from tunerl.training.loop import advance
@@ -154,3 +157,19 @@ def test_a_training_that_is_dropped_half_way_frees_its_model(tmp_path):
     gc.collect()
 
     assert buffer() is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a count of the bytes that a process has written")
+def test_what_an_evaluation_writes_does_not_grow_with_the_evaluations_before_it(tmp_path):
+    loaded = load_spec(tiny(total_timesteps=16 * 400, eval={"episodes": 20}))
+    written = []
+    with (
+        loaded.code.entered(),
+        closing(training_of(loaded, tmp_path, history_file=tmp_path / "history")) as training,
+    ):
+        for index in range(1, 401):
+            advance([training], index)
+            training.save(Checkpoint(tmp_path / "checkpoint"))
+            written.append(psutil.Process().io_counters().write_chars)
+
+    assert written[399] - written[299] < 1.2 * (written[120] - written[20])

@@ -69,7 +69,7 @@ def test_the_export_is_the_best_evaluation_with_the_statistics_of_that_step(trai
     agent = tunerl.load(trained["folder"])
     assert column(trained, "mean_reward") == [1, 9, 2, 3]
     assert agent.model.num_timesteps == trained["metrics"]["timesteps"] == 32
-    assert agent._actor.normalizer.obs_rms.count == pytest.approx(33, abs=0.01)
+    assert agent._runner.normalizer.obs_rms.count == pytest.approx(33, abs=0.01)
 
 
 def test_an_export_scores_the_same_and_acts_the_same_with_sb3_alone(train):

@@ -7,6 +7,7 @@ from driving import tiny
 from optuna.trial import TrialState
 from scripted_search import UNIT, X, drive, journal_of, outcomes, rising
 
+import tunerl
 from tunerl import RunError
 from tunerl.runs import ranking
 from tunerl.spec.loading import load_spec
@@ -278,3 +279,45 @@ def test_mutations_stay_in_range_and_type():
         seen.add(params["hyperparams.n_steps"])
 
     assert seen == {16, 32, 64, 128, 256}
+
+
+@pytest.mark.parametrize(("factor", "rungs"), [(1.3, [2, 3, 4, 5, 6, 8]), (2.5, [2, 5]), (3, [2, 6])])
+def test_asha_stops_trials_at_the_rungs_that_the_report_draws(tmp_path, factor, rungs):
+    search = {"trials": 40, "searcher": "random", "scheduler": {"reduction_factor": factor}}
+    with journal_of(tmp_path, UNIT, 0.1, search=search) as journal:
+        state = drive(journal, lambda x, index, seed: random.Random(f"{x}{index}").random())
+
+    stops = {index for _, outcome, index in outcomes(state) if outcome == "pruned"}
+    assert len(stops) > 1
+    assert stops <= set(rungs)
+    assert state.spec.search.scheduler.rungs(10) == rungs
+
+
+def test_a_reduction_factor_next_to_1_is_refused():
+    with pytest.raises(tunerl.InputError, match=r"reduction_factor.*1\.001"):
+        tunerl.check(tiny(search={"scheduler": {"reduction_factor": 1.0000000001}}))
+
+
+def test_one_finalist_is_tested_and_not_confirmed(tmp_path):
+    with journal_of(tmp_path, UNIT, 0.1, search={"trials": 4}, confirm={"top": 1}) as journal:
+        state = drive(journal, rising)
+
+    assert (len(state.in_phase("confirm")), len(state.in_phase("test"))) == (0, 10)
+    assert ranking.best(state).verdict == "better"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_pb2s_first_modelled_step_lands_near_the_optimum(tmp_path, seed):
+    search = {"trials": 12, "seed": seed, "scheduler": {"name": "pb2", "quantile": 0.08}}
+    with journal_of(tmp_path, UNIT, 0.1, search=search) as journal:
+
+        def score(x, index, seed):
+            trial = next(each for each in journal.state.trials.values() if each.seeds == [seed])
+            took_over = trial.exploits and trial.exploits[-1].index == index - 1
+            source = journal.state.trials[trial.exploits[-1].donor] if took_over else trial
+            return (source.curve[index - 2].value if index > 1 else 0) + 1 - 4 * (x - 0.7) ** 2
+
+        state = drive(journal, score, evaluations=25)
+
+    [step] = [each for trial in state.trials.values() for each in trial.exploits if each.index == 2]
+    assert step.params[X] == pytest.approx(0.7, abs=0.1)

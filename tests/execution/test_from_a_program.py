@@ -1,0 +1,104 @@
+"""A search that a user's own script starts, on a Ray of its own."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from driving import SUPPORT, cli
+
+import tunerl
+
+SCRIPT = """
+import json, logging, os, pathlib, signal, sys, warnings
+import gymnasium as gym, optuna, ray.tune, torch, tunerl
+from driving import tiny
+from toy_envs import Toy
+
+
+class Spiky(Toy):
+    "Has an infinite info value in the random episodes that come before the search."
+
+    def step(self, action):
+        *rest, _ = super().step(action)
+        is_random = not (HERE / "run").exists()
+        return *rest, {"gap": float("inf") if is_random and self.steps == 2 else 1.0}
+
+
+def state():
+    return {
+        "levels": [logging.getLogger(name).level for name in ("", "optuna", "ray", "tunerl")],
+        "handlers": len(logging.getLogger().handlers),
+        "ignored": [str(each) for each in warnings.filters if each[:4] == ("ignore", None, Warning, None)],
+        "signals": [str(signal.getsignal(each)) for each in (signal.SIGINT, signal.SIGTERM)],
+        "blocked": list(signal.pthread_sigmask(signal.SIG_BLOCK, [])),
+        "variables": {k: v for k, v in os.environ.items() if k.startswith(("RAY", "TUNE", "TMP", "OMP"))},
+        "directory": os.getcwd(),
+        "threads": torch.get_num_threads(),
+        "excepthook": sys.excepthook.__qualname__,
+        "ray": ray.is_initialized(),
+    }
+
+
+class Warner(ray.tune.Callback):
+    def on_trial_complete(self, **_):
+        warnings.warn("heard in mid-search")
+
+
+HERE = pathlib.Path.cwd()
+gym.register("Spiky-v0", Spiky, kwargs={"length": 3})
+space = tiny(
+    "Spiky-v0",
+    hyperparams={"gamma": {"uniform": [0.5, 1]}},
+    search={"trials": 2, "metric": "info/gap"},
+    confirm={"top": 2, "seeds": 1, "test_seeds": 2},
+    callbacks=["toy_callbacks.Diary"],
+    log={"tune_callbacks": [Warner()]},
+)
+before = state()
+tunerl.search(space, "run", progress=False)
+print(json.dumps([before, state()]))
+"""
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("program")
+    (folder / "main.py").write_text(f"import sys; sys.path.append({str(SUPPORT)!r})\n{SCRIPT}")
+    done = subprocess.run(
+        [sys.executable, "main.py"], cwd=folder, capture_output=True, text=True, timeout=200
+    )
+    assert done.returncode == 0, done.stderr
+    return tunerl.open_run(folder / "run"), done
+
+
+def test_an_env_that_the_script_registered_is_known_to_workers_and_to_the_export(program):
+    run, _ = program
+
+    assert set(run.trials.state) == {"completed"}
+    assert json.loads(cli("evaluate", run.path / "best", "--json").stdout)["mean_reward"] == 3
+
+
+def test_a_metric_that_random_play_left_infinite_does_not_stop_the_search(program):
+    run, _ = program
+
+    header = json.loads((run.path / "journal.jsonl").read_text().splitlines()[0])
+    assert "info/gap" not in header["random_policy"]
+    assert (run.state, run.best.search_score) == ("finished", 3)
+
+
+def test_the_callers_process_is_as_it_was_and_its_warnings_show(program):
+    _, done = program
+
+    before, after = json.loads(done.stdout)
+    assert after == before
+    assert "heard in mid-search" in done.stderr
+
+
+def test_a_callback_knows_its_trial(program):
+    run, _ = program
+
+    for trial in json.loads(cli("status", run.path, "--json").stdout)["trials"]:
+        first = (run.path / "trials" / trial["id"] / "diary.jsonl").read_text().splitlines()[0]
+        expected = {"trial": trial["id"], "phase": trial["phase"], "seed": trial["seeds"][0]}
+        assert json.loads(first) == expected | {"params": trial["params"]}
