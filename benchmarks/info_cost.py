@@ -21,8 +21,10 @@ import gymnasium as gym
 import numpy as np
 
 from tunerl.spec.loading import load_spec
+from tunerl.spec.space import Space
+from tunerl.training.context import TrialContext
 from tunerl.training.isolation import compute_settings
-from tunerl.training.loop import Training, with_seeds
+from tunerl.training.loop import Training
 
 KEYS = ("damage", "speed", "tilt", "contact_count", "fuel")
 VARIANTS = {
@@ -57,7 +59,7 @@ def measure(n_envs: int, hyperparams: dict, folder: Path) -> dict[str, list[floa
             env = {"id": "CartPole-v1", "n_envs": n_envs, "wrappers": ["__main__:FiveKeys"]}
             config = {"env": env, "algo": "ppo", "engine": "fast", "total_timesteps": 10**6}
             loaded = load_spec(config | {"hyperparams": hyperparams, "log": {"info": info}})
-            training = Training(with_seeds(loaded.spec, 0, 0), loaded.code, folder / name)
+            training = Training(Space(loaded.spec).config({}), loaded.code, TrialContext(0, folder / name))
             trainings[name] = stack.enter_context(closing(training))
         seconds: dict[str, list[float]] = {name: [] for name in trainings}
         for stretch in range(1, STRETCHES + 2):

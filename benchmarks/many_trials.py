@@ -1,14 +1,13 @@
 """Time and memory over a run of 1,000 tiny trials.
 
-    python benchmarks/many_trials.py [--trials 1000]
+    python benchmarks/many_trials.py [--trials 1000] [--against COMMIT]
 
-The run uses the random searcher. TPE's own cost is then measured apart, on the same finished trials.
+An earlier release and the working tree run in turn, with the random searcher. The cost of today's TPE is then
+measured apart, on the same finished trials.
 """
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -16,10 +15,13 @@ from pathlib import Path
 from statistics import median
 
 import psutil
+from releases import RELEASE_ONE, beside, start
 
+from tunerl.runs import events
 from tunerl.runs.journal import read_run
-from tunerl.spec.model import Tpe
-from tunerl.tuning.searchers import TpeSearcher
+from tunerl.runs.state import RunState
+from tunerl.spec.methods import Tpe
+from tunerl.tuning.optuna_searchers import TpeSearcher
 
 SPACE = {
     "env": "CartPole-v1",
@@ -55,42 +57,57 @@ def megabytes(driver: psutil.Process) -> dict[str, float]:
 
 
 def tpe_milliseconds(run: Path, known: int) -> float:
-    state = read_run(run)
-    trials, times = list(state.trials.items()), []
-    searcher = TpeSearcher(state, Tpe())
-    for number in range(known - 9, known):
-        state.trials = dict(trials[:number])
-        started = time.perf_counter()
-        searcher.propose(number)
-        times.append(time.perf_counter() - started)
+    """The median over the last ten of the first `known` trials."""
+    first, *lines = (run / "journal.jsonl").read_bytes().splitlines()
+    state, searcher, times = RunState(events.read_header(first)), TpeSearcher(Tpe()), []
+    for event in map(events.read_event, lines):
+        if isinstance(event, events.TrialCreated) and known - 10 <= len(state.trials) < known:
+            searcher.caught_up(state)
+            started = time.perf_counter()
+            searcher.propose(state)
+            times.append(time.perf_counter() - started)
+        state.apply(event)
     return median(times) * 1000
+
+
+def one_search(tree: Path, run: Path, trials: int) -> dict[str, tuple[float, float]]:
+    """Each measure after a tenth of the trials, and at their end."""
+    tenth, memory, space = trials // 10, {}, run.with_suffix(".yaml")
+    space.write_text(json.dumps(SPACE | {"search": {"trials": trials, "searcher": "random"}}))
+    with start(tree, "-m", "tunerl", "search", space, "--out", run) as process:
+        for line in process.stderr or ():
+            for number in (tenth, trials - 3):
+                if f"search {number:04} " in line and number not in memory:
+                    memory[number] = megabytes(psutil.Process(process.pid))
+    if process.returncode:
+        raise SystemExit("the search failed")
+    state = read_run(run)
+    ends = sorted(trial.ended_at or 0 for trial in state.trials.values())
+    first = min(trial.curve[0].elapsed for trial in state.trials.values())
+    rows = {"Time for a tenth of the trials (s)": (ends[tenth - 1] - first, ends[-1] - ends[-1 - tenth])}
+    return rows | {f"{part} (MB)": (early, memory[trials - 3][part]) for part, early in memory[tenth].items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
-    trials = parser.parse_args().trials
-    tenth, memory = trials // 10, {}
-    with tempfile.TemporaryDirectory() as name:
-        space, run = Path(name) / "space.yaml", Path(name) / "run"
-        space.write_text(json.dumps(SPACE | {"search": {"trials": trials, "searcher": "random"}}))
-        command = [sys.executable, "-m", "tunerl", "search", str(space), "--out", str(run)]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            for line in process.stderr or ():
-                for number in (tenth, trials - 3):
-                    if f"search {number:04} " in line and number not in memory:
-                        memory[number] = megabytes(psutil.Process(process.pid))
-        if process.returncode:
-            raise SystemExit("the search failed")
-        state = read_run(run)
-        ends = sorted(trial.ended_at or 0 for trial in state.trials.values())
-        start = min(trial.curve[0].elapsed for trial in state.trials.values())
-        rows = {"Time for a tenth of the trials (s)": (ends[tenth - 1] - start, ends[-1] - ends[-1 - tenth])}
-        rows |= {f"{part} (MB)": (early, memory[trials - 3][part]) for part, early in memory[tenth].items()}
-        rows["One TPE proposal (ms)"] = tpe_milliseconds(run, tenth), tpe_milliseconds(run, trials)
-    print(f"| Measure | At trial {tenth} | At trial {trials:,} | Ratio |\n|---|---:|---:|---:|")
-    for label, (first, last) in rows.items():
-        print(f"| {label} | {first:.1f} | {last:.1f} | {last / first:.2f} |")
+    parser.add_argument("--against", default=RELEASE_ONE)
+    options = parser.parse_args()
+    trials = options.trials
+    with tempfile.TemporaryDirectory() as folder, beside(options.against) as trees:
+        sides = {side: one_search(tree, Path(folder) / side, trials) for side, tree in trees.items()}
+        run = Path(folder) / "now"
+        sides["now"]["One TPE proposal (ms)"] = (
+            tpe_milliseconds(run, trials // 10),
+            tpe_milliseconds(run, trials),
+        )
+    print(f"| From trial {trials // 10} to {trials:,} | {' | '.join(sides)} |\n|---|---:|---:|")
+    for measure in sides["now"]:
+        pairs = (rows.get(measure) for rows in sides.values())
+        cells = (
+            f"{pair[0]:.1f} to {pair[1]:.1f} ({pair[1] / pair[0]:.2f}x)" if pair else "" for pair in pairs
+        )
+        print(f"| {measure} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

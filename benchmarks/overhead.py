@@ -1,18 +1,20 @@
-"""What tunerl adds to bare Ray Tune: the wait for the first result, and the cost of each report.
+"""What a search costs beyond its training: the wait for the first result, each report, and the end.
 
-    python benchmarks/overhead.py
+    python benchmarks/overhead.py [--repeats 5] [--against COMMIT]
 
-Both sides start Ray through tunerl's start-up function, run one trial, and are timed from outside.
+The working tree and an earlier release run one trial in turn, and are timed from outside. So does a Tune trainable
+that does nothing, on tunerl's local Ray. A first round, which compiles, is not counted.
 """
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
+
+from releases import RELEASE_ONE, REPOSITORY, beside, start
 
 REPORTS = 200
 BARE_TUNE = """
@@ -48,16 +50,16 @@ SPACE = {
 }
 
 
-def seconds_to_first_result(*arguments: object) -> float:
-    started, first = time.perf_counter(), None
-    command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        for line in process.stderr or ():
-            if first is None and "search 0000" in line:
-                first = time.perf_counter() - started
-    if process.returncode or first is None:
-        raise SystemExit(f"failed: {command}")
-    return first
+def timed(tree: Path, *arguments: object) -> dict[str, float]:
+    started, results = time.perf_counter(), []
+    with start(tree, *arguments) as process:
+        results += (time.perf_counter() for line in process.stderr or () if "search 0000" in line)
+    if process.returncode or not results:
+        raise SystemExit(f"failed: {arguments}")
+    return {
+        "First result (s)": results[0] - started,
+        "Last result to exit (s)": time.perf_counter() - results[-1],
+    }
 
 
 def milliseconds_per_report(run: Path) -> float:
@@ -71,29 +73,33 @@ def milliseconds_per_report(run: Path) -> float:
     return (last["elapsed"] - first["elapsed"] - work) / (REPORTS - 1) * 1000
 
 
+def one_search(tree: Path, folder: Path) -> dict[str, float]:
+    (folder / "space.yaml").write_text(json.dumps(SPACE))
+    times = timed(tree, "-m", "tunerl", "search", folder / "space.yaml", "--out", folder / "run")
+    return times | {"A report with its checkpoint (ms)": milliseconds_per_report(folder / "run")}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
-    bare, ours, reports = [], [], []
-    for _ in range(parser.parse_args().repeats):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            (folder / "space.yaml").write_text(json.dumps(SPACE))
-            bare.append(seconds_to_first_result("-c", BARE_TUNE, folder / "bare"))
-            ours.append(
-                seconds_to_first_result(
-                    "-m", "tunerl", "search", folder / "space.yaml", "--out", folder / "run"
-                )
-            )
-            reports.append(milliseconds_per_report(folder / "run"))
-    print("| Measure | Median | Range |\n|---|---:|---:|")
-    for label, values in (
-        ("First result, bare Tune (s)", bare),
-        ("First result, tunerl (s)", ours),
-        ("Difference (s)", [b - a for a, b in zip(bare, ours, strict=True)]),
-        ("A report with its checkpoint (ms)", reports),
-    ):
-        print(f"| {label} | {median(values):.1f} | {min(values):.1f} to {max(values):.1f} |")
+    parser.add_argument("--against", default=RELEASE_ONE)
+    options = parser.parse_args()
+    rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    with beside(options.against) as trees:
+        sides = [*trees, "bare Tune"]
+        for repeat in range(options.repeats + 1):
+            for side in sides:
+                with tempfile.TemporaryDirectory() as folder:
+                    if side in trees:
+                        found = one_search(trees[side], Path(folder))
+                    else:
+                        found = timed(REPOSITORY, "-c", BARE_TUNE, folder)
+                for measure, value in found.items() if repeat else ():
+                    rows[measure][side].append(value)
+    print(f"| Median (range) | {' | '.join(sides)} |\n|---|---:|---:|---:|")
+    for measure, values in rows.items():
+        cells = (f"{median(v):.1f} ({min(v):.1f} to {max(v):.1f})" if (v := values[s]) else "" for s in sides)
+        print(f"| {measure} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -15,8 +15,9 @@ from pathlib import Path
 
 from tunerl.spec.loading import load_spec, with_built_in_space
 from tunerl.spec.space import Space
+from tunerl.training.context import TrialContext
 from tunerl.training.isolation import compute_settings
-from tunerl.training.loop import Training, advance, with_seeds
+from tunerl.training.loop import Training, advance
 
 CURVES = Path(__file__).parents[1] / "results" / "curves.jsonl"
 TASKS = {"CartPole-v1": 20_000, "Pendulum-v1": 60_000, "LunarLander-v3": 80_000}
@@ -35,12 +36,12 @@ def record(job: tuple[str, int, int]) -> dict[str, object]:
     space = Space(with_built_in_space(loaded.spec, continuous=task == "Pendulum-v1"))
     params = space.sample(random.Random(f"{task}/{number}"))
     # As in a run: the first seed of every config meets the same episodes, and each repeat meets others.
-    config = with_seeds(space.config(params), 1000 * (100 * number + repeat), 10**9 + 1000 * repeat)
+    config = space.config(params).seeded(1000 * (100 * number + repeat), 10**9 + 1000 * repeat)
     curve: list[float] = []
     with (
         tempfile.TemporaryDirectory() as folder,
         compute_settings(1),
-        closing(Training(config, loaded.code, Path(folder))) as training,
+        closing(Training(config, loaded.code, TrialContext(config.seed, Path(folder)))) as training,
     ):
         try:
             curve += (advance([training], index)[0][1] for index in range(1, 11))
