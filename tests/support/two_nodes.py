@@ -5,7 +5,6 @@ import os
 import sys
 from pathlib import Path
 
-import ray
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
@@ -18,7 +17,7 @@ os.environ.update(RAY_health_check_period_ms="500", RAY_health_check_initial_del
 
 # Ray only counts GPUs, so the cluster can claim some that it does not have.
 with local_ray(cpus=1, gpus=1) as head:
-    folder = ray._private.worker.global_worker.node.temp_dir
+    folder = os.environ["RAY_TMPDIR"]
     supply = {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 80 * 2**20}
     with environment(**{janitor.MARKER: folder}, TMPDIR=folder, SPT_NOENV="1", SECOND_NODE="1"):
         parameters = RayParams(gcs_address=head.address, node_ip_address="127.0.0.1", **supply)

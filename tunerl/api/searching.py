@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tunerl.api.checking import prepared
 from tunerl.api.explain import explained
@@ -29,13 +30,16 @@ from tunerl.runs.state import RunState
 from tunerl.spec import yaml_io
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.cost import with_trial_count, with_trials
-from tunerl.spec.loading import SpecSource, load_spec
+from tunerl.spec.loading import Loaded, SpecSource, load_spec
 from tunerl.spec.space import Space
 from tunerl.spec.validation import refuse_seeds
 from tunerl.spec.values import parse_duration
 from tunerl.tuning.conclusion import conclude
 from tunerl.tuning.coordinator import Coordinator
 from tunerl.tuning.phases import opening
+
+if TYPE_CHECKING:
+    from tunerl.execution.venue import Venue
 
 
 def search(
@@ -64,13 +68,21 @@ def search(
     with loaded.origin.locating():
         refuse_seeds(loaded.spec)
     path = None if out is None else unused_folder(out, "--out")
+
+    from tunerl.execution.venue import venue_for
+
+    with venue_for(loaded.spec.resources, address, dashboard) as venue:
+        return _search(loaded, path, venue, terminal, started)
+
+
+def _search(loaded: Loaded, path: Path | None, venue: "Venue", terminal: Terminal, started: float) -> Run:
     found = prepared(loaded)
 
     from tunerl.checks import machine
     from tunerl.execution.session import check_supply
 
     with loaded.origin.locating():
-        check_supply(found.spec.resources, address)
+        check_supply(found.spec.resources, venue.address)
         slots = fill_slots(found.spec, loaded.code, loaded.objects)
     folder = RunFolder(path or _new_folder(found.spec.name))
     spec = found.spec.model_copy(update={"root": loaded.code.roots_from(folder.path)})
@@ -103,7 +115,7 @@ def search(
             notes.append(
                 "Nothing is searched. Add a distribution, or remove `hyperparams` for the built-in space."
             )
-        _work(journal, slots, terminal, address, dashboard, notes)
+        _work(journal, slots, terminal, venue, notes)
     return Run(folder.path)
 
 
@@ -142,18 +154,26 @@ def resume(
             terminal.say(*summary.closing(state, folder))
             return Run(folder.path)
 
-        from tunerl.checks.probe import check_env_arguments
-        from tunerl.execution.session import check_supply
+        from tunerl.execution.venue import venue_for
 
-        code = CodeRoot.of(state.spec, folder.path)
-        with code.entered():
-            check_env_arguments(state.spec)  # else code that has gone missing would crash the trials for good
-        check_supply(state.spec.resources, address)
-        slots = fill_slots(state.spec, code, {})
-        _open(journal, opening(state, limit, seconds))
-        terminal.say(*summary.opening(state, folder, None))
-        _work(journal, slots, terminal, address, dashboard, [])
+        with venue_for(state.spec.resources, address, dashboard) as venue:
+            _resume(journal, opening(state, limit, seconds), venue, terminal)
     return Run(folder.path)
+
+
+def _resume(journal: Journal, opened: events.Opened, venue: "Venue", terminal: Terminal) -> None:
+    from tunerl.checks.probe import check_env_arguments
+    from tunerl.execution.session import check_supply
+
+    spec = journal.state.spec
+    code = CodeRoot.of(spec, journal.folder.path)
+    with code.entered():
+        check_env_arguments(spec)  # else code that has gone missing would crash the trials for good
+    check_supply(spec.resources, venue.address)
+    slots = fill_slots(spec, code, {})
+    _open(journal, opened)
+    terminal.say(*summary.opening(journal.state, journal.folder, None))
+    _work(journal, slots, terminal, venue, [])
 
 
 def _catch_up_trackers(journal: Journal, terminal: Terminal) -> None:
@@ -195,23 +215,21 @@ def _open(journal: Journal, event: events.Opened) -> None:
     )
 
 
-def _work(
-    journal: Journal, slots: Slots, terminal: Terminal, address: str | None, dashboard: bool, notes: list[str]
-) -> None:
+def _work(journal: Journal, slots: Slots, terminal: Terminal, venue: "Venue", notes: list[str]) -> None:
     from tunerl.execution.session import run_trials
 
     state, folder = journal.state, journal.folder
-    code, resume_command = CodeRoot.of(state.spec, folder.path), summary.resume_command(folder, address)
+    code, resume_command = CodeRoot.of(state.spec, folder.path), summary.resume_command(folder, venue.address)
     with ExitStack() as stack:
         stack.enter_context(sigterm_as_ctrl_c())
-        if dashboard:
+        if venue.dashboard:
             _serve_dashboard(stack, folder, terminal)
         with terminal.following(journal), journal.listening(Collector(), TuneFiles(), *slots.listeners):
             try:
                 with explained("The search", folder.path / "error.txt"):
                     for note in notes:
                         journal.warn(note)
-                    run_trials(Coordinator(journal, slots.methods), code, address, dashboard, terminal.say)
+                    run_trials(Coordinator(journal, slots.methods), code, venue, terminal.say)
                     conclude(journal)
                     _export_winner(journal, code)
                     journal.record(events.Closed(state="finished"))

@@ -1,6 +1,7 @@
 """Checks that a config's algorithm, policy, preprocessing and env go together."""
 
 from dataclasses import replace
+from typing import Any
 
 import gymnasium as gym
 from stable_baselines3 import HerReplayBuffer
@@ -50,7 +51,11 @@ def check_compatible(config: TrainConfig, env: EnvFacts, construct: bool = True)
 
 def check_builds(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None:
     """Builds the whole model once, on plain SB3 and the CPU, with next to no replay buffer."""
-    small = {"buffer_size": 100} if is_off_policy(config) else {}
+    small: dict[str, Any] = {"buffer_size": 100} if is_off_policy(config) else {}
+    policy_kwargs = blueprint.kwargs.get("policy_kwargs") or {}
+    # SB3's own optimiser needs no check, and making a first one imports torch's compiler, which takes over a second.
+    if blueprint.engine == "fast" and not {"optimizer_class", "optimizer_kwargs"} & policy_kwargs.keys():
+        small["policy_kwargs"] = policy_kwargs | {"optimizer_class": lambda *_, **__: None}
     try:
         replace(
             blueprint, algorithm=algorithm_class(config), device="cpu", kwargs=blueprint.kwargs | small

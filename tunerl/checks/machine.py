@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import torch
 
 from tunerl.spec.model import Resources
 from tunerl.spec.problems import SpecError
@@ -39,7 +38,12 @@ def cpus() -> int:
 
 def supply(need: Resources) -> tuple[int, int]:
     """CPUs and GPUs. Looking for GPUs is slow, so it is done only where they are wanted."""
-    return cpus(), torch.cuda.device_count() if need.gpus else 0
+    if not need.gpus:
+        return cpus(), 0
+
+    import torch
+
+    return cpus(), torch.cuda.device_count()
 
 
 def trials_that_fit(need: Resources, cpus: float, gpus: float) -> int:

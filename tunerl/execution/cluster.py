@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tunerl.checks.machine import too_large, trials_that_fit
 from tunerl.errors import InputError
 from tunerl.execution import ray_internals
-from tunerl.execution.local_ray import connect, driver_settings, is_loopback
+from tunerl.execution.ray_settings import connect, driver_settings, is_loopback
 from tunerl.runs.folder import RunFolder
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.model import Resources

@@ -46,6 +46,12 @@ def _required(module: str, *names: str) -> Any:
     return found
 
 
+def check_guard() -> None:
+    """Raises RunError if a local Ray could not be kept on loopback."""
+    _required("ray._private.ray_constants", "ENABLE_RAY_CLUSTER")
+    _required("ray._private.node", "Node", "start_api_server")
+
+
 def loopback_addresses() -> AbstractContextManager[None]:
     """Makes Ray listen on loopback. Its variable for that is read on import, which a caller may have done."""
     _required("ray._private.ray_constants", "ENABLE_RAY_CLUSTER")

@@ -1,6 +1,5 @@
 """One command's work on a run: getting a Ray, running trials on it, and letting go."""
 
-import importlib.util
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -8,9 +7,10 @@ import ray
 
 from tunerl.checks import machine
 from tunerl.execution import cluster
-from tunerl.execution.local_ray import LocalRay, local_ray
+from tunerl.execution.local_ray import LocalRay
 from tunerl.execution.signals import deferred_interrupts
 from tunerl.execution.tune_loop import run_jobs
+from tunerl.execution.venue import Venue
 from tunerl.execution.worker import Project
 from tunerl.files import remove
 from tunerl.runs import events
@@ -28,15 +28,13 @@ def check_supply(need: Resources, address: str | None) -> None:
         machine.local_workers(need)
 
 
-def run_trials(
-    coordinator: Coordinator, code: CodeRoot, address: str | None, dashboard: bool, say: Callable[[str], None]
-) -> None:
+def run_trials(coordinator: Coordinator, code: CodeRoot, venue: Venue, say: Callable[[str], None]) -> None:
     """Runs all that the journal's state calls for. A Ray that the caller has started is used as it is."""
     journal = coordinator.journal
     spec, folder, need = journal.state.spec, journal.folder, journal.state.spec.resources
     remove(folder.scratch)
     folder.scratch.mkdir()
-    is_own = address is None and not ray.is_initialized()
+    address, head = venue.address, None if ray.is_initialized() else venue.head
     is_joined = address is not None and not ray.is_initialized()
     with ExitStack() as stack:
         stack.callback(remove, folder.scratch)
@@ -44,14 +42,17 @@ def run_trials(
         if not coordinator.has_work():
             return
         interrupts = stack.enter_context(deferred_interrupts())
-        # An exception in the midst of Ray's start can crash it. Joining may take long, and must stay breakable.
-        if address is None:
+        if head is not None:
+            started = head.started
+            if venue.dashboard:
+                say(_dashboard_line(started))
+            # An exception in the midst of joining can crash Ray. Joining a cluster may take long, and stays breakable.
             interrupts.defer()
-        if is_own:
-            _start_ray(stack, need, dashboard, say)
+            stack.callback(head.close)
+            stack.enter_context(head.joined())
         elif is_joined:
             stack.enter_context(cluster.joined(str(address), code))
-        growing = not is_own and _check_cluster(journal, address, say)
+        growing = head is None and _check_cluster(journal, address, say)
         interrupts.defer()
         if not (workers := cluster.workers(need, growing)):
             raise cluster.refuse_need(need)
@@ -62,16 +63,6 @@ def run_trials(
     # The time budget may have ended the loop before the search phase could be closed.
     coordinator.running.clear()
     coordinator.advance()
-
-
-def _start_ray(stack: ExitStack, need: Resources, dashboard: bool, say: Callable[[str], None]) -> None:
-    has_dashboard = all(map(importlib.util.find_spec, ("aiohttp_cors", "opencensus", "prometheus_client")))
-    cpus, gpus = machine.supply(need)
-    started = stack.enter_context(
-        local_ray(cpus, gpus, dashboard=dashboard and has_dashboard, preload="tunerl.execution.preload")
-    )
-    if dashboard:
-        say(_dashboard_line(started))
 
 
 def _check_cluster(journal: Journal, address: str | None, say: Callable[[str], None]) -> bool:

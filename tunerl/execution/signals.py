@@ -34,12 +34,12 @@ def sigterm_as_ctrl_c() -> Iterator[None]:
 
 
 @contextmanager
-def sigterm_blocked() -> Iterator[None]:
-    """Processes that start within the block stay deaf to it.
+def blocked_in_children() -> Iterator[None]:
+    """Processes that start within the block stay deaf to both, and so do their children.
 
-    Slurm and systemd signal every process at once, and leaving a Ray that is already dead blocks for a minute.
+    A terminal, Slurm and systemd signal every process at once, and leaving a Ray that is dead blocks for a minute.
     """
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)
     try:
         yield
     finally:

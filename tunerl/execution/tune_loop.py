@@ -26,7 +26,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import SearchAlgorithm
 
 from tunerl.execution import ray_internals
-from tunerl.execution.local_ray import ray_quieted
+from tunerl.execution.ray_settings import ray_quieted
 from tunerl.execution.search_trainable import SearchTrainable, job_file, step_result
 from tunerl.execution.worker import Project
 from tunerl.files import remove

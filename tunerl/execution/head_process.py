@@ -1,0 +1,69 @@
+"""The process that starts a local Ray and holds it, on behalf of `local_ray`.
+
+A plain `ray.init()` listens on the machine's network address, and its dashboard process asks cloud metadata
+addresses what machine this is, even with the dashboard and usage reports switched off.
+tests/execution/test_local_ray.py traces that neither happens here.
+"""
+
+import json
+import os
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import ray
+
+from tunerl.errors import RunError
+from tunerl.execution import ray_internals
+from tunerl.execution.ray_settings import driver_settings, is_loopback
+from tunerl.process import environment
+
+# Checkpoints go through the run folder, so the object store stays nearly empty.
+_OBJECT_STORE_BYTES = 80 * 2**20
+
+
+def hold(cpus: int, gpus: int, dashboard: bool, answer_to: int) -> None:
+    """Writes a line of JSON to that file descriptor, and returns when standard input closes."""
+    with ExitStack() as stack:
+        try:
+            answer = _start(stack, cpus, gpus, dashboard)
+        except RunError as error:
+            answer = {"error": str(error)}
+        except Exception as error:
+            answer = {"error": f"Ray did not start: {type(error).__name__}: {error}"}
+        os.write(answer_to, f"{json.dumps(answer)}\n".encode())
+        if "error" not in answer:
+            sys.stdin.read()
+
+
+def _start(stack: ExitStack, cpus: int, gpus: int, dashboard: bool) -> dict[str, str | None]:
+    stack.enter_context(driver_settings(loopback=True))
+    closed_port = stack.enter_context(socket.socket())
+    closed_port.bind(("127.0.0.1", 0))
+    start_dashboard = _behind_proxy(closed_port.getsockname()[1]) if dashboard else lambda start: None
+    with ray_internals.dashboard_started_by(start_dashboard):
+        context: Any = ray.init(
+            address="local",
+            num_cpus=cpus,
+            num_gpus=gpus,
+            include_dashboard=dashboard,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            log_to_driver=False,
+        )
+    if not is_loopback(address := context.address_info["gcs_address"]):
+        raise ray_internals.guard_failure(f"it listens on {address}")
+    url = f"http://{context.dashboard_url}" if dashboard and context.dashboard_url else None
+    return {"address": address, "dashboard_url": url}
+
+
+def _behind_proxy(closed_port: int) -> Callable[[Callable[[], None]], None]:
+    """Starts a process whose requests to other hosts all end at a closed port on loopback."""
+    proxy, local = f"http://127.0.0.1:{closed_port}", "127.0.0.1,localhost"
+
+    def start_behind_proxy(start: Callable[[], None]) -> None:
+        with environment(http_proxy=proxy, https_proxy=proxy, no_proxy=local, NO_PROXY=local):
+            start()
+
+    return start_behind_proxy
