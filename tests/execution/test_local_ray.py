@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import psutil
 import pytest
 import ray
 
@@ -72,3 +73,13 @@ def test_no_ray_starts_where_the_guard_cannot_apply(monkeypatch, owner, name):
         pass
 
     assert not ray.is_initialized()
+
+
+def test_a_ray_that_does_not_start_is_explained_and_leaves_nothing(monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", "not JSON")
+    before = psutil.Process().children()
+
+    with pytest.raises(RunError, match="Ray did not start"), local_ray(cpus=1):
+        pass
+
+    assert psutil.Process().children() == before

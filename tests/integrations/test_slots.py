@@ -2,11 +2,13 @@
 
 import csv
 import random
+import re
 
 import optuna
 import pytest
 import tune_parts
-from driving import tiny
+import yaml
+from driving import REPOSITORY, tiny
 from ray import tune
 from ray.tune import schedulers, stopper
 from ray.tune.search.optuna import OptunaSearch
@@ -245,3 +247,19 @@ def test_a_part_that_cannot_be_served_is_refused_before_any_training(tmp_path, k
 def test_a_mistyped_class_or_argument_is_named(part, message):
     with pytest.raises(tunerl.InputError, match=rf"search\.searcher.*{message}"):
         tunerl.check(tiny(search={"searcher": part}))
+
+
+def test_the_scheduler_and_the_listener_of_the_code_map_work(tmp_path, monkeypatch, capsys):
+    page = (REPOSITORY / "docs" / "code-map.md").read_text(encoding="utf-8")
+    source, keys = (re.search(rf"```{language}\n(.*?)```", page, re.S)[1] for language in ("python", "yaml"))
+    (tmp_path / "my_parts.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = yaml.safe_load(keys)
+    settings["search"]["searcher"] = "grid"
+
+    state = in_pieces(
+        tmp_path / "run", lambda x, index, _: min(index, x), 3, x={"choice": [10, 4]}, baseline=10, **settings
+    )
+
+    assert outcomes(state) == [(10, "completed", 10), (4, "pruned", 6)]
+    assert capsys.readouterr().out == "0001 is out\n"
