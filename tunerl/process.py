@@ -9,8 +9,15 @@ from typing import Any
 @contextmanager
 def environment(**variables: str) -> Iterator[None]:
     """Sets environment variables."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
+    with variables_kept(*variables):
+        os.environ.update(variables)
+        yield
+
+
+@contextmanager
+def variables_kept(*names: str) -> Iterator[None]:
+    """Undoes what the block does to these environment variables."""
+    before = {name: os.environ.get(name) for name in names}
     try:
         yield
     finally:

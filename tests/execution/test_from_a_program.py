@@ -28,11 +28,11 @@ class Spiky(Toy):
 def state():
     return {
         "levels": [logging.getLogger(name).level for name in ("", "optuna", "ray", "tunerl")],
-        "handlers": len(logging.getLogger().handlers),
+        "handlers": [len(logging.getLogger(name).handlers) for name in ("", "ray")],
         "ignored": [str(each) for each in warnings.filters if each[:4] == ("ignore", None, Warning, None)],
-        "signals": [str(signal.getsignal(each)) for each in (signal.SIGINT, signal.SIGTERM)],
+        "signals": [str(signal.getsignal(each)) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)],
         "blocked": list(signal.pthread_sigmask(signal.SIG_BLOCK, [])),
-        "variables": {k: v for k, v in os.environ.items() if k.startswith(("RAY", "TUNE", "TMP", "OMP"))},
+        "variables": {k: v for k, v in os.environ.items() if k.startswith(("RAY", "TUNE", "TMP", "OMP", "PYTHON"))},
         "directory": os.getcwd(),
         "threads": torch.get_num_threads(),
         "excepthook": sys.excepthook.__qualname__,
@@ -43,10 +43,13 @@ def state():
 class Warner(ray.tune.Callback):
     def on_trial_complete(self, **_):
         warnings.warn("heard in mid-search")
+        signal.raise_signal(signal.SIGUSR1)
 
 
 HERE = pathlib.Path.cwd()
-gym.register("Spiky-v0", Spiky, kwargs={"length": 3})
+signal.signal(signal.SIGUSR1, lambda *_: print("my own handler", file=sys.stderr))
+gym.register("Base-v0", Spiky, kwargs={"length": 3})
+gym.register("Spiky-v0", lambda: gym.make("Base-v0"))
 space = tiny(
     "Spiky-v0",
     hyperparams={"gamma": {"uniform": [0.5, 1]}},
@@ -93,6 +96,7 @@ def test_the_callers_process_is_as_it_was_and_its_warnings_show(program):
     before, after = json.loads(done.stdout)
     assert after == before
     assert "heard in mid-search" in done.stderr
+    assert "my own handler" in done.stderr
 
 
 def test_a_callback_knows_its_trial(program):

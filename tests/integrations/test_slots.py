@@ -87,7 +87,7 @@ def test_a_searcher_that_has_no_more_to_suggest_ends_the_search(tmp_path):
 
 
 def test_a_searcher_that_cannot_be_given_its_memory_back_costs_a_warning(tmp_path):
-    search = {"trials": 4, "searcher": {"class": "tune_parts.Erratic"}}
+    search = {"trials": 4, "searcher": {"class": "tune_parts.Erratic"}, "scheduler": "none"}
 
     state = in_pieces(tmp_path, rising, 25, x=UNIT, baseline=0.05, search=search)
 
@@ -224,10 +224,18 @@ def test_a_callback_that_fails_costs_one_warning(tmp_path, heard):
         ("searcher", OptunaSearch(metric=["a", "b"], mode=["max", "max"]), "several objectives"),
         ("searcher", {"class": "collections.Counter"}, "neither"),
         ("stopper", stopper.TrialPlateauStopper("loss"), "'loss', which no trial reports"),
+        ("stopper", stopper.TrialPlateauStopper("info/gap"), "List 'gap' under log.info"),
+        ("stopper", stopper.ExperimentPlateauStopper("success_rate"), "is_success"),
+        ("scheduler", schedulers.TrialScheduler(), "no on_trial_result"),
+        (
+            "searcher",
+            OptunaSearch({"gamma": optuna.distributions.FloatDistribution(0.9, 1)}),
+            "metric and mode",
+        ),
     ],
 )
 def test_a_part_that_cannot_be_served_is_refused_before_any_training(tmp_path, key, part, reason):
-    space = tiny(hyperparams={"gamma": {"uniform": [0.9, 1]}}, search={key: part})
+    space = tiny("CartPole-v1", hyperparams={"gamma": {"uniform": [0.9, 1]}}, search={key: part})
 
     for call in (lambda: tunerl.check(space), lambda: tunerl.search(space, tmp_path / "run")):
         with pytest.raises(tunerl.InputError, match=rf"search\.{key}.*{reason}.*tunerl\.trainable"):
@@ -242,11 +250,15 @@ def test_a_part_that_cannot_be_served_is_refused_before_any_training(tmp_path, k
         ({"class": "optuna.samplers.TPESamplr"}, "TPESampler"),
         ({"class": "optuna.samplers.TPESampler", "sed": 1}, "sed"),
         ({"class": 3}, "import path"),
+        ({"class": "optuna.samplers.TPESampler", "n_startup_trials": "few"}, "Check its arguments"),
+        ({"class": "optuna.samplers.GridSampler", "search_space": {"gamma": [0.9]}}, "hyperparams.gamma"),
+        ({"class": "optuna.samplers.BruteForceSampler"}, "step"),
+        ({"class": "tune_parts.Orphan"}, "base class"),
     ],
 )
 def test_a_mistyped_class_or_argument_is_named(part, message):
     with pytest.raises(tunerl.InputError, match=rf"search\.searcher.*{message}"):
-        tunerl.check(tiny(search={"searcher": part}))
+        tunerl.check(tiny(hyperparams={"gamma": {"uniform": [0.9, 1]}}, search={"searcher": part}))
 
 
 def test_the_scheduler_and_the_listener_of_the_code_map_work(tmp_path, monkeypatch, capsys):
@@ -263,3 +275,36 @@ def test_the_scheduler_and_the_listener_of_the_code_map_work(tmp_path, monkeypat
 
     assert outcomes(state) == [(10, "completed", 10), (4, "pruned", 6)]
     assert capsys.readouterr().out == "0001 is out\n"
+
+
+def test_a_scheduler_finds_the_result_before_in_last_result(tmp_path):
+    search = {"searcher": "grid", "scheduler": {"class": "tune_parts.Impatient"}}
+
+    state = in_pieces(
+        tmp_path, lambda x, i, _: min(i, x), 3, x={"choice": [10, 4]}, baseline=10, search=search
+    )
+
+    assert outcomes(state) == [(10, "completed", 10), (4, "pruned", 5)]
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        {"class": "optuna.samplers.QMCSampler", "seed": 1, "scramble": True},
+        {"class": "optuna.samplers.GridSampler", "search_space": {X: [n / 10 for n in range(1, 9)]}},
+    ],
+)
+def test_a_sampler_that_walks_a_sequence_repeats_no_config_after_a_resume(tmp_path, sampler):
+    search = {"trials": 9, "searcher": sampler, "scheduler": "none"}
+
+    state = in_pieces(tmp_path, rising, 25, x=UNIT, baseline=0.05, search=search)
+
+    assert len(outcomes(state)) == len({x for x, _, _ in outcomes(state)}) == 9
+
+
+def test_more_trials_overrule_a_stopper_that_ended_the_search(tmp_path):
+    search = {"trials": 5, "searcher": "grid", "scheduler": "none", "stopper": tune_parts.Enough(80)}
+    assert len(outcomes(in_pieces(tmp_path, rising, None, **GRID, search=search))) == 3
+
+    with journal_of(tmp_path, trials=7) as journal:
+        assert len(outcomes(drive(journal, rising))) == 7

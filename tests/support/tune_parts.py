@@ -88,3 +88,16 @@ class Witness(tune.Callback):
 class Clumsy(tune.Callback):
     def on_trial_result(self, iteration, trials, trial, result, **info):
         raise ConnectionError("the server has gone")
+
+
+class Impatient(FIFOScheduler):
+    """Stops a trial whose result is no better than its last."""
+
+    def on_trial_result(self, tune_controller, trial, result):
+        is_better = result["mean_reward"] > trial.last_result.get("mean_reward", 0)
+        return self.CONTINUE if is_better else self.STOP
+
+
+class Orphan(Climber):
+    def __init__(self):
+        pass

@@ -46,7 +46,7 @@ def check(space: SpecSource, *, overrides: Iterable[str] = ()) -> dict[str, Any]
             refuse_seeds(loaded.spec)
     found = prepared(loaded)
     with loaded.origin.locating():
-        fill_slots(found.spec, loaded.code, loaded.objects)
+        fill_slots(found.spec, loaded.code, loaded.objects, found.env.may_give_success)
     if found.env.failure is not None:
         with explained("Stepping the env with random actions"):
             raise found.env.failure

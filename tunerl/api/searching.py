@@ -83,7 +83,7 @@ def _search(loaded: Loaded, path: Path | None, venue: "Venue", terminal: Termina
 
     with loaded.origin.locating():
         check_supply(found.spec.resources, venue.address)
-        slots = fill_slots(found.spec, loaded.code, loaded.objects)
+        slots = fill_slots(found.spec, loaded.code, loaded.objects, found.env.may_give_success)
     folder = RunFolder(path or _new_folder(found.spec.name))
     spec = found.spec.model_copy(update={"root": loaded.code.roots_from(folder.path)})
     header = events.Header(

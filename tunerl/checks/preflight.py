@@ -75,10 +75,11 @@ def preflight(spec: Spec, code: CodeRoot, *, searching: bool) -> Preflight:
         searching or spec.search.metric != "mean_reward" or "replay_buffer_class" in (spec.hyperparams or {})
     )
     seed = SeedPlan(spec.search.seed).random_policy
-    env = probe(
-        space.config(space.baseline(defaults)), code, seed, spec.eval.episodes if wants_episodes else 0
-    )
-    spec = _with_registrations(space, env, callers)
+    with registrations.noting_use(callers) as made:
+        env = probe(
+            space.config(space.baseline(defaults)), code, seed, spec.eval.episodes if wants_episodes else 0
+        )
+    spec = _with_registrations(space, [env.registered_id, *made], callers)
     space = Space(spec)
     if searching and spec.hyperparams is None:
         spec = with_built_in_space(spec, isinstance(env.action_space, gym.spaces.Box))
@@ -101,10 +102,10 @@ def preflight(spec: Spec, code: CodeRoot, *, searching: bool) -> Preflight:
     return Preflight(spec, baseline, env, blueprint.engine, blueprint.engine_reason, notes)
 
 
-def _with_registrations(space: Space, env: EnvFacts, callers: registrations.Registry) -> Spec:
+def _with_registrations(space: Space, made: list[str | None], callers: registrations.Registry) -> Spec:
     """Adds the ids that the env needs and that no import of its own would register."""
     spec = space.spec
-    used = [env.registered_id, *spec.env.eval_kwargs.values()]
+    used = [*made, *spec.env.eval_kwargs.values()]
     used += [value for key in spec.env.kwargs for value in space.possible_values(("env", "kwargs", key))]
     module = (spec.env.id or "").rpartition(":")[0]
     if (

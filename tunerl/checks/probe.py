@@ -43,6 +43,10 @@ class EnvFacts:
     failure: Exception | None = None
     """What the env raised under the random policy."""
 
+    @property
+    def may_give_success(self) -> bool:
+        return not self.random_score or any(each.success is not None for each in self.random_score.episodes)
+
 
 def env_source(spec: TrainingKeys) -> tuple[Any, dict[str, Any]]:
     """The class or function that makes the env, and the arguments that are registered with its id."""

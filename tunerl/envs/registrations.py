@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tunerl.spec import carrier
 from tunerl.spec.code import resolve
@@ -40,6 +41,27 @@ def callers_registrations() -> Registry:
         if name not in own
         or (each != own[name] and getattr(each.entry_point, "__module__", None) != gym.envs.__name__)
     }
+
+
+@contextmanager
+def noting_use(registrations: Registry) -> Iterator[list[str]]:
+    """Lists those of the ids that are made within the block, also by another env or by a factory."""
+    made: list[str] = []
+
+    def noting(entry: EnvSpec) -> EnvSpec:
+        def create(**kwargs: Any) -> Any:
+            made.append(entry.id)
+            creator: Any = entry.entry_point
+            return (load_env_creator(creator) if isinstance(creator, str) else creator)(**kwargs)
+
+        return replace(entry, entry_point=create)
+
+    present = {name: gym.registry[name] for name in registrations if name in gym.registry}
+    gym.registry.update({name: noting(entry) for name, entry in present.items() if entry.entry_point})
+    try:
+        yield made
+    finally:
+        gym.registry.update(present)
 
 
 def carried(registrations: Registry, used: Iterable[object]) -> str | None:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import random
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,7 +11,7 @@ from typing import Any
 import ray
 
 from tunerl.execution import ray_internals, signals
-from tunerl.process import environment
+from tunerl.process import environment, variables_kept
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def is_verbose() -> bool:
 def ray_quieted() -> Iterator[None]:
     """Holds back Ray's log lines and warnings, which are about a Tune experiment that the user never sees."""
     logger = logging.getLogger("ray")
-    level = logger.level
+    level, handlers = logger.level, list(logger.handlers)
     logger.setLevel(logging.INFO if is_verbose() else logging.CRITICAL)
     try:
         with warnings.catch_warnings():
@@ -41,6 +42,7 @@ def ray_quieted() -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
+        logger.handlers = handlers
 
 
 def connect(**arguments: Any) -> Any:
@@ -54,6 +56,8 @@ def driver_settings(loopback: bool) -> Iterator[None]:
     """For this process and its children, while they use a Ray."""
     with ExitStack() as stack:
         stack.enter_context(ray_quieted())
+        stack.enter_context(variables_kept("PYTHONBREAKPOINT"))
+        stack.callback(random.setstate, random.getstate())
         stack.enter_context(environment(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0"))
         stack.enter_context(ray_internals.without_uv_upload())
         if loopback:

@@ -17,11 +17,14 @@ def _set_handlers(handlers: dict[signal.Signals, Any]) -> None:
 
 
 @contextmanager
-def handlers_kept() -> Iterator[None]:
-    """Undoes what the block does to the handlers. `ray.init` sets one of its own for SIGTERM."""
-    before = {number: signal.getsignal(number) for number in _INTERRUPTS}
+def handlers_kept() -> Iterator[Callable[[], None]]:
+    """Undoes what the block does to the handlers, and gives a function that does so sooner.
+
+    `ray.init` sets one of its own for SIGTERM, and Tune one for SIGUSR1.
+    """
+    before = {number: signal.getsignal(number) for number in (*_INTERRUPTS, signal.SIGUSR1)}
     try:
-        yield
+        yield lambda: _set_handlers(before)
     finally:
         _set_handlers(before)
 

@@ -28,6 +28,7 @@ from ray.tune.search import SearchAlgorithm
 from tunerl.execution import ray_internals
 from tunerl.execution.ray_settings import ray_quieted
 from tunerl.execution.search_trainable import SearchTrainable, job_file, step_result
+from tunerl.execution.signals import handlers_kept
 from tunerl.execution.worker import Project
 from tunerl.files import remove
 from tunerl.process import environment
@@ -37,6 +38,7 @@ from tunerl.tuning.job import Job, StepResult
 
 _log = logging.getLogger(__name__)
 _TUNE_SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",  # Tune imports MLflow wherever that is installed
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -260,9 +262,13 @@ class _Decisions(FIFOScheduler):
 class _Events(TrialProgressCallback):
     """Of this class, as Tune would otherwise add one of its own, which prints whatever the verbosity."""
 
-    def __init__(self, dispatcher: _Dispatcher) -> None:
+    def __init__(self, dispatcher: _Dispatcher, restore_handlers: Callable[[], None]) -> None:
         super().__init__()
-        self._dispatcher = dispatcher
+        self._dispatcher, self._restore_handlers = dispatcher, restore_handlers
+
+    def on_step_begin(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
+        if iteration == 0:  # Tune has just taken SIGUSR1, which Slurm jobs use, as its signal to stop
+            self._restore_handlers()
 
     def on_trial_result(self, *args: Any, **info: Any) -> None:
         """Results go through the scheduler."""
@@ -305,7 +311,7 @@ def run_jobs(
     """Runs jobs until the coordinator has no more, time is up, or `interrupted` says so."""
     dispatcher = _Dispatcher(coordinator, count_workers, interrupted)
     try:
-        with environment(**_TUNE_SETTINGS), ray_quieted():
+        with environment(**_TUNE_SETTINGS), ray_quieted(), handlers_kept() as restore_handlers:
             # Not a Tuner, which would pickle the searcher and the scheduler for a restore that never comes.
             tune.run(
                 SearchTrainable.bound_to(project),
@@ -313,7 +319,7 @@ def run_jobs(
                 storage_path=str(coordinator.journal.folder.scratch),
                 search_alg=_Source(dispatcher),
                 scheduler=_Decisions(dispatcher),
-                callbacks=[_Events(dispatcher)],
+                callbacks=[_Events(dispatcher, restore_handlers)],
                 reuse_actors=True,
                 raise_on_failed_trial=False,
                 verbose=0,

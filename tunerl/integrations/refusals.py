@@ -1,8 +1,11 @@
 """How one of Tune's parts that a search can't serve is turned down."""
 
+from dataclasses import dataclass
+
 from tunerl.errors import suggest
 from tunerl.runs.results import RESULT_NAMES
 from tunerl.spec.metric import Metric
+from tunerl.spec.model import Spec
 
 OWN_TUNER = "Or use it in a Tuner of your own, with tunerl.trainable and tunerl.param_space."
 
@@ -11,7 +14,28 @@ class Unserved(Exception):
     """The argument is the reason, and what to use instead. Whoever catches it adds the key."""
 
 
-def check_result_name(name: object) -> None:
-    """A part that watches a result which never comes would silently do nothing."""
-    if name is not None and name not in RESULT_NAMES and not Metric(str(name)).info_key:
-        raise Unserved(f"reads the result '{name}', which no trial reports. {suggest(name, RESULT_NAMES)}")
+@dataclass(frozen=True)
+class ReportedResults:
+    """The results that a search's trials will have. A part that watches another would silently do nothing."""
+
+    spec: Spec
+    env_gives_success: bool
+
+    def check(self, name: object) -> None:
+        if name in (None, self.spec.metric.name):
+            return
+        key, logged = Metric(str(name)).info_key, self.spec.log.info
+        if key and logged != "auto" and key not in logged:
+            advice = f"List '{key}' under log.info"
+        elif name == "success_rate" and not self.env_gives_success:
+            advice = "Give info['is_success'] in each episode"
+        elif not key and name not in RESULT_NAMES:
+            advice = suggest(name, RESULT_NAMES)
+        else:
+            return
+        raise Unserved(f"reads the result '{name}', which no trial reports. {advice}")
+
+
+def check_has_method(part: object, base: type, method: str) -> None:
+    if getattr(type(part), method) is getattr(base, method):
+        raise Unserved(f"has no {method} method of its own. Add one")

@@ -22,7 +22,7 @@ class _FinishedView(TrialView):
         results = results_of(trial, state.spec)
         self.frame = pd.json_normalize(results, sep="/")
         for result in results or [{"config": trial.params, "phase": trial.phase}]:
-            self.add_result(result)
+            self.update_last_result(result)
         if not trial.ended and trial.state != "running":
             self.set_status(self.PAUSED if trial.curve else self.PENDING)
         if trial.evaluations:

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tunerl.integrations.refusals import OWN_TUNER, Unserved
+from tunerl.errors import InputError
+from tunerl.integrations.refusals import OWN_TUNER, ReportedResults, Unserved
 from tunerl.integrations.tracker import trackers_of
 from tunerl.integrations.tracker_options import check_trackers
 from tunerl.runs.listener import Listener
@@ -17,6 +18,7 @@ from tunerl.spec.methods import ImportedClass
 from tunerl.spec.model import Spec
 from tunerl.spec.problems import KeyPath, SpecError
 from tunerl.spec.python_values import ReadyObjects
+from tunerl.spec.space import Space
 from tunerl.spec.values import split_component
 from tunerl.tuning import built_in
 from tunerl.tuning.coordinator import Methods
@@ -30,15 +32,16 @@ class Slots:
     listeners: list[Listener]
 
 
-def fill_slots(spec: Spec, code: CodeRoot, objects: ReadyObjects) -> Slots:
+def fill_slots(spec: Spec, code: CodeRoot, objects: ReadyObjects, env_gives_success: bool = True) -> Slots:
     """Makes every part that the spec names, and starts none. Raises InputError for one that can't be served."""
+    results = ReportedResults(spec, env_gives_success)
 
     def schedulers(ready: ReadyObjects) -> list[Scheduler]:
         with code.entered():
-            return [_scheduler(spec, ready), *_stoppers(spec, ready)]
+            return [_scheduler(spec, ready, results), *_stoppers(spec, ready, results)]
 
     with code.entered():
-        searcher, listeners = _searcher(spec, objects), _listeners(spec, code, objects)
+        searcher, listeners = _searcher(spec, objects, results), _listeners(spec, code, objects)
     return Slots(Methods(searcher, schedulers(objects), lambda: schedulers({})), listeners)
 
 
@@ -50,9 +53,15 @@ def _made(at: KeyPath, path: str, arguments: dict[str, Any], objects: ReadyObjec
     except Unserved as refusal:
         reason = str(refusal) if str(refusal).endswith((".", "?")) else f"{refusal}."
         raise SpecError(at, f"{reason} {OWN_TUNER}", type(part).__name__) from None
+    except InputError:
+        raise
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:300].rstrip(".")
+        advice = "Check its arguments, and that its __init__ calls that of its base class."
+        raise SpecError(at, f"setting it up raised {cause}. {advice}", type(part).__name__) from error
 
 
-def _searcher(spec: Spec, objects: ReadyObjects) -> Searcher:
+def _searcher(spec: Spec, objects: ReadyObjects, results: ReportedResults) -> Searcher:
     options = spec.search.searcher
     if not isinstance(options, ImportedClass):
         return built_in.searcher_of(spec)
@@ -65,6 +74,7 @@ def _searcher(spec: Spec, objects: ReadyObjects) -> Searcher:
         from tunerl.tuning.optuna_searchers import SamplerSearcher
 
         if isinstance(part, BaseSampler):
+            SamplerSearcher.rehearse(part, Space(spec))
             return SamplerSearcher(part)
 
         from ray.tune import search
@@ -75,10 +85,10 @@ def _searcher(spec: Spec, objects: ReadyObjects) -> Searcher:
             raise Unserved(
                 "is neither an Optuna sampler nor a Tune Searcher. Use one, or tpe, random or grid"
             )
-        return TuneSearcher(part, spec)
+        return TuneSearcher(part, spec, results)
 
 
-def _scheduler(spec: Spec, objects: ReadyObjects) -> Scheduler:
+def _scheduler(spec: Spec, objects: ReadyObjects, results: ReportedResults) -> Scheduler:
     options = spec.search.scheduler
     if not isinstance(options, ImportedClass):
         return built_in.scheduler_of(spec)
@@ -92,10 +102,10 @@ def _scheduler(spec: Spec, objects: ReadyObjects) -> Scheduler:
 
         if not isinstance(part, TrialScheduler):
             raise Unserved("is not a Tune TrialScheduler. Use one, or asha, median, pbt, pb2 or none")
-        return TuneScheduler(part, spec)
+        return TuneScheduler(part, spec, results)
 
 
-def _stoppers(spec: Spec, objects: ReadyObjects) -> list[Scheduler]:
+def _stoppers(spec: Spec, objects: ReadyObjects, results: ReportedResults) -> list[Scheduler]:
     if (options := spec.search.stopper) is None:
         return []
     with _made(("search", "stopper"), options.path, options.arguments, objects) as part:
@@ -105,7 +115,7 @@ def _stoppers(spec: Spec, objects: ReadyObjects) -> list[Scheduler]:
 
         if not isinstance(part, Stopper):
             raise Unserved("is not a Tune Stopper. Subclass ray.tune.Stopper")
-        return [TuneStopper(part)]
+        return [TuneStopper(part, results)]
 
 
 def _listeners(spec: Spec, code: CodeRoot, objects: ReadyObjects) -> list[Listener]:

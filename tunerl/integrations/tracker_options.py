@@ -112,7 +112,7 @@ def _check_wandb_settings(settings: dict[str, Any]) -> None:
     if asked.returncode == 0 and (refusal := json.loads(asked.stdout.splitlines()[-1])):
         key, reason = refusal
         problem = f"wandb.Settings refuses this: {without_secrets(reason).rstrip('.')}. Mend or remove it."
-        raise SpecError((*at, key), problem, _shown(key, settings[key]))
+        raise SpecError((*at, key), problem, _shown(key, {str(k): v for k, v in settings.items()}[key]))
 
 
 def _refuse_reserved(at: KeyPath, value: Any) -> None:

@@ -1,6 +1,8 @@
 """Our trials as Tune's `Trial` objects, for Tune's own parts to look at."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pyarrow.fs import LocalFileSystem
@@ -35,10 +37,11 @@ class TrialView(TuneTrial):
             self._failure = RunError(f"Trial {trial.id} {trial.state.replace('_', ' ')}: {trial.error}")
         self.set_status(self.ERROR if self._failure else self.TERMINATED if trial.ended else self.RUNNING)
 
-    def add_result(self, result: Result) -> Result:
-        """Returns a copy of the result, which whoever is given it may change."""
+    @contextmanager
+    def reporting(self, result: Result) -> Iterator[Result]:
+        """Gives a hook a copy of the result. As in Tune, `last_result` is the one before until the hook is done."""
+        yield copy.deepcopy(result)
         self.update_last_result(copy.deepcopy(result))
-        return copy.deepcopy(result)
 
     def get_pickled_error(self) -> Any:
         return self._failure

@@ -1,5 +1,6 @@
 """One of Tune's callbacks, such as a logger, in the slot of a listener."""
 
+import copy
 from typing import Any
 
 from ray.tune import Callback
@@ -38,7 +39,7 @@ class TuneCallback(Listener):
         for trial in state.trials.values():
             view = self._views[trial.id] = TrialView(trial, folder)
             if trial.curve:
-                view.add_result(result_of(trial, state.spec))
+                view.update_last_result(copy.deepcopy(result_of(trial, state.spec)))
         self._callback.setup(stop=None, num_samples=state.trial_limit, total_num_samples=state.trial_limit)
 
     def on_event(self, event: events.Event, state: RunState) -> None:
@@ -57,7 +58,8 @@ class TuneCallback(Listener):
             view.init_local_path()
             self._callback.on_trial_start(**arguments)
         if isinstance(event, events.Evaluated):
-            self._callback.on_trial_result(**arguments, result=view.add_result(result_of(trial, state.spec)))
+            with view.reporting(result_of(trial, state.spec)) as result:
+                self._callback.on_trial_result(**arguments, result=result)
         if trial.state in FAILED_STATES:
             self._callback.on_trial_error(**arguments)
         elif trial.ended:

@@ -1,6 +1,8 @@
 """Tune's schedulers and stoppers in the slot of a scheduler."""
 
+import copy
 import inspect
+from collections import defaultdict
 from typing import Any
 
 from ray.tune import Stopper
@@ -13,10 +15,11 @@ from ray.tune.schedulers import (
     ResourceChangingScheduler,
     TrialScheduler,
 )
+from ray.tune.stopper import MaximumIterationStopper, TrialPlateauStopper
 
 from tunerl.errors import RunError
 from tunerl.execution import ray_internals
-from tunerl.integrations.refusals import OWN_TUNER, Unserved, check_result_name
+from tunerl.integrations.refusals import OWN_TUNER, ReportedResults, Unserved, check_has_method
 from tunerl.integrations.trial_views import TrialView
 from tunerl.runs import events
 from tunerl.runs.records import FAILED_STATES, Trial
@@ -64,16 +67,29 @@ class _TuneRule(Scheduler):
 class TuneStopper(_TuneRule):
     """As in Tune, a trial that a stopper ends is finished, not rejected: it completes, and can win."""
 
-    def __init__(self, stopper: Stopper) -> None:
+    def __init__(self, stopper: Stopper, results: ReportedResults) -> None:
         super().__init__()
-        self._stopper, self._has_ended_search = stopper, False
+        self._stopper, self._has_ended_search, self._is_overruled = stopper, False, False
+        check_has_method(stopper, Stopper, "__call__")
+        if type(stopper) in (
+            MaximumIterationStopper,
+            TrialPlateauStopper,
+        ):  # which don't check their arguments
+            copy.deepcopy(stopper)("", defaultdict(float))
         for name in ray_internals.stopper_metrics(stopper):
-            check_result_name(name)
+            results.check(name)
 
     def _ask(self, trial: Trial, result: Result) -> Decision:
         return "completed" if self._stopper(trial.id, result | {"config": dict(trial.params)}) else "running"
 
+    def observe(self, event: events.Event, state: RunState) -> None:
+        super().observe(event, state)
+        # A resume that asks for more trials after that has the last word, as it has over a target.
+        self._is_overruled |= isinstance(event, events.SearchEnded) and event.reason == "stopper"
+
     def ends_search(self) -> bool:
+        if self._is_overruled:
+            return False
         # A Stopper need not have this method, and the base class's raises.
         if type(self._stopper).stop_all is not Stopper.stop_all:
             self._has_ended_search = self._has_ended_search or bool(self._stopper.stop_all())
@@ -96,22 +112,24 @@ class _Controller:
 class TuneScheduler(_TuneRule):
     """Raises Unserved for a scheduler that does more than stop trials."""
 
-    def __init__(self, scheduler: TrialScheduler, spec: Spec) -> None:
+    def __init__(self, scheduler: TrialScheduler, spec: Spec, results: ReportedResults) -> None:
         super().__init__()
         self._scheduler: Any = scheduler
         self._controller = _Controller()
         _refuse_unserved(scheduler)
+        check_has_method(scheduler, TrialScheduler, "on_trial_result")
         # Each call is refused, and changes nothing, where the user has set that property already.
         metric, mode = spec.metric.name, spec.metric.mode
         if not scheduler.set_search_properties(None if scheduler.metric else metric, mode):
             scheduler.set_search_properties(None if scheduler.metric else metric, None)
         self._clock, self._last_time = ray_internals.scheduler_clock(scheduler)
         for name in (scheduler.metric, self._clock):
-            check_result_name(name)
+            results.check(name)
 
     def _ask(self, trial: Trial, result: Result) -> Decision:
         view = self._controller.views[trial.id]
-        answer = self._scheduler.on_trial_result(self._controller, view, view.add_result(result))
+        with view.reporting(result) as reported:
+            answer = self._scheduler.on_trial_result(self._controller, view, reported)
         if answer == TrialScheduler.STOP:
             is_through = self._last_time is not None and result.get(str(self._clock), 0) >= self._last_time
             return "completed" if is_through else "pruned"

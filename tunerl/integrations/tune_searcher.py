@@ -16,7 +16,7 @@ from ray.tune import search
 
 from tunerl.errors import RunError, suggest
 from tunerl.integrations.param_space import domains_of
-from tunerl.integrations.refusals import Unserved, check_result_name
+from tunerl.integrations.refusals import ReportedResults, Unserved, check_has_method
 from tunerl.runs import events
 from tunerl.runs.records import FAILED_STATES, Trial
 from tunerl.runs.results import result_of
@@ -33,7 +33,7 @@ _MOST_REFUSED_IN_A_ROW = 1000
 class TuneSearcher(Searcher):
     """Raises Unserved for a searcher that needs more than one score for each config."""
 
-    def __init__(self, searcher: search.Searcher, spec: Spec) -> None:
+    def __init__(self, searcher: search.Searcher, spec: Spec, results: ReportedResults) -> None:
         self._searcher: Any = searcher
         self._ids: dict[str, str] = {}
         """The searcher's id by ours. They differ where a constraint refused its first suggestion."""
@@ -41,9 +41,17 @@ class TuneSearcher(Searcher):
         self._repeats_itself = True
         _refuse_unserved(searcher)
         metric = searcher.metric or (spec.metric.name if spec.search.objective == "final" else "score")
-        check_result_name(metric)
+        results.check(metric)
+        check_has_method(searcher, search.Searcher, "suggest")
         with _seeded(f"{spec.search.seed}/start"):
-            searcher.set_search_properties(metric, searcher.mode or spec.metric.mode, domains_of(Space(spec)))
+            mode, domains = searcher.mode or spec.metric.mode, domains_of(Space(spec))
+            is_taken = searcher.set_search_properties(metric, mode, domains)
+        # The base class says no as well, and a searcher that leaves the method to it may need no metric.
+        has_refused = not is_taken and type(searcher).__module__.startswith("ray.")
+        if has_refused and not (searcher.metric and searcher.mode):
+            raise Unserved(
+                "has a space of its own, and then takes no metric from the search. Give it metric and mode"
+            )
 
     def propose(self, state: RunState) -> Params | None:
         return self._ask(state, state.next_trial_id, len(state.in_phase("search")))

@@ -1,5 +1,6 @@
 """Searchers that ask an Optuna sampler: the built-in TPE, and any sampler of the user's."""
 
+import copy
 import json
 import random
 import warnings
@@ -15,7 +16,7 @@ from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
 from tunerl.spec.distributions import Choice, Range
 from tunerl.spec.methods import Tpe
-from tunerl.spec.space import Parameter, Params
+from tunerl.spec.space import Parameter, Params, Space
 from tunerl.tuning.searchers import Searcher, random_draw
 
 _PROPOSALS_BEFORE_RANDOM = 20
@@ -37,15 +38,28 @@ class SamplerSearcher(Searcher):
         self._study: _Study | None = None
         self._asked: dict[int, optuna.Trial] = {}
         self._known = 0
+        self._drawn_before: list[Params] = []
+        """By earlier commands. A sampler that walks a grid or a sequence begins that again, and these are skipped."""
+
+    @classmethod
+    def rehearse(cls, sampler: BaseSampler, space: Space) -> None:
+        """Raises what one of Optuna's own samplers would at its first proposal. It draws from a copy."""
+        if type(sampler).__module__.startswith("optuna."):
+            with _without_info_lines(optuna.logging.ERROR):
+                asked, searcher = optuna.create_study(sampler=copy.deepcopy(sampler)).ask(), cls(None)
+                space.draw(lambda parameter: searcher._suggest(asked, parameter))
 
     def propose(self, state: RunState) -> Params | None:
         study, number = self.caught_up(state), self._known
         if study.is_exhausted:
             return None
         self._known += 1
-        for _ in range(0 if self._explores(state, number) else _PROPOSALS_BEFORE_RANDOM):
+        tries = 0 if self._explores(state, number) else _PROPOSALS_BEFORE_RANDOM + len(self._drawn_before)
+        for _ in range(tries):
             asked, params = self._ask(study, state)
-            if state.space.allows(params):
+            if params in self._drawn_before:
+                self._drawn_before.remove(params)
+            elif state.space.allows(params):
                 self._asked[number] = asked
                 return params
             study.tell(asked, state=TrialState.FAIL)
@@ -77,6 +91,7 @@ class SamplerSearcher(Searcher):
         # With the seed that it began with, a resumed sampler would draw its first configs again.
         if self._sampler is not None and len(state.in_phase("search")) > 1:
             self._sampler.reseed_rng()
+            self._drawn_before = [trial.params for trial in state.in_phase("search")[1:]]
         return self._sampler
 
     def _explores(self, state: RunState, number: int) -> bool:
