@@ -1,69 +1,147 @@
-"""Records whole learning curves of random configs from the built-in PPO space, for replay_schedulers.py.
+"""Records whole learning curves with SB3's learners, for yardstick.py.
 
-    python benchmarks/record_curves.py [--configs N] [--seeds N] [--processes N]
+    python benchmarks/record_curves.py [--seeds N] [--processes N] [TASK ...]
 
-It can be stopped and continued. Nothing is timed, so it may share the machine.
+It needs `minigrid` and the Zoo's recipe files. Each task has a file in benchmarks/curves/: a first line with its
+spaces and configs, then a line for each training. Stop at any time, and the same command continues. Seconds are
+the process's CPU time, so it may share the machine.
 """
 
 import argparse
 import json
 import random
 import tempfile
+import time
 from contextlib import closing
+from dataclasses import asdict
+from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
-from tunerl.spec.loading import load_spec, with_built_in_space
+from curve_pools import EARLIER_CONFIGS, TASKS, Task, earlier_space, shared_configs
+
+from tunerl.api.checking import prepared
+from tunerl.spec.loading import load_spec
+from tunerl.spec.nearness import fitted
 from tunerl.spec.space import Space
 from tunerl.training.context import TrialContext
 from tunerl.training.isolation import compute_settings
-from tunerl.training.loop import Training, advance
+from tunerl.training.loop import Training
 
-CURVES = Path(__file__).parents[1] / "results" / "curves.jsonl"
-TASKS = {"CartPole-v1": 20_000, "Pendulum-v1": 60_000, "LunarLander-v3": 80_000}
+CURVES = Path(__file__).with_name("curves")
+_EPISODES = 5
 
 
-def record(job: tuple[str, int, int]) -> dict[str, object]:
-    task, number, repeat = job
-    loaded = load_spec(
-        {
-            "env": {"id": task, "n_envs": 4},
-            "algo": "ppo",
-            "total_timesteps": TASKS[task],
-            "eval": {"episodes": 5},
-        }
+def description(task: Task) -> dict[str, Any]:
+    """A task's spaces, release one's and today's, and its configs. The first of those is SB3's defaults."""
+    now = prepared(load_spec(task.three_lines))
+    earlier = prepared(load_spec(task.three_lines | earlier_space(task.algo, now.env.kind.continuous)))
+    rng, space = random.Random(task.name), Space(now.spec)
+    configs = [{"space": "earlier", "params": earlier.baseline}]
+    configs += [
+        {"space": "earlier", "params": Space(earlier.spec).sample(rng)} for _ in range(EARLIER_CONFIGS)
+    ]
+    for origin, values in shared_configs(task.algo, now.baseline):
+        configs.append(
+            {"space": "now", "params": fitted(space, values, {}), "shared": values, "recipe": origin}
+        )
+    spaces = {}
+    for name, found in (("earlier", earlier), ("now", now)):
+        data = found.spec.to_data()
+        keys = {key: data[key] for key in ("env", "algo", "total_timesteps", "hyperparams", "constraints")}
+        spaces[name] = {"spec": keys | {"eval": {"episodes": _EPISODES}}, "baseline": found.baseline}
+    return {
+        "spaces": spaces,
+        "kind": asdict(now.env.kind),
+        "random_policy": now.random_policy,
+        "random_policy_error": now.random_policy_error,
+        "reward_threshold": now.env.reward_threshold,
+        "configs": configs,
+    }
+
+
+@cache
+def _described(name: str) -> dict[str, Any]:
+    with (CURVES / f"{name}.jsonl").open() as file:
+        return json.loads(file.readline())
+
+
+def record(job: tuple[str, int, int]) -> tuple[str, dict[str, Any]]:
+    """One training. Its lists are totals at each evaluation, and are short if it diverged."""
+    name, number, repeat = job
+    entry = _described(name)["configs"][number]
+    loaded = load_spec(_described(name)["spaces"][entry["space"]]["spec"])
+    # As in a run, the configs meet the same episodes on one seed, and other episodes on the next.
+    config = (
+        Space(loaded.spec)
+        .config(entry["params"])
+        .seeded(1000 * (100 * number + repeat), 10**9 + 1000 * repeat)
     )
-    space = Space(with_built_in_space(loaded.spec, continuous=task == "Pendulum-v1"))
-    params = space.sample(random.Random(f"{task}/{number}"))
-    # As in a run: the first seed of every config meets the same episodes, and each repeat meets others.
-    config = space.config(params).seeded(1000 * (100 * number + repeat), 10**9 + 1000 * repeat)
-    curve: list[float] = []
+    rows, training_seconds, evaluation_seconds = [], 0.0, 0.0
     with (
         tempfile.TemporaryDirectory() as folder,
         compute_settings(1),
         closing(Training(config, loaded.code, TrialContext(config.seed, Path(folder)))) as training,
     ):
         try:
-            curve += (advance([training], index)[0][1] for index in range(1, 11))
+            for index in range(1, config.n_evaluations + 1):
+                started = time.process_time()
+                training.train_to(config.mark(index))
+                trained = time.process_time()
+                result, value = training.evaluate(index)
+                training_seconds += trained - started
+                evaluation_seconds += time.process_time() - trained
+                counts = result.timesteps, result.gradient_steps, round(result.mean_length)
+                rows.append(
+                    (float(f"{value:.4g}"), *counts, round(training_seconds, 2), round(evaluation_seconds, 2))
+                )
         except FloatingPointError:
-            curve = []
-    return {"task": task, "config": number, "repeat": repeat, "params": params, "curve": curve}
+            pass
+    columns = ("returns", "steps", "updates", "lengths", "train_seconds", "eval_seconds")
+    return name, {"config": number, "seed": repeat} | {
+        key: [row[i] for row in rows] for i, key in enumerate(columns)
+    }
+
+
+def _warm_up(names: list[str]) -> None:
+    """Imports and compiles, so that no recorded training pays for that."""
+    for name in names:
+        loaded = load_spec(_described(name)["spaces"]["now"]["spec"])
+        config = Space(loaded.spec).config(_described(name)["configs"][-1]["params"])
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            compute_settings(1),
+            closing(Training(config, loaded.code, TrialContext(0, Path(folder)))) as training,
+        ):
+            training.train_to(config.total_timesteps // 8)
+
+
+def _append(name: str, row: dict[str, Any]) -> None:
+    with (CURVES / f"{name}.jsonl").open("a") as file:
+        print(json.dumps(row, separators=(",", ":")), file=file)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--configs", type=int, default=70, help="for each task")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("tasks", nargs="*", default=[task.name for task in TASKS])
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--processes", type=int, default=2)
     options = parser.parse_args()
-    rows = map(json.loads, CURVES.read_text().splitlines()) if CURVES.exists() else ()
-    done = {(row["task"], row["config"], row["repeat"]) for row in rows}
-    jobs = [
-        (task, n, repeat) for n in range(options.configs) for task in TASKS for repeat in range(options.seeds)
-    ]
-    with get_context("spawn").Pool(options.processes) as pool, CURVES.open("a") as file:
-        for row in pool.imap_unordered(record, [job for job in jobs if job not in done]):
-            print(json.dumps(row), file=file, flush=True)
+    CURVES.mkdir(exist_ok=True)
+    jobs = []
+    for task in (task for task in TASKS if task.name in options.tasks):
+        if not (path := CURVES / f"{task.name}.jsonl").exists():
+            _append(task.name, description(task))
+        first, *rows = map(json.loads, path.read_text().splitlines())
+        done = {(row["config"], row["seed"]) for row in rows}
+        wanted = ((number, seed) for number in range(len(first["configs"])) for seed in range(options.seeds))
+        jobs += [(task.name, *each) for each in wanted if each not in done]
+    # Today's space first, and seed by seed, so that a part of the recording is of use.
+    jobs.sort(key=lambda job: (job[2] // 2, 0 < job[1] <= EARLIER_CONFIGS, job[2], job[1]))
+    with get_context("spawn").Pool(options.processes, _warm_up, [options.tasks]) as pool:
+        for name, row in pool.imap_unordered(record, jobs):
+            _append(name, row)
 
 
 if __name__ == "__main__":

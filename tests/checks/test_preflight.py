@@ -94,10 +94,13 @@ def test_wrappers_that_would_spoil_the_scores_are_warned_of():
 
 
 def test_check_reports_engine_plan_and_cost():
-    found = tunerl.check(tiny(algo="dqn", total_timesteps=400, confirm={}, search={"trials": 5}))
+    found = tunerl.check(tiny(algo="dqn", total_timesteps=400, confirm={"top": 3}, search={"trials": 5}))
 
     assert (found["engine"], found["most_steps"]) == ("fast", (5 + 9 + 10) * 400)
     assert found["estimated_seconds"] > found["seconds_per_training"] > 0
+    assert (
+        found["estimated_seconds_range"][0] < found["estimated_seconds"] < found["estimated_seconds_range"][1]
+    )
     assert found["estimated_bytes"] > 24 * 10_000
 
 
@@ -106,3 +109,22 @@ def test_the_random_policy_has_a_standard_error_where_its_episodes_differ():
 
     spread = varied.env.random_score.summary()["std_reward"]
     assert (steady.random_policy_error, varied.random_policy_error) == (0, pytest.approx(spread / 24**0.5))
+
+
+@pytest.mark.parametrize(
+    ("hyperparams", "warning"),
+    [
+        ({"n_steps": 64, "learning_rate": {"value": 0.001, "schedule": "linear"}}, "nothing is learnt"),
+        (
+            {"n_steps": {"pow2": [4, 32]}, "learning_rate": {"uniform": [0, 1], "schedule": "linear"}},
+            "of its 2 rollouts",
+        ),
+        ({"n_steps": {"choice": [16, 60]}}, "trains 120 steps, where total_timesteps is 64"),
+    ],
+)
+def test_a_rollout_that_is_long_for_the_steps_is_warned_of(hyperparams, warning):
+    space = tiny(hyperparams=hyperparams, baseline={} if hyperparams["n_steps"] == 64 else {"n_steps": 16})
+
+    [given] = prepared(load_spec(space)).warnings
+
+    assert warning in given

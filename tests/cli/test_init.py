@@ -13,7 +13,8 @@ from tunerl.cli.init import init
 from tunerl.errors import InputError
 from tunerl.scaffold.space_file import write_space
 from tunerl.spec import yaml_io
-from tunerl.spec.loading import built_in_space, load_spec
+from tunerl.spec.built_in_spaces import listed_space
+from tunerl.spec.loading import load_spec
 from tunerl.spec.problems import Origin
 
 OWN_MODULE = """
@@ -46,7 +47,7 @@ def test_the_file_is_short_and_commented_and_fits_its_schema(tmp_path):
     schema = tmp_path / text.splitlines()[0].removeprefix("# yaml-language-server: $schema=")
     validate(yaml_io.parse(text, Origin("")), json.loads(schema.read_text()))
     spec = load_spec("cartpole_ppo.yaml").spec
-    assert (spec.hyperparams, spec.constraints) == built_in_space("ppo", continuous=False)
+    assert spec.hyperparams.keys() == listed_space("ppo")[0].keys()
 
 
 def test_it_never_overwrites(tmp_path):

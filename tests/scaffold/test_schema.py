@@ -45,7 +45,7 @@ def test_examples_fit(path):
 def test_built_in_spaces_fit():
     for file in (resources.files("tunerl.spec") / "spaces").iterdir():
         data = yaml_io.parse(file.read_text(encoding="utf-8"), Origin(file.name))
-        for hyperparams in (data["hyperparams"], data.get("continuous")):
+        for hyperparams in (section for section in data.values() if isinstance(section, dict)):
             assert errors(SHORTEST | {"hyperparams": hyperparams}) == []
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tunerl.spec.cost import CostEstimate, with_trial_count
 from tunerl.spec.distributions import Range
-from tunerl.spec.loading import load_spec, with_built_in_space
+from tunerl.spec.loading import load_spec
 from tunerl.spec.seeds import SeedPlan, scoring_seed
 from tunerl.spec.space import Space
 
@@ -117,12 +117,6 @@ def test_the_baseline_leaves_a_partly_searched_network_to_sb3_as_a_whole(net_arc
     assert len(searched.config(searched.grid()[0]).hyperparams["policy_kwargs"]["net_arch"]) == 2
 
 
-def test_constraints_can_narrow_the_built_in_space():
-    searched = Space(with_built_in_space(space(constraints=["n_epochs < 5"]).spec, continuous=False))
-
-    assert {searched.sample(random.Random(seed))["hyperparams.n_epochs"] for seed in range(20)} == {3, 4}
-
-
 def test_a_grid_runs_each_allowed_point_once_with_the_baseline_first():
     hyperparams = {"a": {"int": [1, 3]}, "b": {"choice": ["x", "y"], "when": {"a": 2}}}
     searched = space(hyperparams=hyperparams, constraints=["a != 3"], search={"searcher": "grid"})
@@ -135,8 +129,8 @@ def test_a_grid_runs_each_allowed_point_once_with_the_baseline_first():
 def test_the_plan_counts_every_phase():
     plan = CostEstimate(space(search={"trials": 10, "seeds_per_trial": 2}).spec)
 
-    assert plan.most_steps == (20 + 9 + 10) * 1000
-    assert 19_000 < plan.likely_steps < plan.most_steps
+    assert plan.most_steps == (20 + 4 + 10) * 1000
+    assert 14_000 < plan.likely_steps < plan.most_steps
 
 
 @pytest.mark.parametrize("search_seed", [0, 1, 7, 2**31 - 1])

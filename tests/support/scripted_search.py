@@ -1,11 +1,13 @@
 """The real coordinator on made-up scores, with no Ray and no training."""
 
+import os
 import time
 from contextlib import contextmanager
 
 from driving import SUPPORT, tiny
 
 from tunerl.integrations.slots import fill_slots
+from tunerl.process import replaced
 from tunerl.runs import events
 from tunerl.runs.collector import Collector
 from tunerl.runs.folder import RunFolder
@@ -17,14 +19,14 @@ from tunerl.spec.cost import with_trial_count
 from tunerl.spec.loading import load_spec
 from tunerl.tuning.coordinator import Coordinator
 from tunerl.tuning.job import StepResult
-from tunerl.tuning.phases import opening
+from tunerl.tuning.repeat_phases import opening
 
 X = "hyperparams.x"
 UNIT = {"uniform": [0, 1]}
 
 
 @contextmanager
-def journal_of(path, x=None, baseline=None, trials=None, seconds=None, chance=(-1, 0), **keys):
+def journal_of(path, x=None, baseline=None, trials=None, seconds=None, chance=(-1, 0), openers=(), **keys):
     """A new run that searches `x` with ten evaluations to a trial, or without `x`, a resume of the run at `path`.
 
     The journal has the command's `slots`, and its listeners are started.
@@ -44,9 +46,14 @@ def journal_of(path, x=None, baseline=None, trials=None, seconds=None, chance=(-
             reward_threshold=None,
             versions={},
             hardware={},
+            openers=list(openers),
         )
         path.mkdir(exist_ok=True)
-    with open_journal(RunFolder(path), time.monotonic(), header) as journal:
+    # Waiting for the disk would take most of the time.
+    with (
+        replaced(os, "fsync", lambda _: None),
+        open_journal(RunFolder(path), time.monotonic(), header) as journal,
+    ):
         state = journal.state
         first = events.Opened(
             trials=state.trial_limit, deadline=state.spec.search.time_budget, extended=False
@@ -61,14 +68,17 @@ def coordinator_of(journal):
     return Coordinator(journal, journal.slots.methods)
 
 
-def report(coordinator, job, outcome, seconds=0.0):
+def report(coordinator, job, outcome, seconds=0.0, steps=None):
     """Gives a job's next result, which is a value or a StepResult, and its checkpoint. Returns whether it goes on."""
     journal = coordinator.journal
     journal._clock_zero -= seconds
     if isinstance(outcome, StepResult):
         return coordinator.reported(job.trial, outcome)
     index = journal.state.trials[job.trial].index + 1
-    rows = [Evaluation(index, seed, 10 * index, 1, 1, 1, 1, outcome, 0, 1) for seed in job.seeds]
+    trained = journal.state.trials[job.trial].seconds + seconds
+    rows = [
+        Evaluation(index, seed, steps or 10 * index, 1, trained, 0, 1, outcome, 0, 1) for seed in job.seeds
+    ]
     goes_on = coordinator.reported(job.trial, StepResult("evaluated", None, outcome, seconds, rows))
     written = Checkpoint(journal.folder.scratch / "checkpoint")
     for folder in (written.path, written.current(job.seeds[0])):
@@ -81,7 +91,10 @@ def report(coordinator, job, outcome, seconds=0.0):
 
 
 def drive(journal, score, evaluations=None, seconds=0.0, workers=1, coordinator=None):
-    """Plays workers that take turns. `score(x, index, seed)` gives a value, or a StepResult of failure."""
+    """Plays workers that take turns. `score(x, index, seed)` gives a value, or a StepResult of failure.
+
+    `seconds` are those of each evaluation, or a function of the trial's params.
+    """
     coordinator, jobs = coordinator or coordinator_of(journal), []
     while True:
         while len(jobs) < workers and (job := coordinator.next_job()):
@@ -95,7 +108,8 @@ def drive(journal, score, evaluations=None, seconds=0.0, workers=1, coordinator=
         outcome = (
             StepResult("stopped") if is_taken_back else score(trial.params[X], trial.index + 1, job.seeds[0])
         )
-        if report(coordinator, job, outcome, 0 if is_taken_back else seconds):
+        takes = seconds(trial.params) if callable(seconds) else seconds
+        if report(coordinator, job, outcome, 0 if is_taken_back else takes):
             jobs.append(job)
         else:
             coordinator.released(job.trial)

@@ -123,6 +123,8 @@ class ScriptedRun:
 def scripted_run(path: Path, deadline: float | None = None, **keys) -> Iterator[ScriptedRun]:
     """A live run with four evaluations of 1,000 steps. `keys` are laid over that space file."""
     data = {"name": "scripted", "env": "CartPole-v1", "algo": "ppo", "total_timesteps": 4000}
+    if (confirm := keys.get("confirm", {})) is not False:
+        keys["confirm"] = {"top": 3, "seeds": 3, "test_seeds": 5} | confirm
     spec = load_spec(data | {"eval": {"every": 1000}, "hyperparams": SMALL_SPACE} | keys).spec
     header = {
         "spec": spec.to_data(),

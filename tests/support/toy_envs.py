@@ -56,6 +56,20 @@ class Aim(Toy):
         return -float((action[0] - self.target[0]) ** 2)
 
 
+class Counted(Toy):
+    """Keeps the largest number of its kind that were open at a time."""
+
+    now = most = 0
+
+    def __init__(self):
+        super().__init__()
+        Counted.now += 1
+        Counted.most = max(Counted.most, Counted.now)
+
+    def close(self):
+        Counted.now -= 1
+
+
 class Clock(BaseCallback):
     """Lets the scripted envs see how far training has come."""
 

@@ -17,6 +17,8 @@ from tunerl.tuning.optuna_searchers import TpeSearcher
 from tunerl.tuning.population import mutate
 from tunerl.tuning.searchers import random_draw
 
+FIXED = {"top": 3, "seeds": 3, "test_seeds": 5}
+
 
 @pytest.mark.parametrize("mode", ["max", "min"])
 @pytest.mark.parametrize("scheduler", ["asha", "median"])
@@ -77,7 +79,9 @@ def test_asha_waits_for_a_slow_starter_until_trials_beat_random_play(
 
 @pytest.mark.parametrize(("error", "explores"), [(1, True), (0.01, False)])
 def test_tpe_keeps_exploring_while_every_score_could_be_chance(tmp_path, error, explores):
-    with journal_of(tmp_path, UNIT, 0.5, chance=(-1, error), search={"trials": 24}) as journal:
+    with journal_of(
+        tmp_path, UNIT, 0.5, chance=(-1, error), search={"trials": 24, "searcher": "tpe"}
+    ) as journal:
         state = drive(journal, lambda x, index, seed: -x)
 
     later = range(12, 24)
@@ -87,7 +91,7 @@ def test_tpe_keeps_exploring_while_every_score_could_be_chance(tmp_path, error, 
 
 
 def test_tpe_homes_in_and_a_resumed_one_knows_which_trials_were_pruned(tmp_path):
-    with journal_of(tmp_path, UNIT, 0.1, search={"trials": 40}) as journal:
+    with journal_of(tmp_path, UNIT, 0.1, search={"trials": 40, "searcher": "tpe"}) as journal:
         state = drive(journal, lambda x, index, seed: -abs(x - 0.7))
 
     study = TpeSearcher(state.spec.search.searcher).caught_up(state)
@@ -97,7 +101,7 @@ def test_tpe_homes_in_and_a_resumed_one_knows_which_trials_were_pruned(tmp_path)
     assert sum(abs(x - 0.7) < 0.15 for x, _, _ in outcomes(state)[20:]) >= 12
 
 
-@pytest.mark.parametrize("searcher", ["tpe", "random"])
+@pytest.mark.parametrize("searcher", ["auto", "tpe", "random"])
 def test_a_refused_draw_costs_no_trial_and_more_trials_repeat_none(tmp_path, searcher):
     search = {"trials": 12, "searcher": searcher}
     with journal_of(tmp_path, UNIT, 0.1, search=search, constraints=["x < 0.2"]) as journal:
@@ -139,7 +143,7 @@ def test_confirmation_sees_through_a_lucky_seed_and_the_test_has_seeds_of_its_ow
         return {"baseline": 10, "steady": 50, "lucky": 90 if seed == 2000 else 20}[x] + noise
 
     options = {"choice": ["baseline", "steady", "lucky"]}
-    with journal_of(tmp_path, options, "baseline", search={"searcher": "grid"}, confirm={}) as journal:
+    with journal_of(tmp_path, options, "baseline", search={"searcher": "grid"}, confirm=FIXED) as journal:
         state = drive(journal, score)
 
     best = ranking.best(state)
@@ -156,23 +160,15 @@ def test_a_diverged_seed_counts_against_its_config(tmp_path):
     def score(x, index, seed):
         return StepResult("diverged", "NaN") if x == 60 and seed % 3000 == 1000 else x
 
-    with journal_of(tmp_path, {"choice": [50, 60]}, 50, search={"searcher": "grid"}, confirm={}) as journal:
+    with journal_of(
+        tmp_path, {"choice": [50, 60]}, 50, search={"searcher": "grid"}, confirm=FIXED
+    ) as journal:
         state = drive(journal, lambda x, index, seed: x if seed < 10**6 else score(x, index, seed))
 
     best = ranking.best(state)
     assert [trial.state for trial in state.in_phase("confirm")].count("diverged") == 1
     assert (best.is_baseline, best.verdict) == (True, "unclear")
     assert len(state.in_phase("test")) == 5
-
-
-def test_a_time_budget_keeps_room_for_confirmation_and_test(tmp_path):
-    search = {"trials": 1000, "time_budget": 600, "searcher": "random"}
-    with journal_of(tmp_path, UNIT, 0.1, search=search, confirm={}) as journal:
-        state = drive(journal, rising, seconds=1.0)
-
-    assert state.search_ended_by == "time_budget"
-    assert 500 < state.elapsed < 600
-    assert [trial.state for trial in state.trials.values() if trial.source] == ["completed"] * 19
 
 
 def test_the_same_crash_in_the_first_trials_ends_the_search_until_it_is_resumed(tmp_path):
@@ -189,7 +185,7 @@ def test_an_outage_stops_the_search_and_its_victims_run_again(tmp_path):
         return StepResult("crashed", "ConnectionError: no licence") if seed > 10**6 else x
 
     with (
-        journal_of(tmp_path, UNIT, 0.1, search={"trials": 6}, confirm={}) as journal,
+        journal_of(tmp_path, UNIT, 0.1, search={"trials": 6}, confirm=FIXED) as journal,
         pytest.raises(RunError, match=r"last 10 trials .* no licence"),
     ):
         drive(journal, with_outage)

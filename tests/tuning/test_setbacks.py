@@ -22,7 +22,9 @@ def slow_repeats(journal):
 
 def test_more_time_goes_to_a_confirmation_that_was_cut_short(tmp_path):
     search = {"trials": 1000, "time_budget": 400, "searcher": "random"}
-    with journal_of(tmp_path, UNIT, 0.1, search=search, confirm={}) as journal:
+    with journal_of(
+        tmp_path, UNIT, 0.1, search=search, confirm={"top": 3, "seeds": 3, "test_seeds": 5}
+    ) as journal:
         state = drive(journal, slow_repeats(journal), seconds=1.0)
     searched = outcomes(state)
     assert state.search_ended_by == "time_budget"
@@ -40,7 +42,9 @@ def test_more_time_goes_to_a_confirmation_that_was_cut_short(tmp_path):
 
 def test_time_that_is_left_after_the_test_goes_to_the_search(tmp_path):
     search = {"trials": 60, "time_budget": 400, "searcher": "random"}
-    with journal_of(tmp_path, UNIT, 0.1, search=search, confirm={}) as journal:
+    with journal_of(
+        tmp_path, UNIT, 0.1, search=search, confirm={"top": 3, "seeds": 3, "test_seeds": 5}
+    ) as journal:
         before = len(outcomes(drive(journal, slow_repeats(journal), seconds=1.0)))
 
     with journal_of(tmp_path, seconds=10_000) as journal:
@@ -52,7 +56,9 @@ def test_time_that_is_left_after_the_test_goes_to_the_search(tmp_path):
 
 def test_more_time_does_not_undo_a_target_that_was_met(tmp_path):
     search = {"searcher": "grid", "target": 30, "time_budget": 400}
-    with journal_of(tmp_path, {"int": [1, 9]}, 1, search=search, confirm={}) as journal:
+    with journal_of(
+        tmp_path, {"int": [1, 9]}, 1, search=search, confirm={"top": 3, "seeds": 3, "test_seeds": 5}
+    ) as journal:
         state = drive(journal, slow_repeats(journal), seconds=1.0)
     assert (state.search_ended_by, len(repeats(state)) < 19) == ("target", True)
 
@@ -104,7 +110,9 @@ def test_the_discarded_results_of_a_restarted_trial_prune_nobody(tmp_path, sched
 
 def test_asking_whether_there_is_work_writes_nothing(tmp_path):
     search = {"trials": 4, "scheduler": "pbt"}
-    with journal_of(tmp_path, UNIT, 0.1, search=search, confirm={}) as journal:
+    with journal_of(
+        tmp_path, UNIT, 0.1, search=search, confirm={"top": 3, "seeds": 3, "test_seeds": 5}
+    ) as journal:
         coordinator, asked = coordinator_of(journal), 0
         while True:
             written = journal.folder.journal.read_bytes()

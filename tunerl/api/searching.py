@@ -31,12 +31,13 @@ from tunerl.spec import yaml_io
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.cost import with_trial_count, with_trials
 from tunerl.spec.loading import Loaded, SpecSource, load_spec
+from tunerl.spec.model import MAX_TRIALS
 from tunerl.spec.space import Space
 from tunerl.spec.validation import refuse_seeds
 from tunerl.spec.values import parse_duration
 from tunerl.tuning.conclusion import conclude
 from tunerl.tuning.coordinator import Coordinator
-from tunerl.tuning.phases import opening
+from tunerl.tuning.repeat_phases import opening
 
 if TYPE_CHECKING:
     from tunerl.execution.venue import Venue
@@ -96,6 +97,9 @@ def _search(loaded: Loaded, path: Path | None, venue: "Venue", terminal: Termina
         reward_threshold=found.env.reward_threshold,
         versions=machine.versions(),
         hardware=machine.hardware(),
+        task=found.env.kind,
+        engine="fast" if found.engine == "fast" else "sb3",
+        openers=found.openers,
     )
     folder.path.mkdir(parents=True, exist_ok=True)
     loaded.code.copy_carried(spec, folder.path)
@@ -137,7 +141,7 @@ def resume(
     The other arguments, and the errors, are those of `search`.
     """
     started, terminal = time.monotonic(), Terminal(progress)
-    trials = whole_number("--trials", trials, 1, 100_000)
+    trials = whole_number("--trials", trials, 1, MAX_TRIALS)
     try:
         seconds = None if time_budget is None else parse_duration(time_budget)
     except ValueError as error:
@@ -146,7 +150,7 @@ def resume(
     with open_journal(folder, started) as journal:
         state = journal.state
         limit = _trial_limit(state, trials)
-        grown = limit > state.trial_limit
+        grown = limit != state.trial_limit
         if state.status == "finished" and not grown and seconds is None and folder.best.is_dir():
             terminal.say("This run is finished. To extend it, give a larger --trials, or --time-budget.")
             _catch_up_trackers(journal, terminal)
@@ -187,10 +191,9 @@ def _catch_up_trackers(journal: Journal, terminal: Terminal) -> None:
 def _trial_limit(state: RunState, trials: int | None) -> int:
     if trials is None or trials == state.trial_limit:
         return state.trial_limit
-    if trials < state.trial_limit:
-        raise InputError(
-            f"--trials {trials}: the run has {state.trial_limit} already. Give a new, larger total."
-        )
+    had = len(state.in_phase("search")) if state.is_open_ended else state.trial_limit
+    if trials <= had:
+        raise InputError(f"--trials {trials}: the run has {had} already. Give a new, larger total.")
     if state.spec.search.scheduler.changes_values:
         raise InputError(f"--trials {trials}: a population can't grow once it has begun. Start a new search.")
     return with_trial_count(with_trials(state.spec, trials), state.baseline.params).search.trials

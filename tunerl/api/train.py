@@ -67,7 +67,7 @@ def train(
                         terminal.say(evaluation_line(trained, evaluation, value))
                     evaluations.append(evaluation)
                     # An interrupted training still leaves its best model.
-                    training.best.write(folder)
+                    training.best.exported(trained).write(folder)
             about = {"training_seed": trained.seed, "timesteps": training.progress.best_timesteps}
             metrics = fill_export(folder, training.best, trained, code, about)
     if any(evaluation.cut_episodes for evaluation in evaluations):

@@ -40,6 +40,7 @@ def check_compatible(config: TrainConfig, env: EnvFacts, construct: bool = True)
     _check_net_arch(config, blueprint)
     _check_train_freq(config, blueprint)
     _check_normalised_replay(config, env)
+    _check_folds(config, env)
     if takes_masks(blueprint.algorithm) and not env.has_masks:
         raise SpecError(
             ("algo",), "needs an env with an action_masks() method. Add one, or use ppo.", config.algo
@@ -173,3 +174,26 @@ def _check_normalised_replay(config: TrainConfig, env: EnvFacts) -> None:
             "rewards alone. Remove it, or add gymnasium.wrappers.FlattenObservation to `env.wrappers`."
         )
         raise SpecError(("env", "normalize"), problem, config.env.normalize)
+
+
+def _check_folds(config: TrainConfig, env: EnvFacts) -> None:
+    if not config.env.fold_normalize or config.env.normalize is False:
+        return
+    arguments = config.hyperparams.get("policy_kwargs") or {}
+    net_arch = arguments.get("net_arch")
+    keys = "pi", "qf" if is_off_policy(config) else "vf"
+    networks = [net_arch.get(key) for key in keys] if isinstance(net_arch, dict) else [net_arch != []]
+    begins_linear = config.algo in ALGORITHMS and ALGORITHMS[config.algo].folds
+    is_stock = config.policy in (None, "MlpPolicy") and "features_extractor_class" not in arguments
+    needs = {
+        "observations that are one Box of floats": env.kind.observations == "floats",
+        "an algorithm whose policy begins with a linear layer": begins_linear,
+        "SB3's own MlpPolicy": is_stock,
+        "a hidden layer in each network": all(networks),
+        "no frame_stack": config.env.frames == 1,
+        "no clip_obs": not (isinstance(config.env.normalize, dict) and "clip_obs" in config.env.normalize),
+    }
+    for need in (need for need, is_met in needs.items() if not is_met):
+        raise SpecError(
+            ("env", "fold_normalize"), f"needs {need}. Remove it, and keep vecnormalize.pkl.", True
+        )

@@ -5,26 +5,26 @@ import warnings
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-import gymnasium as gym
 from stable_baselines3.common.callbacks import BaseCallback
 
 from tunerl.checks.baseline import algorithm_defaults, env_defaults
 from tunerl.checks.compatibility import check_builds, check_compatible
 from tunerl.checks.probe import EnvFacts, check_env_arguments, check_same_spaces, probe
+from tunerl.checks.rollouts import rollout_warnings
 from tunerl.envs import registrations
 from tunerl.errors import InputError, suggest
 from tunerl.spec.algorithms import ALGORITHMS
+from tunerl.spec.built_in_spaces import with_built_in_space
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.loading import with_built_in_space
 from tunerl.spec.metric import Metric, info_metric
 from tunerl.spec.model import Spec
+from tunerl.spec.portfolio import openers, portfolio
 from tunerl.spec.problems import SpecError, dotted
 from tunerl.spec.seeds import SeedPlan
 from tunerl.spec.space import Params, Space
 from tunerl.spec.validation import check_combinations
 from tunerl.spec.values import split_component
-from tunerl.training.arguments import default_of
 from tunerl.training.isolation import Generators
 from tunerl.training.loop import make_callbacks
 from tunerl.training.models import Blueprint, algorithm_class
@@ -42,6 +42,14 @@ class Preflight:
     engine: str
     engine_reason: str
     warnings: list[str]
+
+    @property
+    def openers(self) -> list[Params]:
+        """The configs that the search tries after the baseline."""
+        search = self.spec.search
+        if search.searcher.name != "auto" or search.scheduler.changes_values:
+            return []
+        return openers(Space(self.spec), portfolio(self.spec.algo, self.env.kind), self.baseline)
 
     @property
     def random_policy(self) -> dict[str, float]:
@@ -82,9 +90,10 @@ def preflight(spec: Spec, code: CodeRoot, *, searching: bool) -> Preflight:
     spec = _with_registrations(space, [env.registered_id, *made], callers)
     space = Space(spec)
     if searching and spec.hyperparams is None:
-        spec = with_built_in_space(spec, isinstance(env.action_space, gym.spaces.Box))
+        spec = with_built_in_space(spec, env.kind)
         check_combinations(spec)
         space = Space(spec)
+        defaults = env_defaults(space)
     baseline = space.baseline(defaults | algorithm_defaults(space, env.observation_space))
     config = space.config(baseline)
     with Generators(0).active(), warnings.catch_warnings(action="ignore"):
@@ -199,16 +208,4 @@ def _warnings(space: Space, config: TrainConfig, blueprint: Blueprint, env: EnvF
         if info_metric(key) not in given:
             hint = suggest(key, filter(None, (Metric(name).info_key for name in given)))
             notes.append(f"log.info.{key}: the env gave no such number under random actions. {hint}".strip())
-    rollout = _rollout_steps(config, blueprint)
-    if rollout > config.total_timesteps:
-        notes.append(
-            f"One rollout (n_steps x n_envs = {rollout:,}) is longer than total_timesteps "
-            f"({config.total_timesteps:,}), so training runs to {rollout:,} steps and is evaluated once."
-        )
-    return notes
-
-
-def _rollout_steps(config: TrainConfig, blueprint: Blueprint) -> int:
-    if default_of(blueprint.algorithm, "gae_lambda", None) is None:
-        return 0
-    return blueprint.kwargs.get("n_steps", default_of(blueprint.algorithm, "n_steps", 0)) * config.env.n_envs
+    return notes + rollout_warnings(space, config, blueprint.algorithm)

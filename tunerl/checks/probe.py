@@ -4,10 +4,12 @@ import math
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.preprocessing import is_image_space
 
 from tunerl.envs.building import EnvBuilder
 from tunerl.envs.episode_wrappers import EpisodePlayer
@@ -18,6 +20,7 @@ from tunerl.spec.code import CodeRoot, import_module, resolve
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.model import TrainingKeys
 from tunerl.spec.problems import KeyPath, SpecError
+from tunerl.spec.task import TaskKind
 from tunerl.spec.values import split_component
 from tunerl.training.arguments import check_names
 from tunerl.training.evaluation import Score
@@ -25,6 +28,7 @@ from tunerl.training.isolation import Generators
 
 # A slow simulator gets fewer random episodes than an evaluation has.
 _SECONDS_OF_RANDOM_PLAY = 15.0
+_SLOW_STEP = 5e-4
 _TAKEN_BY_MAKE = ("max_episode_steps", "disable_env_checker")
 _EXTRAS = {"Box2D": "box2d", "MuJoCo": "mujoco"}
 
@@ -42,10 +46,26 @@ class EnvFacts:
     """None if no episode was played to its end."""
     failure: Exception | None = None
     """What the env raised under the random policy."""
+    step_seconds: float = 0.0
+    """The median over the random policy's steps."""
 
     @property
     def may_give_success(self) -> bool:
         return not self.random_score or any(each.success is not None for each in self.random_score.episodes)
+
+    @property
+    def kind(self) -> TaskKind:
+        space = self.observation_space
+        has_floats = isinstance(space, gym.spaces.Box) and space.dtype in (np.float32, np.float64)
+        kind = TaskKind(
+            continuous=isinstance(self.action_space, gym.spaces.Box),
+            observations="floats" if has_floats and space.shape else "other",
+            inputs=gym.spaces.flatdim(space) if space.is_np_flattenable else 0,
+            is_slow=self.step_seconds >= _SLOW_STEP,
+        )
+        if isinstance(space, gym.spaces.Dict):
+            return replace(kind, observations="dict")
+        return replace(kind, observations="image") if is_image_space(space) else kind
 
 
 def env_source(spec: TrainingKeys) -> tuple[Any, dict[str, Any]]:
@@ -114,7 +134,8 @@ def probe(config: TrainConfig, code: CodeRoot, seed: int, episodes: int) -> EnvF
                 env.has_wrapper_attr("action_masks"),
             )
             try:
-                return replace(facts, random_score=_play_at_random(env, facts.has_masks, seed, episodes))
+                score, step_seconds = _play_at_random(env, facts.has_masks, seed, episodes)
+                return replace(facts, random_score=score, step_seconds=step_seconds)
             except Exception as error:
                 return replace(facts, failure=error)
 
@@ -129,17 +150,20 @@ def check_same_spaces(config: TrainConfig, code: CodeRoot, evaluation: EnvFacts)
             raise SpecError(("env", "eval_kwargs"), problem, config.env.eval_kwargs)
 
 
-def _play_at_random(env: EpisodePlayer, masked: bool, seed: int, episodes: int) -> Score | None:
-    deadline = time.monotonic() + _SECONDS_OF_RANDOM_PLAY
+def _play_at_random(env: EpisodePlayer, masked: bool, seed: int, episodes: int) -> tuple[Score | None, float]:
+    deadline, seconds = time.monotonic() + _SECONDS_OF_RANDOM_PLAY, []
     env.action_space.seed(seed)
     env.assign(list(range(seed, seed + episodes)))
     env.reset()
     while not env.idle and time.monotonic() < deadline:
         action = _legal_action(env) if masked else env.action_space.sample()
-        if any(env.step(action)[2:4]):
+        started = time.perf_counter()
+        has_ended = any(env.step(action)[2:4])
+        seconds.append(time.perf_counter() - started)
+        if has_ended:
             env.reset()
     played = env.take_episodes()
-    return Score(played) if played else None
+    return Score(played) if played else None, median(seconds or [0])
 
 
 def _legal_action(env: gym.Env) -> Any:

@@ -12,7 +12,7 @@ from rich.console import Console
 
 from tunerl.report import summary
 from tunerl.report.terminal_board import board, printable, standings, tally
-from tunerl.report.wording import count, duration, number
+from tunerl.report.wording import count, duration, number, trial_limit
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.state import RunState
 from tunerl.spec.space import short_name
@@ -50,7 +50,7 @@ def print_status(state: RunState, folder: RunFolder) -> None:
         f"{spec.name}: {spec.algo} on {spec.env.label}, {state.status} after {duration(state.elapsed)}"
     )
     if trials:
-        print_lines(f"{len(trials)} of {state.trial_limit} trials: {tally(state)}", "")
+        print_lines(f"{len(trials)}{trial_limit(state)} trials: {tally(state)}", "")
         running = [trial for trial in state.trials.values() if trial.source and trial.state == "running"]
         console = Console(width=None if sys.stdout.isatty() else 200)
         with console.capture() as table:
@@ -65,6 +65,8 @@ def print_status(state: RunState, folder: RunFolder) -> None:
 
 def print_check(found: dict[str, Any]) -> None:
     first, *rest = found["plan"]
+    least, most = map(duration, found["estimated_seconds_range"])
+    spread = "" if least == most else f" ({least} to {most})"
     chance = ", ".join(f"{name} {number(value)}" for name, value in found["random_policy"].items())
     print_lines(
         f"Env:       {found['env']}",
@@ -76,8 +78,9 @@ def print_check(found: dict[str, Any]) -> None:
         f"Searched:  {', '.join(map(short_name, found['parameters'])) or 'nothing'}",
         f"Plan:      {first}",
         *(f"           {line}" for line in rest),
-        f"Time:      about {duration(found['estimated_seconds'])} with {count(found['workers'], 'trial')} at a time, "
-        f"if each trains as fast as the baseline ({duration(found['seconds_per_training'])})",
+        f"Time:      about {duration(found['estimated_seconds'])}{spread}, "
+        f"with {count(found['workers'], 'trial')} at a time",
+        f"           one training of the baseline takes about {duration(found['seconds_per_training'])}",
         f"Disk:      about {found['estimated_bytes'] / 1e6:,.1f} MB",
     )
     for warning in found["warnings"]:

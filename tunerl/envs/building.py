@@ -1,6 +1,7 @@
 """Builds the envs that a config describes."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -100,7 +101,9 @@ def preprocessed(envs: VecEnv, config: TrainConfig, gamma: float | None, stack_f
         envs = VecFrameStack(envs, config.env.frames)
     if normalize is not False:
         discount: dict[str, Any] = {} if gamma is None else {"gamma": gamma}
-        arguments = discount | ({} if normalize is True else normalize)
+        # A linear layer can't clip, so a folded model would act otherwise than the one that was scored.
+        unclipped: dict[str, Any] = {"clip_obs": math.inf} if config.env.fold_normalize else {}
+        arguments = discount | unclipped | ({} if normalize is True else normalize)
         envs = VecNormalize(envs, **arguments)
     if config.env.frames > 1 and not stack_first:
         envs = VecFrameStack(envs, config.env.frames)

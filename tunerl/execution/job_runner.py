@@ -62,7 +62,7 @@ class JobRunner:
         with worker.watchdog.watching(self._seconds_left, self._job_file, self.store.hang):
             self._open()
             index = min(self._trainings[0].progress.index + 1, self._config.n_evaluations)
-            results = advance(self._trainings, index)
+            results = advance(self._trainings, index, self.job.first_result_by if index == 1 else None)
         seconds = time.perf_counter() - started
         self._seconds_left = self._seconds_left and self._seconds_left - seconds
         return StepResult(

@@ -45,9 +45,10 @@ class Export:
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path / METRICS_FILE} is damaged. Export it again.") from None
         loaded = load_spec(path / CONFIG_FILE)
-        if loaded.spec.env.normalize is not False and not (path / NORMALIZER_FILE).is_file():
+        config = Space(loaded.spec).config({})
+        if config.env.has_normalizer_file and not (path / NORMALIZER_FILE).is_file():
             raise InputError(f"{path} has no vecnormalize.pkl, which its model needs. Export it again.")
-        return cls(path.resolve(), Space(loaded.spec).config({}), loaded.origin, loaded.code, metrics)
+        return cls(path.resolve(), config, loaded.origin, loaded.code, metrics)
 
     def runner(self) -> "PolicyRunner":
         from tunerl.training.snapshots import Snapshot

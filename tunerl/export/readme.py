@@ -82,7 +82,7 @@ def _loading_code(config: TrainConfig) -> str:
         lines.append(f"env = {call(imported(path), ['env'], arguments | shapes)}")
     lines.append(f"envs = {imported(f'{vec_env}:DummyVecEnv')}([lambda: env])")
     layers = []
-    if env.normalize is not False:
+    if env.has_normalizer_file:
         layers.append(f'envs = {imported(f"{vec_env}:VecNormalize")}.load("vecnormalize.pkl", envs)')
     if env.frames > 1:
         layers.append(f"envs = {imported(f'{vec_env}:VecFrameStack')}(envs, {env.frames})")

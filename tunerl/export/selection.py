@@ -11,9 +11,10 @@ from tunerl.export.writing import write_export
 from tunerl.runs import ranking
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import read_run
-from tunerl.runs.records import Trial
+from tunerl.runs.records import Evaluation, Trial
 from tunerl.runs.state import RunState
 from tunerl.spec.code import CodeRoot
+from tunerl.spec.model import MOST_MODELS_COMPARED
 from tunerl.spec.seeds import SeedPlan
 from tunerl.training.evaluation import Evaluator
 from tunerl.training.snapshots import Snapshot
@@ -44,10 +45,9 @@ def export_trials(
     models = [model for trial in trials for model in _models(folder, trial)]
     if not models:
         raise InputError(f"Trial {trials[0].id} is {trials[0].state} and has no model. Name another trial.")
-    chosen = _best_on_common_episodes(models, state, code)
-    trial, search = chosen.trial, state.spec.search
-    own = [evaluation for evaluation in trial.evaluations if evaluation.seed == chosen.seed]
-    peak = max(reversed(own), key=lambda evaluation: state.metric.gain(evaluation.value(state.metric) or 0))
+    models.sort(key=lambda model: -_gain(state, _peak(state, model)))
+    chosen = _best_on_common_episodes(models[:MOST_MODELS_COMPARED], state, code)
+    trial, search, peak = chosen.trial, state.spec.search, _peak(state, chosen)
     about: dict[str, Any] = {"trial": trial.id, "source": trial.source}
     about |= {"training_seed": chosen.seed, "timesteps": peak.timesteps}
     params = trial.params
@@ -59,6 +59,16 @@ def export_trials(
         about["test"] = winner.test.to_json()
     config = state.space.config(params).seeded(chosen.seed, trial.eval_seed)
     return write_export(to, chosen.snapshot, config, code, about | {"params": params})
+
+
+def _gain(state: RunState, evaluation: Evaluation) -> float:
+    return state.metric.gain(evaluation.value(state.metric) or 0)
+
+
+def _peak(state: RunState, model: _Model) -> Evaluation:
+    """The evaluation whose model it is."""
+    own = [evaluation for evaluation in model.trial.evaluations if evaluation.seed == model.seed]
+    return max(reversed(own), key=lambda evaluation: _gain(state, evaluation))
 
 
 def _models(folder: RunFolder, trial: Trial) -> list[_Model]:

@@ -47,6 +47,7 @@ def write_export(
 def fill_export(
     folder: Path, snapshot: Snapshot, config: TrainConfig, code: CodeRoot, about: dict[str, Any]
 ) -> dict[str, Any]:
+    snapshot = snapshot.exported(config)
     # The model is written first: should the env fail now, the training is not lost with it.
     snapshot.write(folder)
     code.copy_carried(config, folder)

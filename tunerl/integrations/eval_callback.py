@@ -13,8 +13,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from tunerl.envs.episode_wrappers import RawEnv
 from tunerl.envs.info import InfoRules
 from tunerl.errors import InputError
+from tunerl.spec.model import MOST_SIDE_BY_SIDE
 from tunerl.spec.seeds import DEFAULT_EVAL_SEED
-from tunerl.training.evaluation import MOST_SIDE_BY_SIDE, Evaluator
+from tunerl.training.evaluation import Evaluator
 from tunerl.training.policy_runner import PolicyRunner
 from tunerl.training.snapshots import Snapshot
 

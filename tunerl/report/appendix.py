@@ -11,9 +11,10 @@ from tunerl.report.wording import (
     number,
     setting,
     tied_seeds,
+    trial_limit,
     with_interval,
 )
-from tunerl.runs.ranking import Best, confirmed_seeds, finalists
+from tunerl.runs.ranking import Best, confirmation
 from tunerl.runs.records import PHASES
 from tunerl.runs.state import RunState
 from tunerl.spec import tree, yaml_io
@@ -69,22 +70,33 @@ def _with_options(method: Method) -> str:
 
 def _confirmation(state: RunState) -> str:
     """The plan, and once the run has finished, what came of it."""
-    if not (confirm := state.spec.confirm):
+    if not state.spec.confirm:
         return "off"
-    if confirm.top == 1 or (state.status == "finished" and len(finalists(state)) == 1):
+    race, usual, is_over = confirmation(state), state.usual_repeats, state.status == "finished"
+    if usual.finalists == 1 or (is_over and len(race.order) == 1 and state.repeats.finalists > 1):
         return "not needed, with one finalist"
-    top, seeds = confirm.top, confirm.seeds
-    if state.status == "finished":
-        top, seeds = len(finalists(state)), len(confirmed_seeds(state))
-    text = f"the top {top}, on {count(seeds, 'seed')} each" if seeds else "not run"
-    planned = (top, seeds) == (confirm.top, confirm.seeds)
+    if state.spec.races and not is_over:
+        return "the best few, on further seeds until one leads clearly"
+    if state.spec.races:
+        seeds = " and ".join(str(len(race.counted[trial.id])) for trial in race.order)
+        seeds = seeds.replace(" and ", ", ", len(race.order) - 2)
+        return (
+            f"the top {len(race.order)}, on {seeds} seeds, as clear losers dropped out"
+            if race.rounds
+            else "not run"
+        )
+    plan = usual.finalists, usual.confirmations // usual.finalists
+    top, rounds = (len(race.order), race.rounds) if is_over else plan
+    text = f"the top {top}, on {count(rounds, 'seed')} each" if rounds else "not run"
     return (
-        text if planned else f"{text}; the plan was the top {confirm.top} on {count(confirm.seeds, 'seed')}"
+        text
+        if (top, rounds) == plan
+        else f"{text}; the plan was the top {plan[0]} on {count(plan[1], 'seed')}"
     )
 
 
 def budget_rows(state: RunState) -> list[tuple[str, str]]:
-    spec, search, confirm = state.spec, state.spec.search, state.spec.confirm
+    spec, search, test_seeds = state.spec, state.spec.search, state.repeats.test_seeds
     actions = "deterministic" if spec.eval.deterministic else "stochastic"
     ended_by = {"target": ", until the target was met", "time_budget": ", until time ran out"}
     ended_by |= {
@@ -94,7 +106,7 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
     engines = sorted({trial.engine for trial in state.trials.values() if trial.engine})
     chance = state.random_policy.get("mean_reward")
     rows = {
-        "Trials": f"{len(state.in_phase('search')):,} of {state.trial_limit:,}"
+        "Trials": f"{len(state.in_phase('search')):,}{trial_limit(state)}"
         + ended_by.get(state.search_ended_by or "", ""),
         "Each trial": f"up to {spec.total_timesteps:,} steps, on {count(search.seeds_per_trial, 'seed')}",
         "Searcher": _with_options(search.searcher),
@@ -105,7 +117,7 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         f"{'higher' if search.mode == 'max' else 'lower'} is better",
         "Target": "" if search.target is None else number(search.target),
         "Confirm": _confirmation(state),
-        "Test": f"winner and baseline, on {confirm.test_seeds} seeds each" if confirm else "",
+        "Test": f"winner and baseline, on {test_seeds} seeds each" if test_seeds else "",
         "Random policy": "not measured" if chance is None else f"a return of {number(chance)}",
         "Time": f"{duration(state.elapsed)}, on {count(state.workers, 'worker')}"
         + ("" if state.deadline is None else f"; the budget was {duration(state.deadline)}"),

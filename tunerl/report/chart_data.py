@@ -10,8 +10,9 @@ from tunerl.report.axes import ticks
 from tunerl.report.wording import NOTHING, duration, number, setting, shortened
 from tunerl.runs import ranking
 from tunerl.runs.insights import Fitness, fitness_by_trial
-from tunerl.runs.ranking import Best, confirmed_seeds
+from tunerl.runs.ranking import Best
 from tunerl.runs.records import Trial
+from tunerl.runs.seed_scores import seed_scores
 from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.distributions import is_number
 from tunerl.spec.metric import Metric, info_metric
@@ -91,12 +92,8 @@ def _trials(state: RunState) -> list[Data]:
 
 def _confirmed_scores(state: RunState) -> dict[str, float]:
     """On the seeds that rank the finalists, so that the column agrees with the ranks."""
-    seeds, scores = confirmed_seeds(state), {}
-    for source in {trial.source or "" for trial in state.in_phase("confirm")}:
-        fair = ranking.confirmations(state, source, seeds)
-        if counted := ranking.seed_scores(state, fair).counted:
-            scores[source] = fmean(counted)
-    return scores
+    counted = ranking.confirmation(state).counted
+    return {source: fmean(seed_scores(state, each).counted) for source, each in counted.items() if each}
 
 
 def _identity(state: RunState, trial: Trial) -> Data:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tunerl.report.wording import trial_limit
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import read_run
 from tunerl.runs.ranking import best
@@ -47,7 +48,7 @@ def overview(state: RunState) -> dict[str, Any]:
         "created": state.created,
         "elapsed": state.elapsed,
         "ended": sum(trial.ended for trial in trials),
-        "limit": state.trial_limit,
+        "limit": trial_limit(state),
         "best": best(state),
     }
 

@@ -1,5 +1,6 @@
 """The leaderboard and the progress bar."""
 
+import math
 from collections import Counter
 
 from rich.console import Group, RenderableType
@@ -7,11 +8,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tunerl.report.wording import duration, number, setting
+from tunerl.report.wording import duration, number, setting, trial_limit
 from tunerl.runs import ranking
+from tunerl.runs.costs import CostModel
+from tunerl.runs.forecast import seconds_left
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
-from tunerl.spec.cost import CostEstimate
 from tunerl.spec.space import short_name
 
 _STYLES = {"completed": "green", "running": "cyan", "pending": "dim", "pruned": "dim"}
@@ -56,35 +58,28 @@ def tally(state: RunState) -> str:
     return ", ".join(f"{amount} {name}" for name, amount in states.most_common())
 
 
-def _work(state: RunState) -> tuple[float, float]:
-    """The steps that are done, and an estimate of all that the run will take."""
-    spec, plan = state.spec, CostEstimate.of(state.spec, state.trial_limit)
-    done = sum(min(t.timesteps, spec.total_timesteps) * len(t.seeds) for t in state.trials.values())
-    search = state.in_phase("search")
-    each = (plan.likely_steps - (plan.confirm + plan.test) * spec.total_timesteps) / state.trial_limit
-    left = 0 if state.search_ended_by else (state.trial_limit - sum(trial.ended for trial in search)) * each
-    repeats = sum(spec.total_timesteps if t.ended else t.timesteps for t in state.trials.values() if t.source)
-    return done, done + left + max((plan.confirm + plan.test) * spec.total_timesteps - repeats, 0)
-
-
 class LiveView:
     def __init__(self, state: RunState) -> None:
-        self._state = state
-        self._start: tuple[float, float] | None = None
+        self._state, self._costs = state, CostModel(state)
+        self._began: float | None = None
+
+    def _seconds_left(self, now: float) -> float | None:
+        """None until there is a result to go by."""
+        state = self._state
+        until_deadline = math.inf if state.deadline is None else max(state.deadline - now, 0)
+        if state.is_open_ended:
+            return until_deadline
+        if not any(trial.curve for trial in state.trials.values()):
+            return None if state.deadline is None else until_deadline
+        return min(seconds_left(state, self._costs) / state.workers, until_deadline)
 
     def render(self, now: float, rows: int) -> RenderableType:
-        state = self._state
-        done, total = _work(state)
+        state, left = self._state, self._seconds_left(now)
         running = [trial for trial in state.trials.values() if trial.state == "running"]
-        if self._start is None and running:
-            self._start = now, done
-        left = None
-        if self._start and done > self._start[1]:
-            left = (total - done) * (now - self._start[0]) / (done - self._start[1])
-        if state.deadline is not None:
-            left = min(max(state.deadline - now, 0), state.deadline if left is None else left)
+        if self._began is None and running:
+            self._began = now
         ended = sum(trial.ended for trial in state.in_phase("search"))
-        phase = f"search {ended}/{state.trial_limit}" if self._start else "starting workers"
+        phase = f"search {ended}{trial_limit(state)}" if self._began is not None else "starting workers"
         if state.search_ended_by:
             phase = next(
                 (name for name in ("confirm", "test") if any(t.phase == name for t in running)), "finishing"
@@ -94,7 +89,8 @@ class LiveView:
         bar.add_column(ratio=1)
         bar.add_column(no_wrap=True)
         clock = duration(now) + ("" if left is None else f", about {duration(left)} left")
-        bar.add_row(Text(phase, "bold"), ProgressBar(total=max(total, 1), completed=done), clock)
+        progress = ProgressBar(total=max(now + (left or 0), 1), completed=0 if left is None else now)
+        bar.add_row(Text(phase, "bold"), progress, clock)
         running = running[: rows // 2]
         leaders = [trial for trial in standings(state) if trial.curve and trial.state != "running"]
         return Group(

@@ -2,12 +2,17 @@
 
 import json
 import math
+from statistics import fmean
 
 from tunerl.analysis.intervals import Interval
-from tunerl.runs.ranking import Best, SeedScores, confirmed_seeds, finalists
+from tunerl.runs import ranking
+from tunerl.runs.insights import head_start
+from tunerl.runs.ranking import Best, confirmation
+from tunerl.runs.seed_scores import SeedScores
 from tunerl.runs.state import RunState
 
 NOTHING = "\N{EN DASH}"
+_LIKE_STEPS = 0.1
 
 
 def number(value: float | None) -> str:
@@ -56,6 +61,11 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
+def trial_limit(state: RunState) -> str:
+    """What follows a count of the search's trials."""
+    return "" if state.is_open_ended else f" of {state.trial_limit:,}"
+
+
 def shortened(text: str, most: int) -> str:
     """Both ends of a long text, as an error may have its point at either."""
     return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-(most // 2) :]}"
@@ -84,15 +94,44 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
         sentences = _tested(state, best, best.test, best.baseline)
     else:
         sentences = _untested(state, best)
-    return sentences + _short_confirmation(state) + _after_population(state)
+    return sentences + _true_steps(state, best) + _short_confirmation(state) + _after_population(state)
+
+
+def _true_steps(state: RunState, best: Best) -> list[str]:
+    """Where a last rollout, or the time budget, took a side far from the steps that the file asks for."""
+    asked, sides = state.spec.total_timesteps, {"The winner": best.timesteps}
+    tests = [trial.timesteps for trial in ranking.baseline_tests(state) if trial.state == "completed"]
+    if tests and not best.is_baseline:
+        sides["the baseline"] = round(fmean(tests))
+    if state.spec.search.stopper or all(
+        abs(steps - asked) <= _LIKE_STEPS * asked for steps in sides.values()
+    ):
+        return []
+    trained = ", and ".join(f"{side} trained {steps:,} steps" for side, steps in sides.items())
+    cause = ": training ends only with a whole rollout" if max(sides.values()) > asked else ""
+    return [f"{trained}, where total_timesteps is {asked:,}{cause}."]
+
+
+def _head_start(state: RunState, best: Best) -> list[str]:
+    if (found := head_start(state, state.trials[best.trial])) is None:
+        return []
+    level, steps, baseline_steps = found
+    reaches = f"The winner reaches {number(level)} in {steps:,.0f} steps"
+    if math.isinf(baseline_steps):
+        return [f"{reaches}, and most of the baseline's seeds never do."]
+    return [f"{reaches}, {steps / baseline_steps:.0%} of the baseline's {baseline_steps:,.0f}."]
 
 
 def _short_confirmation(state: RunState) -> list[str]:
-    confirm, had = state.spec.confirm, len(confirmed_seeds(state))
-    if state.status != "finished" or not confirm or had >= confirm.seeds or len(finalists(state)) < 2:
+    race, usual = confirmation(state), state.usual_repeats
+    if state.status != "finished" or not usual.confirmations or len(state.completed_scores) < 2:
         return []
-    basis = f"{had} of its {confirm.seeds} seeds" if had else "the search scores alone"
-    return [f"Confirmation was cut short, so the winner was chosen on {basis}."]
+    if not race.rounds and (race.runners or not state.repeats.confirmations):
+        return ["Confirmation was cut short, so the winner was chosen on the search scores alone."]
+    seeds = usual.confirmations // usual.finalists
+    if state.spec.races or len(race.order) < 2 or race.rounds >= seeds:
+        return []
+    return [f"Confirmation was cut short, so the winner was chosen on {race.rounds} of its {seeds} seeds."]
 
 
 def _baseline_on_top(state: RunState) -> tuple[str, str]:
@@ -114,10 +153,11 @@ def _tested(state: RunState, best: Best, test: SeedScores, baseline: SeedScores)
         sentences = [
             f"Trial {best.trial} scores {score}, and the baseline {with_interval(baseline.interval)}.",
             f"{outcome}: the difference is {with_interval(best.difference)}.",
+            *_head_start(state, best),
             *_failed_seeds("winner", test),
         ]
     sentences += _failed_seeds("baseline", baseline) + tied_seeds(best)
-    planned = state.spec.confirm.test_seeds if state.spec.confirm else 0
+    planned = max(state.repeats.test_seeds, state.usual_repeats.test_seeds)
     if min(len(test.scores), len(baseline.scores)) < planned:
         sentences.append(f"Not all {planned} test seeds have ended{_why_unfinished(state)}.")
     return sentences

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from tunerl.runs.records import Evaluation, Phase, RunStatus, TrialState
 from tunerl.spec import json_io
 from tunerl.spec.space import Params
+from tunerl.spec.task import TaskKind
 
 FORMAT = 2
 SearchEnd = Literal["trials", "target", "time_budget", "searcher", "stopper"]
@@ -37,6 +38,11 @@ class Header:
     reward_threshold: float | None
     versions: dict[str, str]
     hardware: dict[str, Any]
+    task: TaskKind = field(default_factory=TaskKind)
+    engine: Literal["fast", "sb3"] = "fast"
+    """The baseline's."""
+    openers: list[Params] = field(default_factory=list)
+    """The configs that the `auto` searcher tries first."""
 
     kind: ClassVar[str] = "run"
 
@@ -168,6 +174,16 @@ class SearchEnded(Event, kind="search_ended"):
 @dataclass(frozen=True, kw_only=True)
 class SearchReopened(Event, kind="search_reopened"):
     """Confirmation and test have caught up, and the time that is left goes to the search."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planned(Event, kind="planned"):
+    """Confirmation and test were sized to the time that was left, as this phase began."""
+
+    phase: Literal["confirm", "test"]
+    finalists: int
+    confirmations: int
+    test_seeds: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,22 +1,23 @@
 """What a run's trials say about their own learning, and about the space."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, median_high
 
 from tunerl.analysis import fitness
 from tunerl.analysis.edges import Edge, crowded_edges
 from tunerl.analysis.importance import parameter_importance, trials_needed
+from tunerl.runs import ranking
 from tunerl.runs.records import Evaluation, Trial
 from tunerl.runs.state import RunState
 from tunerl.spec import tree
 from tunerl.spec.distributions import Distribution
 from tunerl.spec.space import Params, short_name
 
-# Worst first. A crash or a timeout may have nothing to do with the settings, so neither is evidence.
-_INFORMATIVE_STATES = ("diverged", "pruned", "completed")
+_SOONER = 0.85
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,32 @@ def _fitness(state: RunState, trial: Trial, repeats: list[Trial]) -> Fitness:
     )
 
 
+def head_start(state: RunState, winner: Trial) -> tuple[float, float, float] | None:
+    """A level, and the steps in which the winner's and the baseline's median test seeds reach it.
+
+    The level is the target, or the env's reward threshold, or else the baseline's own test score. None unless the
+    winner is there clearly sooner.
+    """
+    sides = ranking.winner_tests(state, winner), ranking.baseline_tests(state)
+    scores = [trial.score for trial in sides[1] if trial.score is not None]
+    threshold = state.reward_threshold if state.metric.name == "mean_reward" else None
+    own = fmean(scores) if scores and not state.could_be_chance(fmean(scores)) else None
+    for level in (each for each in (state.spec.search.target, threshold, own) if each is not None):
+        steps, baseline_steps = (
+            median_high([_steps_to(state, trial, level) for trial in side if trial.ended] or [math.inf])
+            for side in sides
+        )
+        if math.isfinite(steps):
+            return (level, steps, baseline_steps) if steps <= _SOONER * baseline_steps else None
+    return None
+
+
+def _steps_to(state: RunState, trial: Trial, level: float) -> float:
+    return next(
+        (point.timesteps for point in trial.curve if state.metric.reaches(point.value, level)), math.inf
+    )
+
+
 def _grouped(evaluations: Iterable[Evaluation], key: str) -> list[list[Evaluation]]:
     groups = defaultdict(list)
     for evaluation in evaluations:
@@ -97,18 +124,13 @@ def _evidence(state: RunState) -> tuple[dict[str, Distribution], list[Params], l
     distributions = {name: parameter.distribution for name, parameter in state.space.parameters.items()}
     if state.spec.search.scheduler.changes_values:
         return distributions, [], []
-    gain = state.metric.gain
-
-    def standing(trial: Trial) -> tuple[float, ...]:
-        result = () if trial.score is None else (trial.reach, gain(trial.score), gain(trial.area))
-        return _INFORMATIVE_STATES.index(trial.state), *result
-
-    trials = [trial for trial in state.in_phase("search") if trial.state in _INFORMATIVE_STATES]
-    # Once the target is met, trials that never ran are ended as pruned.
-    trials = [trial for trial in trials if trial.curve or trial.state == "diverged"]
-    standings = [standing(trial) for trial in trials]
-    rank = {each: float(place) for place, each in enumerate(sorted(set(standings)))}
-    return distributions, [trial.params for trial in trials], [rank[each] for each in standings]
+    standings = ranking.standings(state)
+    rank = {each: float(place) for place, each in enumerate(sorted(set(standings.values())))}
+    return (
+        distributions,
+        [state.trials[name].params for name in standings],
+        list(map(rank.__getitem__, standings.values())),
+    )
 
 
 def importance(state: RunState) -> dict[str, float] | None:

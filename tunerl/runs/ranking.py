@@ -1,50 +1,20 @@
 """Who wins, and on what evidence. Leaderboard, report and export all ask here."""
 
 from dataclasses import asdict, dataclass, replace
-from statistics import fmean
 from typing import Any
 
-from tunerl.analysis.intervals import Interval, Verdict, student, verdict, welch
-from tunerl.runs.records import Phase, Trial
+from tunerl.analysis.intervals import Interval, Verdict, verdict, welch
+from tunerl.runs.race import Race, race
+from tunerl.runs.records import FAILED_STATES, Trial, score_curve
+from tunerl.runs.seed_scores import SeedScores, repeats, seed_scores
 from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.space import Params
 
 # Of `status --json`, which stays as it is when the journal's format changes.
 _STATUS_FORMAT = 1
+# Worst first. A crash or a timeout may have nothing to do with the settings, so neither is evidence.
+_INFORMATIVE_STATES = ("diverged", "pruned", "completed")
 _STATE_ORDER = ("completed", "running", "pending", "pruned", "timed_out", "diverged", "crashed")
-
-
-@dataclass(frozen=True)
-class SeedScores:
-    """A config's scores on fresh seeds. A failed seed has None, and counts as `failed_as` in the mean."""
-
-    seeds: list[int]
-    scores: list[float | None]
-    failed_as: float | None
-
-    @property
-    def counted(self) -> list[float]:
-        counted = (self.failed_as if score is None else score for score in self.scores)
-        return [score for score in counted if score is not None]
-
-    @property
-    def interval(self) -> Interval:
-        return student(self.counted)
-
-    @property
-    def mean(self) -> float:
-        return self.interval.mean
-
-    @property
-    def low(self) -> float:
-        return self.interval.low
-
-    @property
-    def high(self) -> float:
-        return self.interval.high
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self.interval) | asdict(self)
 
 
 @dataclass(frozen=True)
@@ -59,6 +29,8 @@ class Best:
     difference: Interval | None = None
     verdict: Verdict | None = None
     is_baseline: bool = False
+    timesteps: int = 0
+    """That its search trial truly trained, which a last rollout or the time budget can make more or fewer."""
 
     def to_json(self) -> dict[str, Any]:
         tests = {name: getattr(self, name) and getattr(self, name).to_json() for name in ("test", "baseline")}
@@ -78,64 +50,45 @@ def leaderboard(state: RunState) -> list[Trial]:
     return sorted(state.in_phase("search"), key=standing)
 
 
+def standings(state: RunState) -> dict[str, tuple[float, ...]]:
+    """For each search trial that says something of its config, a key that is larger for the better one."""
+    gain, keys = state.metric.gain, {}
+    for trial in state.in_phase("search"):
+        # Once the target is met, trials that never ran are ended as pruned.
+        if trial.state in _INFORMATIVE_STATES and (trial.curve or trial.state == "diverged"):
+            result = () if trial.score is None else (trial.reach, gain(trial.score), gain(trial.area))
+            keys[trial.id] = (float(_INFORMATIVE_STATES.index(trial.state)), *result)
+    return keys
+
+
 def finalists(state: RunState) -> list[Trial]:
     """The best completed trials, one for each config, as many as are to be confirmed."""
     chosen: list[Trial] = []
     for trial in leaderboard(state):
-        if trial.state != "completed" or len(chosen) == (state.spec.confirm.top if state.spec.confirm else 1):
+        if trial.state != "completed" or len(chosen) == state.repeats.finalists:
             break
         if all(trial.candidate != other.candidate for other in chosen):
             chosen.append(trial)
     return chosen
 
 
-def repeats(state: RunState, phase: Phase, source: str) -> list[Trial]:
-    """The trials of a phase that train the config of search trial `source` again."""
-    return [trial for trial in state.in_phase(phase) if trial.source == source]
-
-
 def is_baseline(state: RunState, trial: Trial) -> bool:
     return trial.candidate == state.baseline
 
 
-def seed_scores(state: RunState, trials: list[Trial]) -> SeedScores:
-    ended = [trial for trial in trials if trial.ended]
-    scores = [trial.score for trial in ended]
-    failed_as = _worst_seen(state, ended[0].phase) if None in scores else None
-    return SeedScores([trial.seeds[0] for trial in ended], scores, failed_as)
-
-
-def _worst_seen(state: RunState, phase: Phase) -> float | None:
-    """Over all configs of the phase, so that a failure can never beat a real result."""
-    seen = [point.value for trial in state.in_phase("search") for point in trial.curve]
-    others = [state.random_policy.get(state.metric.name), *(trial.score for trial in state.in_phase(phase))]
-    seen += [value for value in others if value is not None]
-    return min(seen, key=state.metric.gain, default=None)
-
-
-def confirmed_seeds(state: RunState) -> set[int]:
-    """The confirm seeds that every finalist has ended. Only these give a fair comparison."""
-    ended = [{r.seeds[0] for r in repeats(state, "confirm", t.id) if r.ended} for t in finalists(state)]
-    return set.intersection(*ended) if ended else set()
-
-
-def confirmations(state: RunState, source: str, seeds: set[int]) -> list[Trial]:
-    """The repeats of a search trial on these seeds of the confirm phase."""
-    return [repeat for repeat in repeats(state, "confirm", source) if repeat.seeds[0] in seeds]
+def confirmation(state: RunState) -> Race:
+    return race(state, finalists(state))
 
 
 def ranked(state: RunState) -> list[Trial]:
-    """The completed search trials: the finalists in their confirmed order, then the rest."""
-    chosen, common, gain = finalists(state), confirmed_seeds(state), state.metric.gain
+    """The trials that can win: the finalists in their confirmed order, then the other completed ones.
 
-    def standing(trial: Trial) -> tuple[float, ...]:
-        fair = confirmations(state, trial.id, common)
-        scores = seed_scores(state, fair)
-        areas = [repeat.area for repeat in fair if repeat.score is not None]
-        return -gain(fmean(scores.counted)), scores.scores.count(None), -gain(fmean(areas or [0]))
-
-    if common:
-        chosen.sort(key=standing)
+    Where the time budget ended before any had completed, it is the one with the best model so far.
+    """
+    chosen = confirmation(state).order
+    if not chosen and state.search_ended_by == "time_budget":
+        begun = [t for t in state.in_phase("search") if t.curve and t.state not in FAILED_STATES]
+        return sorted(begun, key=lambda trial: -max(state.metric.gain(p.value) for p in trial.curve))[:1]
     ids = {trial.id for trial in chosen}
     return chosen + [t for t in leaderboard(state) if t.state == "completed" and t.id not in ids]
 
@@ -153,9 +106,12 @@ def winner_tests(state: RunState, winner: Trial) -> list[Trial]:
 
 def best(state: RunState) -> Best | None:
     winner = next(iter(ranked(state)), None)
-    if winner is None or winner.score is None:
+    if winner is None:
         return None
-    untested = Best(winner.id, winner.params, winner.score, is_baseline=is_baseline(state, winner))
+    score = score_curve([point.value for point in winner.curve], state.spec)
+    untested = Best(
+        winner.id, winner.params, score, is_baseline=is_baseline(state, winner), timesteps=winner.timesteps
+    )
     test = seed_scores(state, winner_tests(state, winner))
     baseline = seed_scores(state, baseline_tests(state))
     if min(len(test.scores), len(baseline.scores)) < 2:

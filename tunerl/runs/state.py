@@ -18,7 +18,8 @@ from tunerl.runs.records import (
     TrialState,
     score_curve,
 )
-from tunerl.spec.model import Spec
+from tunerl.spec.cost import Repeats
+from tunerl.spec.model import MAX_TRIALS, Spec
 from tunerl.spec.space import Params, Space
 
 BASELINE_ID = "0000"
@@ -39,10 +40,11 @@ class RunState:
         """The standard error of that result, in the search's metric."""
         self.reward_threshold = header.reward_threshold
         self.versions, self.hardware = header.versions, header.hardware
+        self.task, self.engine, self.openers = header.task, header.engine, header.openers
         self._candidates: dict[Hashable, Candidate] = {}
         self.baseline = self._register(header.baseline, None)
 
-        self.events_applied = 0
+        self.events_applied = self.trials_ended = 0
         self.status: RunStatus = "running"
         self.error: str | None = None
         self.elapsed = 0.0
@@ -57,6 +59,7 @@ class RunState:
         self.may_reopen_search = False
         """Whether a resume has given time that the search gets once confirmation and test are done."""
         self.confirmation_closed = False
+        self.planned: events.Planned | None = None
         self.generation = 0
         """With pbt and pb2, the last evaluation after which the population was ranked."""
         self.exported: events.Exported | None = None
@@ -68,6 +71,28 @@ class RunState:
 
     def in_phase(self, phase: Phase) -> list[Trial]:
         return list(self._by_phase[phase].values())
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether only the time budget limits the number of trials."""
+        return self.trial_limit == MAX_TRIALS and self.deadline is not None
+
+    @property
+    def usual_repeats(self) -> Repeats:
+        return Repeats.usual(self.spec, self.trial_limit)
+
+    @property
+    def repeats(self) -> Repeats:
+        """The sizes of confirmation and test, as far as a time budget has settled them."""
+        if self.planned is None:
+            return self.usual_repeats
+        return Repeats(self.planned.finalists, self.planned.confirmations, self.planned.test_seeds)
+
+    @property
+    def repeats_were_shrunk(self) -> bool:
+        planned, usual = self.repeats, self.usual_repeats
+        least = min(usual.confirmations, 1) if self.spec.races else usual.confirmations
+        return planned.test_seeds < usual.test_seeds or planned.confirmations < least
 
     @property
     def next_trial_id(self) -> str:
@@ -142,6 +167,8 @@ class RunState:
                 self.search_ended_by = event.reason
             case events.SearchReopened():
                 self._reopen_search()
+            case events.Planned():
+                self.planned = event
             case events.ConfirmationClosed():
                 self.confirmation_closed = True
             case events.Warned():
@@ -182,6 +209,8 @@ class RunState:
 
     def _open(self, event: events.Opened) -> None:
         self.halt("running")
+        if event.deadline != self.deadline and self.repeats_were_shrunk:
+            self.planned = None
         self.trial_limit, self.deadline, self.budget_began = event.trials, event.deadline, event.elapsed
         self.confirmation_closed = False
         self.may_reopen_search |= event.more_time
@@ -190,7 +219,7 @@ class RunState:
             self._reopen_search()
 
     def _reopen_search(self) -> None:
-        self.search_ended_by = self.exported = None
+        self.search_ended_by = self.exported = self.planned = None
         self.may_reopen_search = self.confirmation_closed = False
         self.budget_began = self.elapsed
 
@@ -204,7 +233,7 @@ class RunState:
     def _move(self, trial: Trial, state: TrialState) -> None:
         trial.state = state
         if trial.ended:
-            trial.ended_at = self.elapsed
+            trial.ended_at, self.trials_ended = self.elapsed, self.trials_ended + 1
         if state in ("completed", "pruned") and trial.curve:
             trial.score = score_curve([point.value for point in trial.curve], self.spec)
 

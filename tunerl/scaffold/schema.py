@@ -135,7 +135,7 @@ def _short_forms(sections: dict[str, Schema]) -> dict[tuple[str, str], list[Sche
         ("SearchLog", "mlflow"): [switch, _ref("Mlflow")],
         ("Search", "stopper"): imported,
         ("Search", "metric"): [{"enum": list(METRICS)}, text | {"pattern": "^info/.+"}],
-        ("Search", "searcher"): named(SEARCHERS, "Tpe", "Random", "Grid"),
+        ("Search", "searcher"): named(SEARCHERS, "Auto", "Tpe", "Random", "Grid"),
         ("Search", "scheduler"): named(SCHEDULERS, "Asha", "Median", "Population", "NoScheduler"),
     }
 

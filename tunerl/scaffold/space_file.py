@@ -13,9 +13,10 @@ from tunerl.scaffold.zoo import ATARI_EPISODE_STEPS, ZOO_NAMES, is_atari, read_r
 from tunerl.scaffold.zoo_search import search_around
 from tunerl.spec import yaml_io
 from tunerl.spec.algorithms import ALGORITHMS, family
+from tunerl.spec.built_in_spaces import with_built_in_space
 from tunerl.spec.code import CodeRoot, import_module
 from tunerl.spec.distributions import KINDS
-from tunerl.spec.loading import built_in_space, load_spec
+from tunerl.spec.loading import load_spec
 from tunerl.spec.problems import KeyPath, Origin
 from tunerl.spec.space import Space
 from tunerl.spec.validation import validate
@@ -142,7 +143,8 @@ def _suited(source: dict[str, Any], algo: str | None, facts: "EnvFacts") -> _Dra
         draft.comments["env", "n_envs"] = "for a simulator that allows one: 1, and single_instance: true"
     _suit_observations(draft, facts)
     if algo in ALGORITHMS:
-        draft.data["hyperparams"], draft.data["constraints"] = built_in_space(algo, continuous)
+        fitted = with_built_in_space(validate(draft.data, Origin("init")), facts.kind)
+        draft.data |= {"hyperparams": fitted.hyperparams, "constraints": fitted.constraints}
     else:
         draft.data["hyperparams"] = {"learning_rate": {"loguniform": [1e-4, 3e-3]}}
     episodes = facts.random_score.episodes if facts.random_score else []

@@ -5,8 +5,8 @@ from typing import Any
 
 from tunerl.scaffold.zoo import Recipe
 from tunerl.spec.algorithms import ALGORITHMS, hyperparameter
+from tunerl.spec.built_in_spaces import listed_space
 from tunerl.spec.distributions import KINDS, is_number
-from tunerl.spec.loading import built_in_space
 
 _FOR_OTHER_CLASSES = ("learning_rate", "gamma")
 
@@ -20,7 +20,7 @@ def search_around(recipe: Recipe) -> tuple[dict[str, Any], list[str]]:
     config, notes = recipe.config, list(recipe.notes)
     given = config["hyperparams"]
     if config["algo"] in ALGORITHMS:
-        built_in, _ = built_in_space(config["algo"], continuous=False)
+        built_in, _ = listed_space(config["algo"])
     else:
         built_in = {key: {} for key in _FOR_OTHER_CLASSES if key in given}
     hyperparams, baseline = dict(given), {}

@@ -1,8 +1,8 @@
 """The table of facts about algorithms and their hyperparameters. It imports no SB3."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 MAX_ENVS = 1000
 MAX_FRAMES = 1000
@@ -16,22 +16,43 @@ class Algorithm:
     family: Literal["on_policy", "off_policy", "evolution"]
     one_network: bool = False
     """Whether `net_arch` is a plain list, with no separate actor and critic."""
+    folds: bool = True
+    """Whether its MLP policy begins with linear layers, into which a normaliser's statistics can be folded."""
+    passes: int = 6
+    """Roughly, the passes through a network for each sample of an update. A backward pass counts twice."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """SB3's defaults for the arguments that decide how much work a training is."""
 
 
+_A2C = {"n_steps": 5, "net_arch": [64, 64]}
+_PPO = {"n_steps": 2048, "batch_size": 64, "n_epochs": 10, "net_arch": [64, 64]}
+_LSTM = _PPO | {"n_steps": 128, "batch_size": 128}
+_TRPO = {"n_steps": 2048, "batch_size": 128, "n_critic_updates": 10, "net_arch": [64, 64]}
+_SAC = {
+    "train_freq": 1,
+    "gradient_steps": 1,
+    "batch_size": 256,
+    "learning_starts": 100,
+    "net_arch": [256, 256],
+}
+_TD3 = _SAC | {"net_arch": [400, 300]}
+_DQN = _SAC | {"train_freq": 4, "batch_size": 32, "net_arch": [64, 64]}
 ALGORITHMS = {
-    "a2c": Algorithm("stable_baselines3:A2C", "on_policy"),
-    "ddpg": Algorithm("stable_baselines3:DDPG", "off_policy"),
-    "dqn": Algorithm("stable_baselines3:DQN", "off_policy", one_network=True),
-    "ppo": Algorithm("stable_baselines3:PPO", "on_policy"),
-    "sac": Algorithm("stable_baselines3:SAC", "off_policy"),
-    "td3": Algorithm("stable_baselines3:TD3", "off_policy"),
-    "ars": Algorithm("sb3_contrib:ARS", "evolution", one_network=True),
-    "crossq": Algorithm("sb3_contrib:CrossQ", "off_policy"),
-    "maskable_ppo": Algorithm("sb3_contrib:MaskablePPO", "on_policy"),
-    "qrdqn": Algorithm("sb3_contrib:QRDQN", "off_policy", one_network=True),
-    "recurrent_ppo": Algorithm("sb3_contrib:RecurrentPPO", "on_policy"),
-    "tqc": Algorithm("sb3_contrib:TQC", "off_policy"),
-    "trpo": Algorithm("sb3_contrib:TRPO", "on_policy"),
+    "a2c": Algorithm("stable_baselines3:A2C", "on_policy", defaults=_A2C),
+    "ddpg": Algorithm("stable_baselines3:DDPG", "off_policy", passes=10, defaults=_TD3),
+    "dqn": Algorithm("stable_baselines3:DQN", "off_policy", one_network=True, passes=4, defaults=_DQN),
+    "ppo": Algorithm("stable_baselines3:PPO", "on_policy", defaults=_PPO),
+    "sac": Algorithm("stable_baselines3:SAC", "off_policy", passes=16, defaults=_SAC),
+    "td3": Algorithm("stable_baselines3:TD3", "off_policy", passes=12, defaults=_TD3),
+    "ars": Algorithm("sb3_contrib:ARS", "evolution", one_network=True, folds=False),
+    "crossq": Algorithm("sb3_contrib:CrossQ", "off_policy", folds=False, passes=20, defaults=_SAC),
+    "maskable_ppo": Algorithm("sb3_contrib:MaskablePPO", "on_policy", defaults=_PPO),
+    "qrdqn": Algorithm("sb3_contrib:QRDQN", "off_policy", one_network=True, defaults=_DQN),
+    "recurrent_ppo": Algorithm(
+        "sb3_contrib:RecurrentPPO", "on_policy", folds=False, passes=60, defaults=_LSTM
+    ),
+    "tqc": Algorithm("sb3_contrib:TQC", "off_policy", passes=20, defaults=_SAC),
+    "trpo": Algorithm("sb3_contrib:TRPO", "on_policy", defaults=_TRPO),
 }
 # What an error offers in place of an algorithm that does not take the env's actions.
 USUAL_ALGORITHMS = {"continuous": "ppo, sac or td3", "discrete": "ppo, a2c or dqn"}

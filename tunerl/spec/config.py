@@ -14,6 +14,11 @@ class FixedEnv(Env):
     frame_stack: Count | None = None
 
     @property
+    def has_normalizer_file(self) -> bool:
+        """Whether an export's model needs `vecnormalize.pkl`."""
+        return self.normalize is not False and not self.fold_normalize
+
+    @property
     def frames(self) -> int:
         return self.frame_stack or 1
 

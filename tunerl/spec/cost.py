@@ -1,10 +1,47 @@
 """What a search will cost, in trainings and in steps."""
 
+import math
 from dataclasses import dataclass
 
 from tunerl.spec.methods import Asha
-from tunerl.spec.model import Spec
+from tunerl.spec.model import MAX_TRIALS, Spec
 from tunerl.spec.space import Params, Space
+
+_USUAL_TEST_SEEDS = 5
+_TRIALS_FOR_EACH_CONFIRMATION = 5
+_LEAST_CONFIRMATIONS = 4
+MOST_CONFIRMATIONS = 60
+_MOST_FINALISTS = 6
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """The sizes of confirmation and test."""
+
+    finalists: int = 1
+    confirmations: int = 0
+    """The most trainings, of all finalists together."""
+    test_seeds: int = 0
+
+    @classmethod
+    def usual(cls, spec: Spec, trials: int) -> "Repeats":
+        """For a search of so many trials. A time budget may shrink them, and grow those that are `auto`."""
+        if not (confirm := spec.confirm):
+            return cls()
+        scaled = 0 if trials == MAX_TRIALS else round(trials / _TRIALS_FOR_EACH_CONFIRMATION)
+        confirmations = min(max(scaled, _LEAST_CONFIRMATIONS), MOST_CONFIRMATIONS)
+        finalists = min(finalists_for(confirmations) if confirm.top == "auto" else confirm.top, trials)
+        confirmations = (
+            max(confirmations, 2 * finalists) if confirm.seeds == "auto" else finalists * confirm.seeds
+        )
+        test_seeds = _USUAL_TEST_SEEDS if confirm.test_seeds == "auto" else confirm.test_seeds
+        # Confirmation chooses among finalists, so a single one needs none.
+        return cls(finalists, confirmations if finalists > 1 else 0, test_seeds)
+
+
+def finalists_for(confirmations: int) -> int:
+    """About as many configs as each gets seeds."""
+    return min(max(math.ceil(math.sqrt(confirmations)), 1), _MOST_FINALISTS)
 
 
 @dataclass(frozen=True)
@@ -18,17 +55,31 @@ class CostEstimate:
         return cls(with_trials(spec, trials))
 
     def describe(self) -> list[str]:
-        spec, confirm = self.spec, self.spec.confirm
+        spec, confirm, repeats = self.spec, self.spec.confirm, self.repeats
         seeds = f" x {spec.search.seeds_per_trial} seeds" if spec.search.seeds_per_trial > 1 else ""
+        if spec.search.trials == MAX_TRIALS and spec.search.time_budget:
+            lines = [
+                f"search  as many trials{seeds} of up to {spec.total_timesteps:,} steps as the time allows"
+            ]
+            repeated = ["confirm the best few on fresh seeds", "test    winner and baseline on further seeds"]
+            return lines + repeated * bool(confirm)
         phases = [("search", f"{spec.search.trials} trials{seeds}", self.search)]
         if confirm and self.confirm:
-            finalists = f"the best {self.confirm // confirm.seeds} x {confirm.seeds} fresh seeds"
-            phases.append(("confirm", finalists, self.confirm))
+            each = (
+                "on fresh seeds, less clear losers"
+                if confirm.seeds == "auto"
+                else f"x {confirm.seeds} fresh seeds"
+            )
+            phases.append(("confirm", f"the best {repeats.finalists} {each}", self.confirm))
         if confirm:
-            phases.append(("test", f"winner and baseline x {confirm.test_seeds} further seeds", self.test))
+            phases.append(("test", f"winner and baseline x {repeats.test_seeds} further seeds", self.test))
         lines = [f"{name:<8}{what}, up to {n * spec.total_timesteps:,} steps" for name, what, n in phases]
         likely = f", about {self.likely_steps:,} with early stopping" * (self.likely_steps < self.most_steps)
         return [*lines, f"in all  up to {self.most_steps:,} steps{likely}"]
+
+    @property
+    def repeats(self) -> Repeats:
+        return Repeats.usual(self.spec, self.spec.search.trials)
 
     @property
     def search(self) -> int:
@@ -36,18 +87,20 @@ class CostEstimate:
 
     @property
     def confirm(self) -> int:
-        confirm = self.spec.confirm
-        finalists = min(confirm.top, self.spec.search.trials) if confirm else 0
-        # Confirmation chooses among finalists, so a single one needs none.
-        return finalists * confirm.seeds if confirm and finalists > 1 else 0
+        return self.repeats.confirmations
 
     @property
     def test(self) -> int:
-        return 2 * self.spec.confirm.test_seeds if self.spec.confirm else 0
+        return 2 * self.repeats.test_seeds
 
     @property
     def most_steps(self) -> int:
         return (self.search + self.confirm + self.test) * self.spec.total_timesteps
+
+    @property
+    def likely_share(self) -> float:
+        """The share of its steps that a search trial is likely to run."""
+        return (self.likely_steps / self.spec.total_timesteps - self.confirm - self.test) / self.search
 
     @property
     def likely_steps(self) -> int:
@@ -58,7 +111,9 @@ class CostEstimate:
         alive, steps, reached = spec.search.trials, 0, 0
         for rung in [*scheduler.rungs(spec.n_evaluations), spec.n_evaluations]:
             steps += alive * (spec.mark(rung) - reached)
-            alive = round(sum(max(1 / k, 1 / scheduler.reduction_factor) for k in range(1, alive + 1)))
+            early = min(alive, math.ceil(scheduler.reduction_factor))
+            passing = sum(max(1 / k, 1 / scheduler.reduction_factor) for k in range(1, early + 1))
+            alive = round(passing + (alive - early) / scheduler.reduction_factor)
             reached = spec.mark(rung)
         return steps * spec.search.seeds_per_trial + (self.confirm + self.test) * spec.total_timesteps
 
@@ -73,6 +128,8 @@ def with_trial_count(spec: Spec, baseline: Params) -> Spec:
         trials = min(trials, points) if given else points
     elif not given and not space.parameters:
         trials = 1
+    elif not given and search.time_budget and search.searcher.name == "auto":
+        trials = search.scheduler.default_trials or MAX_TRIALS
     elif not given:
         trials = search.scheduler.default_trials or trials
     return with_trials(spec, trials)

@@ -4,19 +4,16 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from tunerl.errors import InputError
 from tunerl.spec import tree, yaml_io
-from tunerl.spec.algorithms import ALGORITHMS
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.model import Spec
-from tunerl.spec.problems import Origin, SpecError
+from tunerl.spec.problems import Origin
 from tunerl.spec.python_values import PlainData, ReadyObjects
-from tunerl.spec.space import Space
-from tunerl.spec.validation import is_structural, validate
+from tunerl.spec.validation import validate
 
 _log = logging.getLogger(__name__)
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -48,27 +45,6 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = ()) -> Loaded:
     code = CodeRoot.of(spec, home)
     _log.debug("read %s, whose code is in %s", origin.name, code.root)
     return Loaded(spec, origin, code, plain.objects)
-
-
-def built_in_space(algo: str, continuous: bool) -> tuple[dict[str, Any], list[str]]:
-    """The `hyperparams` and `constraints` that an algorithm is searched with by default."""
-    if algo not in ALGORITHMS:
-        raise SpecError(("algo",), "has no built-in space. List what to search under `hyperparams`.", algo)
-    text = (resources.files("tunerl.spec") / "spaces" / f"{algo}.yaml").read_text(encoding="utf-8")
-    data = yaml_io.parse(text, Origin(algo))
-    hyperparams = data["hyperparams"]
-    for name, node in data.get("continuous", {}).items() if continuous else ():
-        hyperparams[name] = hyperparams.get(name, {}) | node if name == "policy_kwargs" else node
-    return hyperparams, data.get("constraints", [])
-
-
-def with_built_in_space(spec: Spec, continuous: bool) -> Spec:
-    hyperparams, constraints = built_in_space(spec.algo, continuous)
-    if spec.search.scheduler.changes_values:
-        parameters = Space(spec.model_copy(update={"hyperparams": hyperparams})).parameters.values()
-        fixed = {p.path[1] for p in parameters if is_structural(p.path)}
-        hyperparams = {k: v for k, v in hyperparams.items() if k not in fixed and "when" not in v}
-    return spec.model_copy(update={"hyperparams": hyperparams, "constraints": spec.constraints + constraints})
 
 
 def _apply(override: str, data: dict[str, Any], origin: Origin) -> None:

@@ -9,7 +9,7 @@ from tunerl.errors import suggest
 from tunerl.spec.section import Section
 from tunerl.spec.values import Count, Number, lower_case
 
-SEARCHERS = ("tpe", "random", "grid")
+SEARCHERS = ("auto", "tpe", "random", "grid")
 SCHEDULERS = ("asha", "median", "pbt", "pb2", "none")
 # Nearer to 1, listing the rungs takes ever longer, and they stop next to nothing.
 LEAST_REDUCTION_FACTOR = 1.001
@@ -26,6 +26,10 @@ class Method(Section):
     @property
     def options(self) -> dict[str, Any]:
         return self.model_dump(exclude={"name"})
+
+
+class Auto(Method):
+    name: Literal["auto"] = "auto"
 
 
 class Tpe(Method):
@@ -120,7 +124,8 @@ def _named(*names: str) -> BeforeValidator:
             return value
         options = value if isinstance(value, dict) else {"name": "none" if value in (None, False) else value}
         key = "class" if "class" in options else "name"
-        name = options.get(key, names[0] if names else None)
+        # `startup_trials` is TPE's option, and has always meant that searcher.
+        name = options.get(key, "tpe" if "startup_trials" in options else names[0] if names else None)
         if isinstance(name, str) and ("." in name or ":" in name):
             return {
                 "name": "class",
@@ -137,7 +142,7 @@ def _named(*names: str) -> BeforeValidator:
 
 
 SearcherChoice = Annotated[
-    Tpe | Random | Grid | ImportedClass, Field(discriminator="name"), _named(*SEARCHERS)
+    Auto | Tpe | Random | Grid | ImportedClass, Field(discriminator="name"), _named(*SEARCHERS)
 ]
 SchedulerChoice = Annotated[
     Asha | Median | Population | NoScheduler | ImportedClass, Field(discriminator="name"), _named(*SCHEDULERS)

@@ -3,10 +3,10 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, WrapValidator, model_validator
 
 from tunerl.spec.algorithms import MAX_ENVS
-from tunerl.spec.methods import Asha, SchedulerChoice, SearcherChoice, StopperChoice, Tpe
+from tunerl.spec.methods import Asha, Auto, SchedulerChoice, SearcherChoice, StopperChoice
 from tunerl.spec.metric import Metric, Mode
 from tunerl.spec.section import Section
 from tunerl.spec.values import (
@@ -19,11 +19,16 @@ from tunerl.spec.values import (
     Number,
     Seed,
     Word,
+    lower_case,
 )
 
 DEFAULT_EPISODE_CAP = 10_000
 MAX_EPISODES = 10_000
+MAX_TRIALS = 100_000
 MAX_EVALUATIONS = 10_000
+MOST_SIDE_BY_SIDE = 32
+# Of the winning config's models, those with the best evaluations play for the export.
+MOST_MODELS_COMPARED = 9
 Objective = Literal["final", "best", "mean"]
 Reduction = Literal["sum", "mean", "min", "max", "last"]
 
@@ -45,12 +50,16 @@ class Env(Section):
     """Whether the envs share the trial's process, or get one each."""
     normalize: Any = False
     """true, false, or VecNormalize's arguments."""
+    fold_normalize: bool | None = None
+    """Fold the statistics of `normalize` into an export's model, which then takes raw observations."""
     frame_stack: Any = None
     """Observations to stack."""
     index_kwarg: str | None = None
     """This argument of the env gets a number that no other live env on the machine has."""
     single_instance: bool = False
     """Never have two envs alive in one trial."""
+    max_open: Annotated[Count, Field(ge=2)] | None = None
+    """The most envs that a training and its evaluation have open together. Evaluation gets what `n_envs` leaves."""
     registrations: str | None = None
     """Written by tunerl: the import path of the Gymnasium ids that the calling program had registered."""
 
@@ -88,11 +97,11 @@ class Eval(Section):
 
 
 class Search(Section):
-    trials: Annotated[Count, Field(le=100_000)] = 40
-    """Trials in the search phase, the baseline among them. With pbt and pb2, the population's size."""
+    trials: Annotated[Count, Field(le=MAX_TRIALS)] = 40
+    """Trials in the search phase, the baseline among them. With a time budget, by default as many as fit."""
     time_budget: Duration | None = None
     """For the whole command, confirmation included."""
-    searcher: SearcherChoice = Tpe()
+    searcher: SearcherChoice = Auto()
     """How the next config is chosen."""
     scheduler: SchedulerChoice = Asha()
     """How weak trials are stopped or replaced."""
@@ -114,13 +123,31 @@ class Search(Section):
     """A trial that has worked this long is ended."""
 
 
+def _or_auto(count: Any) -> WrapValidator:
+    """Checked apart from `auto`, so that a wrong number gets a message about numbers."""
+    number: TypeAdapter[int] = TypeAdapter(count)
+    return WrapValidator(
+        lambda value, _: "auto" if lower_case(value) == "auto" else number.validate_python(value)
+    )
+
+
+_Seeds = Annotated[Count, Field(le=1000)]
+_TestSeeds = Annotated[Count, Field(ge=2, le=1000)]
+
+
 class Confirm(Section):
-    top: Count = 3
-    """Completed configs that are trained again."""
-    seeds: Annotated[Count, Field(le=1000)] = 3
-    """Fresh seeds for each of them. The best mean wins."""
-    test_seeds: Annotated[Count, Field(ge=2, le=1000)] = 5
-    """Further seeds for the winner and for the baseline."""
+    top: Annotated[Count | Literal["auto"], _or_auto(Count)] = "auto"
+    """Completed configs that are trained again. `auto` goes by the budget."""
+    seeds: Annotated[_Seeds | Literal["auto"], _or_auto(_Seeds)] = "auto"
+    """Fresh seeds for each of them. `auto` goes by the budget, and drops clear losers on the way."""
+    test_seeds: Annotated[_TestSeeds | Literal["auto"], _or_auto(_TestSeeds)] = "auto"
+    """Further seeds for the winner and for the baseline. `auto` is 5, or with a time budget up to 20."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_size_fixes_the_other(cls, data: Any) -> Any:
+        sizes = [data[key] for key in ("top", "seeds") if key in data] if isinstance(data, dict) else []
+        return {"top": 3, "seeds": 3} | data if any(lower_case(size) != "auto" for size in sizes) else data
 
 
 class Resources(Section):
@@ -225,6 +252,11 @@ class TrainingKeys(Section):
         """The step count that evaluation `index`, counted from 1, waits for."""
         return min(index * self.eval_every, self.total_timesteps)
 
+    def evaluation_envs(self, training_envs: int, episodes: int) -> int:
+        """How many of so many episodes run side by side."""
+        usual = training_envs if self.env.vec_env == "subproc" else MOST_SIDE_BY_SIDE
+        return 1 if self.env.single_instance else min(self.eval.n_envs or usual, episodes)
+
     def to_data(self) -> dict[str, Any]:
         """Plain data with every default spelled out, so that a later change of default can't alter it."""
         return self.model_dump(exclude_none=True)
@@ -245,3 +277,8 @@ class Spec(TrainingKeys):
     @property
     def metric(self) -> Metric:
         return Metric(self.search.metric, self.search.mode)
+
+    @property
+    def races(self) -> bool:
+        """Whether confirmation drops clear losers as it goes."""
+        return self.confirm is not False and self.confirm.seeds == "auto"

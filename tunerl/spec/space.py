@@ -109,6 +109,13 @@ class Space:
     def check_satisfiable(self) -> None:
         self.sample(random.Random(0))
 
+    def is_satisfiable(self) -> bool:
+        try:
+            self.check_satisfiable()
+        except SpecError:
+            return False
+        return True
+
     def check_grid(self) -> None:
         sizes = []
         for parameter in self.parameters.values():
@@ -156,6 +163,10 @@ class Space:
 
     def config(self, params: Params) -> TrainConfig:
         """The config with these values in place of the distributions. One without a value is left out."""
+        return TrainConfig.of_file(self.filled(params))
+
+    def filled(self, params: Params) -> dict[str, Any]:
+        """The data of that config, unchecked."""
         data = self._fill(self._data, (), params)
         for name, value in params.items():
             if name not in self._leaves and not _is_schedule(name):
@@ -165,7 +176,7 @@ class Space:
             path = tree.split(name, data)[:-1]
             if _is_schedule(name) and schedule == "linear" and (start := tree.get(data, path)) is not ABSENT:
                 tree.put(data, path, {"value": start, "schedule": "linear"})
-        return TrainConfig.of_file(data)
+        return data
 
     def _fill(self, node: Any, path: KeyPath, params: Params) -> Any:
         if (name := dotted(path)) in self._leaves:

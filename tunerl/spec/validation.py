@@ -71,6 +71,9 @@ def check_combinations(spec: Spec) -> None:
                 )
             if key == "n_envs" and value > 1 and spec.env.single_instance:
                 raise SpecError(("env", key), "single_instance allows one env. Set n_envs to 1.", value)
+            if key == "n_envs" and spec.env.max_open and value >= spec.env.max_open:
+                problem = f"leaves evaluation no env beside {value} in training. Raise it, or remove it."
+                raise SpecError(("env", "max_open"), problem, spec.env.max_open)
         _refuse_fractions(space, f"env.{key}")
     for value in space.possible_values(("env", "normalize")):
         if not isinstance(value, bool | dict):

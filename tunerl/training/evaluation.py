@@ -20,8 +20,6 @@ from tunerl.spec.metric import Metric
 from tunerl.training.isolation import Generators
 from tunerl.training.policy_runner import PolicyRunner
 
-MOST_SIDE_BY_SIDE = 32
-
 
 @dataclass(frozen=True)
 class Score:
@@ -83,9 +81,7 @@ class Evaluator:
         cls, config: TrainConfig, code: CodeRoot, episodes: int | None = None, **env_kwargs: Any
     ) -> "Evaluator":
         """`episodes` is the most that one score will have, if that is not the config's."""
-        episodes = episodes or config.eval.episodes
-        usual = config.env.n_envs if config.env.vec_env == "subproc" else MOST_SIDE_BY_SIDE
-        n_envs = 1 if config.env.single_instance else min(config.eval.n_envs or usual, episodes)
+        n_envs = config.evaluation_envs(config.env.n_envs, episodes or config.eval.episodes)
         return cls(
             EnvBuilder.for_evaluation(config, code, **env_kwargs),
             n_envs,
@@ -94,6 +90,13 @@ class Evaluator:
             max_episode_steps=config.eval.max_episode_steps,
             vec_env=config.env.vec_env,
         )
+
+    @classmethod
+    def beside_training(cls, config: TrainConfig, code: CodeRoot) -> "Evaluator":
+        """With no more envs than `env.max_open` leaves, and no more than it takes to play in as few rounds."""
+        episodes, env = config.eval.episodes, config.env
+        room = min(env.max_open - env.n_envs, episodes) if env.max_open else episodes
+        return cls.of(config, code, math.ceil(episodes / math.ceil(episodes / room)))
 
     def score(
         self, runner: PolicyRunner, episodes: int, seed: int, on_step: Callable[[VecEnv], None] | None = None

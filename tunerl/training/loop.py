@@ -1,6 +1,7 @@
 """One config and one seed, trained from evaluation to evaluation."""
 
 import copy
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -79,7 +80,7 @@ class Training:
         config = self.config
         self._envs = training_envs(config, self._code)
         resources.callback(self._envs.close)
-        self._evaluator = Evaluator.of(config, self._code)
+        self._evaluator = Evaluator.beside_training(config, self._code)
         resources.callback(self._evaluator.close)
         blueprint = Blueprint.of(config, self._envs)
         self.engine, self.engine_reason = blueprint.engine, blueprint.engine_reason
@@ -118,14 +119,17 @@ class Training:
         """The model of the best evaluation so far."""
         return self._best or self._snapshot()
 
-    def train_to(self, mark: int) -> None:
-        """Trains to the first update at or after `mark` steps. Raises FloatingPointError on divergence."""
+    def train_to(self, mark: int, until: float = math.inf) -> None:
+        """Trains to the first update at or after `mark` steps, or after the Unix time `until`.
+
+        Raises FloatingPointError on divergence.
+        """
         while self.model.num_timesteps < mark and not self._learning.finished:
             self._current = self._score = None
             started = time.perf_counter()
             try:
                 with self._active():
-                    self._train_stretch(mark)
+                    self._train_stretch(mark, until)
             except Exception as error:
                 if isinstance(error, FloatingPointError) or has_finite_weights(self.model):
                     raise
@@ -139,8 +143,10 @@ class Training:
             if not has_finite_weights(self.model):
                 raise FloatingPointError("the weights became NaN or infinite")
             self._keep_model_if_due()
+            if time.time() >= until:
+                return
 
-    def _train_stretch(self, mark: int) -> None:
+    def _train_stretch(self, mark: int, until: float) -> None:
         """Up to the mark, or to a model that `log.checkpoint_every` wants kept."""
         model, single = self.model, self.config.env.single_instance
         if single:
@@ -160,9 +166,8 @@ class Training:
             if steps >= next_flush:
                 next_flush = steps + _STEPS_BETWEEN_FLUSHES
                 self._flush_episodes()
-            return steps >= mark or (
-                keeps_models and steps > start and self._models_due() > self.progress.kept_models
-            )
+            is_model_due = keeps_models and self._models_due() > self.progress.kept_models
+            return steps >= mark or (steps > start and (is_model_due or time.time() >= until))
 
         self._started = True
         self._learning.run_until(should_pause)
@@ -283,7 +288,9 @@ def make_callbacks(config: TrainConfig) -> list[BaseCallback]:
     ]
 
 
-def advance(trainings: list[Training], index: int) -> list[tuple[Evaluation, float]]:
+def advance(
+    trainings: list[Training], index: int, until: float | None = None
+) -> list[tuple[Evaluation, float]]:
     """Takes a config's seeds in step to evaluation `index`, counted from 1.
 
     When there is nothing to tell the later marks apart, because one rollout used the whole budget or a
@@ -291,7 +298,7 @@ def advance(trainings: list[Training], index: int) -> list[tuple[Evaluation, flo
     """
     config = trainings[0].config
     for training in trainings:
-        training.train_to(config.mark(index))
+        training.train_to(config.mark(index), until or math.inf)
     if all(t.finished and (index == 1 or t.model.num_timesteps < config.total_timesteps) for t in trainings):
         index = config.n_evaluations
     return [training.evaluate(index) for training in trainings]

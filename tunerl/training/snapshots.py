@@ -2,11 +2,14 @@
 
 import copy
 import io
+import json
 import pickle
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
@@ -16,6 +19,7 @@ from tunerl.runs.trial_store import MODEL_FILE, NORMALIZER_FILE
 from tunerl.spec.algorithms import ALGORITHMS
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.problems import SpecError
+from tunerl.training import folding
 from tunerl.training.isolation import Generators
 from tunerl.training.models import Blueprint, algorithm_class, is_off_policy, weights
 from tunerl.training.policy_runner import PolicyRunner
@@ -50,6 +54,10 @@ class Snapshot:
             (folder / MODEL_FILE).read_bytes(), statistics.read_bytes() if statistics.exists() else None
         )
 
+    def exported(self, config: TrainConfig) -> "Snapshot":
+        """As an export holds it."""
+        return self._folded(config) if config.env.fold_normalize else self
+
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / MODEL_FILE).write_bytes(self.model)
@@ -67,6 +75,19 @@ class Snapshot:
             model = algorithm_class(config).load(self._archive(), device="cpu", custom_objects=replaced)
         normalizer = pickle.loads(self.normalizer) if self.normalizer else None
         return PolicyRunner(model, normalizer, config.env.frames, normalize_stack=off_policy)
+
+    def _folded(self, config: TrainConfig) -> "Snapshot":
+        """A model that acts on raw observations as this one does on normalised ones, and no normaliser."""
+        normalizer = pickle.loads(self.normalizer) if self.normalizer else None
+        if normalizer is None or not normalizer.norm_obs:
+            return Snapshot(self.model, None)
+        with Generators(0).active():
+            model = algorithm_class(config).load(self._archive(), device="cpu")
+        mean, variance, count = (getattr(normalizer.obs_rms, name) for name in ("mean", "var", "count"))
+        folding.fold(model.policy, mean, np.sqrt(variance + normalizer.epsilon))
+        statistics = {"mean": mean.tolist(), "var": variance.tolist(), "count": float(count)}
+        setattr(model, folding.STATISTICS, statistics)
+        return Snapshot.of(model)
 
     def resume(self, blueprint: Blueprint, config: TrainConfig, seed: int) -> BaseAlgorithm:
         """A model that goes on from this one, under the blueprint's hyperparameters.
@@ -101,11 +122,25 @@ class Snapshot:
             _, parameters, _ = load_from_zip_file(self._archive(), load_data=False, device=model.device)
             model.policy.load_state_dict(parameters["policy"])
             self._copy_statistics(model.get_env())
+            self._unfold_into(model)
         except (RuntimeError, KeyError, ValueError) as error:
             detail = " ".join(str(error).split())[:200]
             problem = f"does not fit this model ({detail}). Use the algorithm, env and net_arch that made it."
             raise SpecError(("init_from",), problem, source) from None
         _refresh_flat_weights(model)
+
+    def _unfold_into(self, model: Any) -> None:
+        """A folded model takes raw observations, so one that is to train on normalised ones needs it undone."""
+        normalizer = model.get_vec_normalize_env()
+        if normalizer is None or not normalizer.norm_obs:
+            return
+        with zipfile.ZipFile(self._archive()) as archive:  # SB3's reader would unpickle all the rest
+            data = json.loads(archive.read("data"))
+        if statistics := data.get(folding.STATISTICS):
+            vars(normalizer.obs_rms).update({name: np.array(value)[()] for name, value in statistics.items()})
+            folding.unfold(
+                model.policy, normalizer.obs_rms.mean, np.sqrt(normalizer.obs_rms.var + normalizer.epsilon)
+            )
 
     def _copy_statistics(self, env: VecEnv) -> None:
         normalizer = unwrap_vec_normalize(env)

@@ -1,98 +1,208 @@
 """Shares a time budget among the phases."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 
 from tunerl.runs import ranking
-from tunerl.runs.records import Trial
+from tunerl.runs.costs import CostModel
+from tunerl.runs.records import Candidate, Trial
 from tunerl.runs.state import RunState
-from tunerl.spec.cost import CostEstimate
+from tunerl.spec.cost import MOST_CONFIRMATIONS, Repeats, finalists_for
+from tunerl.spec.model import MOST_MODELS_COMPARED
 
-# Estimates of a training's time are rough, and a test that is cut short loses more than a search does.
-_MARGIN = 1.2
+# Shares of the budget.
+_FOR_TEST, _FOR_SMALLEST_TEST, _FOR_RACE, _FOR_ALL_REPEATS = 0.3, 0.45, 0.15, 0.6
+# A training that is cut just before its end is lost, so the test may run so far past the budget.
+_OVERRUN = 0.04
+_MOST_TEST_SEEDS = 20
+_LEAST_RACE = 3
 # Stopping Ray and writing the report.
-_SECONDS_TO_FINISH = 4.0
-_LEAST_SHARE_FOR_SEARCH = 1 / 3
+_SECONDS_TO_FINISH = 2.5
+_SECONDS_TO_LOAD_A_MODEL = 0.1
+# A budget that ends before any evaluation waits so long for one, as there would be no agent otherwise.
+_SECONDS_FOR_A_FIRST_RESULT = 30.0
+
+
+@dataclass(frozen=True)
+class _Outlook:
+    """What the state says of the time that things take."""
+
+    leader: float
+    """Seconds of one training of the configs that lead, which may be much slower than most."""
+    baseline: float
+    typical: float
+    finish: float
 
 
 class Budget:
     """When each phase must end, from the state alone. Times are on the run's clock, and infinite without a budget."""
 
     def __init__(self, state: RunState) -> None:
-        self._state = state
-        self._end: tuple[int, float] | None = None
+        self._state, self.costs = state, CostModel(state)
+        self._known: tuple[object, _Outlook] | None = None
 
     @property
     def end(self) -> float:
-        """When training must stop for the export to be chosen and scored in time."""
-        state, spec = self._state, self._state.spec
+        """When all training must stop."""
+        state = self._state
         if state.deadline is None:
             return math.inf
-        # It is asked for many times between two events, and ranking takes a walk through all trials.
-        if self._end is None or self._end[0] != state.events_applied:
-            repeats = spec.confirm.seeds + spec.confirm.test_seeds if spec.confirm else 0
-            models = spec.search.seeds_per_trial + repeats
-            each = max(
-                (t.evaluations[-1].eval_seconds / len(t.curve) for t in ranking.finalists(state)), default=0
-            )
-            reserve = min(_SECONDS_TO_FINISH + (2 * models + 1) * each, self._whole / 4)
-            self._end = state.events_applied, state.deadline - reserve
-        return self._end[1]
+        if not any(trial.curve for trial in state.trials.values()):
+            return max(state.deadline, state.budget_began) + _SECONDS_FOR_A_FIRST_RESULT
+        return self.planned_end + (_OVERRUN * self._whole if state.completed_scores and state.planned else 0)
+
+    @property
+    def planned_end(self) -> float:
+        """When training should be over, for the export to be chosen and scored in time."""
+        return math.inf if self._state.deadline is None else self._state.deadline - self._outlook.finish
+
+    def end_of_search(self) -> float:
+        """When the search's trials should be over. The first to complete may take all the time that there is."""
+        if self._state.deadline is None:
+            return math.inf
+        repeats = self.foreseen_repeats()
+        return self.planned_end - self._confirming(repeats.confirmations) - self._testing(repeats.test_seeds)
 
     def stop_of_search(self) -> float:
-        """When search trials that are under way must stop. One that began in the search's least share may finish."""
-        if self.end == math.inf:
-            return self.end
-        return max(self._end_of_search(), self._least_search_until + self._trial_seconds() * _MARGIN)
+        """When search trials that are under way must stop. One that is a little late may finish."""
+        return self.end_of_search() + self.typical_trial() / 4 if self._state.deadline else math.inf
 
     def end_of_confirmation(self) -> float:
-        return self._before(self._tests_left())
+        if self._state.deadline is None:
+            return math.inf
+        return self.planned_end - self._testing(self._state.repeats.test_seeds)
+
+    def trial_seconds(self, candidate: Candidate) -> float:
+        return self.costs.seconds(candidate) * self._state.spec.search.seeds_per_trial
+
+    def typical_trial(self) -> float:
+        return self._outlook.typical * self._state.spec.search.seeds_per_trial
 
     def has_room_for_search_trial(self, now: float) -> bool:
-        return now < self._least_search_until or now + self._trial_seconds() <= self._end_of_search()
+        return self._state.deadline is None or now + self.typical_trial() * 0.75 <= self.end_of_search()
 
     def has_room_for_another_round(self, now: float) -> bool:
-        """Whether the search could have its least share of what is left, and new leaders be confirmed and tested."""
-        cost = CostEstimate.of(self._state.spec, self._state.trial_limit)
-        searching = (self.end - now) * _LEAST_SHARE_FOR_SEARCH + self._trial_seconds() * _MARGIN
-        return now + searching <= self._before(cost.confirm + cost.test)
+        """Whether the search could have a few trials, and new leaders be confirmed and tested."""
+        usual, leader = self._state.usual_repeats, self._outlook.leader
+        repeating = self._confirming(usual.confirmations) + self._side_by_side([leader] * usual.test_seeds)
+        return now + repeating / _FOR_ALL_REPEATS + self.typical_trial() <= self.planned_end
 
     def members_that_can_finish(self, members: list[Trial], now: float) -> int:
-        each = self._trial_seconds() * (1 - members[0].index / self._state.spec.n_evaluations) * _MARGIN
-        if self.end == math.inf or each == 0:
+        each = self.typical_trial() * (1 - members[0].index / self._state.spec.n_evaluations) * 1.1
+        if self._state.deadline is None or each == 0:
             return len(members)
-        return max(math.floor((self._end_of_search() - now) / each), 1) * self._state.workers
+        return max(math.floor((self.end_of_search() - now) / each), 1) * self._state.workers
+
+    def foreseen_repeats(self) -> Repeats:
+        """The confirmation and the test that the search leaves time for. It keeps the larger part for itself."""
+        state, usual = self._state, self._state.usual_repeats
+        if state.deadline is None or not state.spec.confirm or state.planned:
+            return state.repeats
+        whole, each = self._whole, [self._outlook.leader, self._outlook.baseline]
+        seeds = _most(usual.test_seeds, lambda n: self._side_by_side(each * n) <= _FOR_TEST * whole)
+        if seeds < 2:
+            seeds = 2 if self._side_by_side(each * 2) <= _FOR_SMALLEST_TEST * whole else 0
+        room = _FOR_ALL_REPEATS * whole - self._side_by_side(each * seeds)
+        room = min(room, _FOR_RACE * whole) if state.spec.races else room
+        return self._with_confirmations(replace(usual, test_seeds=seeds), room, grows=state.is_open_ended)
+
+    def repeats_that_fit(self, now: float) -> Repeats:
+        """The sizes once the search has ended."""
+        foreseen, usual, left = self.foreseen_repeats(), self._state.usual_repeats, self.planned_end - now
+        # After a resume there may be no search to leave time for.
+        beside = left - (self._confirming(foreseen.confirmations) if self._fills_time else 0)
+        seeds = max(_most(usual.test_seeds, lambda n: self._testing(n) <= beside), foreseen.test_seeds)
+        seeds = seeds if seeds > 1 else 0
+        room = left - self._testing(seeds) + self._outlook.leader / 2
+        return self._with_confirmations(replace(usual, test_seeds=seeds), room, self._fills_time)
+
+    def test_seeds_that_fit(self, now: float, winner: Trial) -> int:
+        """Settled before any test score of the winner is seen, and from times alone."""
+        state, left = self._state, self.planned_end - now
+        grows = self._fills_time and state.spec.confirm and state.spec.confirm.test_seeds == "auto"
+        usual = state.usual_repeats.test_seeds
+        seeds = _most(usual, lambda n: self._testing(n, winner) <= left + _OVERRUN / 2 * self._whole)
+        if grows:
+            seeds = max(seeds, _most(_MOST_TEST_SEEDS, lambda n: self._testing(n, winner) <= left))
+        return seeds if seeds > 1 else 0
+
+    @property
+    def _fills_time(self) -> bool:
+        """Whether the time is there to be used, and no search waits for what is left of it."""
+        return self._state.search_ended_by == "time_budget" and not self._state.may_reopen_search
+
+    def _with_confirmations(self, repeats: Repeats, seconds: float, grows: bool) -> Repeats:
+        spec = self._state.spec
+        had = (
+            sum(trial.ended for trial in self._state.in_phase("confirm"))
+            if self._state.search_ended_by
+            else 0
+        )
+        most = MOST_CONFIRMATIONS if grows and spec.races and repeats.finalists > 1 else repeats.confirmations
+        count = _most(most, lambda n: self._confirming(n - had) <= seconds)
+        if not spec.races:
+            return replace(repeats, confirmations=count - count % repeats.finalists)
+        count = count if count >= _LEAST_RACE else 0
+        is_free = spec.confirm and spec.confirm.top == "auto"
+        return replace(
+            repeats, finalists=finalists_for(count) if is_free else repeats.finalists, confirmations=count
+        )
+
+    def _confirming(self, trainings: int) -> float:
+        return math.ceil(max(trainings, 0) / self._state.workers) * self._outlook.leader
+
+    def _testing(self, seeds: int, winner: Trial | None = None) -> float:
+        """The time for what is left of a test on so many seeds."""
+        state = self._state
+        sides = [(self._outlook.baseline, ranking.baseline_tests(state))]
+        if winner is None and state.search_ended_by and len(state.in_phase("test")) > len(sides[0][1]):
+            winner = ranking.ranked(state)[0]  # an earlier command has tested it, and it will probably stay
+        if winner is None:
+            sides.append((self._outlook.leader, []))
+        elif not ranking.is_baseline(state, winner):
+            sides.append((self.costs.seconds(winner.candidate), ranking.winner_tests(state, winner)))
+        left = []
+        for each, begun in sides:
+            left += [each * (1 - t.index / state.spec.n_evaluations) for t in begun[:seeds] if not t.ended]
+            left += [each] * (seeds - len(begun))
+        return self._side_by_side(left)
+
+    def _side_by_side(self, trainings: list[float]) -> float:
+        """The time in which the workers get through trainings of these lengths."""
+        loads = [0.0] * max(min(self._state.workers, len(trainings)), 1)
+        for seconds in sorted(trainings, reverse=True):
+            loads[loads.index(min(loads))] += seconds
+        return max(loads)
 
     @property
     def _whole(self) -> float:
         return math.inf if self._state.deadline is None else self._state.deadline - self._state.budget_began
 
     @property
-    def _least_search_until(self) -> float:
-        return self._state.budget_began + self._whole * _LEAST_SHARE_FOR_SEARCH
+    def _outlook(self) -> _Outlook:
+        # It is asked for many times between two results, and ranking takes a walk through all trials.
+        stage = self.costs.stage, self._state.planned, self._state.budget_began
+        if self._known is None or self._known[0] != stage:
+            self._known = stage, self._look_ahead()
+        return self._known[1]
 
-    def _end_of_search(self) -> float:
-        confirmations = CostEstimate.of(self._state.spec, self._state.trial_limit).confirm
-        return max(self._before(confirmations + self._tests_left()), self._least_search_until)
+    def _look_ahead(self) -> _Outlook:
+        state, seconds = self._state, self.costs.seconds
+        leaders, begun = ranking.finalists(state), [t for t in state.in_phase("search") if t.curve]
+        typical = median([seconds(trial.candidate) for trial in begun[-15:]] or [0])
+        models = min(state.spec.search.seeds_per_trial + 2 * state.repeats.test_seeds, MOST_MODELS_COMPARED)
+        evaluation = max((t.evaluations[-1].eval_seconds / len(t.curve) for t in leaders or begun), default=0)
+        comparing = models * (2 * evaluation + _SECONDS_TO_LOAD_A_MODEL) if leaders and models > 1 else 0
+        return _Outlook(
+            leader=fmean(seconds(trial.candidate) for trial in leaders) if leaders else typical,
+            baseline=seconds(state.baseline),
+            typical=typical,
+            finish=min(_SECONDS_TO_FINISH + comparing + evaluation, self._whole / 4),
+        )
 
-    def _tests_left(self) -> int:
-        done = sum(trial.ended for trial in ranking.baseline_tests(self._state))
-        return max(CostEstimate(self._state.spec).test - done, 0)
 
-    def _before(self, trainings: int) -> float:
-        """Leaves time for so many trainings of the configs that lead, which may be much slower than most."""
-        if self.end == math.inf:
-            return self.end
-        leaders = [self._full_seconds(trial) for trial in ranking.finalists(self._state)]
-        each = fmean(leaders) if leaders else self._typical_seconds()
-        return self.end - math.ceil(trainings / self._state.workers) * each * _MARGIN
-
-    def _trial_seconds(self) -> float:
-        return self._typical_seconds() * self._state.spec.search.seeds_per_trial
-
-    def _typical_seconds(self) -> float:
-        """Of one whole training on one seed, or 0 while nothing is known."""
-        return median([self._full_seconds(t) for t in self._state.in_phase("search") if t.index] or [0])
-
-    def _full_seconds(self, trial: Trial) -> float:
-        return trial.seconds / len(trial.parts) * self._state.spec.n_evaluations / trial.index
+def _most(limit: int, fits: Callable[[int], bool]) -> int:
+    """The largest count up to the limit that fits, or 0."""
+    return next((count - 1 for count in range(1, limit + 1) if not fits(count)), limit)

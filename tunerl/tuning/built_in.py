@@ -1,9 +1,11 @@
 """The searchers and schedulers that a space file names by a word."""
 
-from tunerl.spec.methods import Asha, Grid, Median, Tpe
+from tunerl.spec.methods import Asha, Auto, Grid, Median, Tpe
 from tunerl.spec.model import Spec
+from tunerl.tuning.auto_searcher import AutoSearcher
 from tunerl.tuning.schedulers import AshaScheduler, MedianScheduler, Scheduler
 from tunerl.tuning.searchers import GridSearcher, RandomSearcher, Searcher
+from tunerl.tuning.thrifty_asha import ThriftyAsha
 
 
 def searcher_of(spec: Spec) -> Searcher:
@@ -11,7 +13,11 @@ def searcher_of(spec: Spec) -> Searcher:
     if isinstance(options, Grid):
         return GridSearcher()
     # A population is drawn before there is any result to learn from.
-    if isinstance(options, Tpe) and not spec.search.scheduler.changes_values:
+    if spec.search.scheduler.changes_values:
+        return RandomSearcher()
+    if isinstance(options, Auto):
+        return AutoSearcher()
+    if isinstance(options, Tpe):
         from tunerl.tuning.optuna_searchers import TpeSearcher  # Optuna is slow to import
 
         return TpeSearcher(options)
@@ -20,6 +26,8 @@ def searcher_of(spec: Spec) -> Searcher:
 
 def scheduler_of(spec: Spec) -> Scheduler:
     options = spec.search.scheduler
+    if isinstance(options, Asha) and isinstance(spec.search.searcher, Auto):
+        return ThriftyAsha(options, spec.n_evaluations)
     if isinstance(options, Asha):
         return AshaScheduler(options, spec.n_evaluations)
     return MedianScheduler(options) if isinstance(options, Median) else Scheduler()

@@ -1,26 +1,76 @@
-"""What a command has to say once it has no more to train."""
+"""What a command has to say of its results: as they come in, and once it has no more to train."""
 
 from tunerl.errors import RunError
+from tunerl.runs import ranking
 from tunerl.runs.journal import Journal
 from tunerl.runs.records import FAILED_STATES
+from tunerl.runs.state import RunState
 from tunerl.tuning.circuit_breaker import first_failure
-from tunerl.tuning.phases import repeats_are_done
+from tunerl.tuning.repeat_phases import repeats_are_done
+
+_TIES_WORTH_A_WORD = 3
+_GO_ON = "`resume --time-budget` goes on with them."
+
+
+def warn_of_ties(journal: Journal) -> None:
+    """Says at once that the trials can't be told apart, as the user may want to stop and change the file."""
+    state = journal.state
+    scores = state.completed_scores
+    if len(scores) != _TIES_WORTH_A_WORD or not state.space.parameters:
+        return
+    if len({point.value for trial in state.in_phase("search") for point in trial.curve}) == 1:
+        untried = [] if _normalises(state) else ["set env.normalize: true"]
+        advice = [
+            "Raise total_timesteps",
+            *untried,
+            "give the env a denser reward",
+            "or search by another search.metric",
+        ]
+        journal.warn(
+            f"All trials so far tie at {scores[0]:g} in every evaluation, so the search has nothing to go by. "
+            f"It goes on, in case one breaks out. {', '.join(advice)}."
+        )
+
+
+def _normalises(state: RunState) -> bool:
+    return any(state.space.possible_values(("env", "normalize")))
 
 
 def conclude(journal: Journal) -> None:
     """Warns of a result that is less than it seems. Raises RunError if there is no winner."""
     state = journal.state
-    if not state.completed_scores:
+    if not (leaders := ranking.ranked(state)):
         raise RunError(_why_no_winner(journal))
+    if not state.completed_scores:
+        journal.warn(
+            f"The time budget ended before any trial completed. The agent is from trial {leaders[0].id}, which had "
+            f"{leaders[0].timesteps:,} of its {state.spec.total_timesteps:,} steps. "
+            "`resume --time-budget` goes on, or lower total_timesteps."
+        )
+        return
     if state.nothing_has_learnt:
         journal.warn(
             "No trial scored clearly better than random play. Raise total_timesteps, or widen the space. "
             "If the env's scores are noisy, raise eval.episodes."
         )
-    if state.deadline is not None and not repeats_are_done(state):
-        journal.warn(
-            "The time budget cut confirmation or the test short. `resume --time-budget` goes on with them."
+    if state.repeats_were_shrunk:
+        journal.warn(f"The time budget is too small for all phases, so {_what_shrank(state)}. {_GO_ON}")
+    elif state.deadline is not None and not repeats_are_done(state):
+        journal.warn(f"The time budget cut confirmation or the test short. {_GO_ON}")
+
+
+def _what_shrank(state: RunState) -> str:
+    planned, usual, parts = state.repeats, state.usual_repeats, []
+    if usual.confirmations and not planned.confirmations:
+        parts.append("there was no confirmation")
+    elif planned.confirmations < usual.confirmations and not state.spec.races:
+        parts.append(f"confirmation had {planned.confirmations} of its {usual.confirmations} trainings")
+    if planned.test_seeds < usual.test_seeds:
+        seeds = planned.test_seeds
+        parts.append(
+            f"the test had {seeds} of its {usual.test_seeds} seeds" if seeds else "there was no test"
         )
+    return ", and ".join(parts)
 
 
 def _why_no_winner(journal: Journal) -> str:

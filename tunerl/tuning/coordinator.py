@@ -1,6 +1,7 @@
 """Hands out jobs, and writes what becomes of them into the journal."""
 
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -11,11 +12,14 @@ from tunerl.runs.records import Trial, TrialState
 from tunerl.runs.state import RunState
 from tunerl.runs.trial_store import Checkpoint
 from tunerl.spec.methods import Population
+from tunerl.spec.space import Params
 from tunerl.tuning.budget import Budget
 from tunerl.tuning.circuit_breaker import common_failure, first_failure
+from tunerl.tuning.conclusion import warn_of_ties
 from tunerl.tuning.job import Job, StepResult
-from tunerl.tuning.phases import ConfirmPhase, NewTrial, Phase, SearchPhase, TestPhase
+from tunerl.tuning.phases import NewTrial, Phase, SearchPhase
 from tunerl.tuning.population import PopulationPhase
+from tunerl.tuning.repeat_phases import ConfirmPhase, TestPhase
 from tunerl.tuning.schedulers import Scheduler
 from tunerl.tuning.searchers import Searcher
 
@@ -85,9 +89,13 @@ class Coordinator:
 
     def unwanted(self) -> list[str]:
         """The running trials that should give up their workers now."""
-        if self._search.done() or not self._search.must_stop(self.journal.now):
+        if self._search.done():
             return []
-        return [trial_id for trial_id in self.running if self._state.trials[trial_id].phase == "search"]
+        now, running = self.journal.now, [self._state.trials[trial_id] for trial_id in self.running]
+        is_over = self._search.must_stop(now)
+        return [
+            t.id for t in running if t.phase == "search" and (is_over or self._search.is_too_dear(t, now))
+        ]
 
     def advance(self) -> None:
         """Records what follows from the results so far: a new generation, or the end of a phase."""
@@ -97,14 +105,16 @@ class Coordinator:
     def next_job(self) -> Job | None:
         """None means: wait for the running trials, or, with none, the end."""
         self.advance()
-        for phase in self._phases:
-            wanted = phase.wanted(self.journal.now, self.running)
+        for ask in [phase.wanted for phase in self._phases] + [phase.spare for phase in self._phases]:
+            wanted = ask(self.journal.now, self.running)
             if trial := self._created(wanted) if isinstance(wanted, NewTrial) else wanted:
+                if self._search.is_too_dear(trial, self.journal.now):
+                    return self.next_job()
                 return self._job_of(trial)
         return None
 
     def _created(self, new: NewTrial) -> Trial | None:
-        params = new.candidate.params if new.candidate else self._methods.searcher.propose(self._state)
+        params = new.candidate.params if new.candidate else self._proposal()
         if params is None:
             if not self._search.is_busy(self.running):
                 self.journal.record(events.SearchEnded(reason="searcher"))
@@ -124,6 +134,10 @@ class Coordinator:
         )
         return self._state.trials[trial_id]
 
+    def _proposal(self) -> Params | None:
+        self._methods.searcher.seconds_left = self.budget.end_of_search() - self.journal.now
+        return self._methods.searcher.propose(self._state)
+
     def _job_of(self, trial: Trial) -> Job:
         if self._restart_if_damaged(trial):
             trial, self._schedulers = self._state.trials[trial.id], self._methods.new_schedulers()
@@ -140,9 +154,15 @@ class Coordinator:
             phase=trial.phase,
             pause_after=self._search.pause_after if trial.phase == "search" else None,
             seconds_left=timeout and timeout - trial.seconds,
+            first_result_by=self._first_result_by(),
         )
         self.running[trial.id] = _Running(job)
         return job
+
+    def _first_result_by(self) -> float | None:
+        if self._state.deadline is None or any(trial.curve for trial in self._state.trials.values()):
+            return None
+        return time.time() + 0.95 * (self.budget.planned_end - self.journal.now)
 
     def _restart_if_damaged(self, trial: Trial) -> bool:
         if is_damaged := self._folder.trial(trial.id).is_damaged(trial):
@@ -196,6 +216,8 @@ class Coordinator:
         self.journal.record(replace(event, checkpoint=name))
         if any(evaluation.cut_episodes for evaluation in event.evaluations):
             self.journal.warn(self._state.spec.eval.cut_episodes_warning)
+        if event.state == "completed":
+            warn_of_ties(self.journal)
 
     def released(self, trial_id: str) -> None:
         del self.running[trial_id]

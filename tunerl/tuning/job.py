@@ -18,6 +18,8 @@ class Job:
     pause_after: int | None = None
     """The evaluation after which it will give up its worker."""
     seconds_left: float | None = None
+    first_result_by: float | None = None
+    """The Unix time at which its first evaluation is made, even short of its steps, so that the run has an agent."""
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,14 @@ from typing import Literal
 import numpy as np
 
 from tunerl.runs.events import Event
-from tunerl.runs.records import Trial
+from tunerl.runs.records import Point, Trial
 from tunerl.runs.state import RunState
 from tunerl.spec.methods import Asha, Median
 
 # The state that a result leaves a trial in. A completed one can win, and a pruned one can't.
 Decision = Literal["running", "pruned", "completed"]
+# The largest ratio of steps at which two results are compared.
+_LIKE_STEPS = 1.3
 
 
 class Scheduler:
@@ -39,15 +41,15 @@ class AshaScheduler(Scheduler):
         self._rungs, self._passing = set(options.rungs(evaluations)), 1 / options.reduction_factor
 
     def decide(self, state: RunState, trial: Trial) -> Decision:
-        if trial.index not in self._rungs:
-            return "running"
+        return self._judged(state, trial, self._passing) if trial.index in self._rungs else "running"
+
+    def _judged(self, state: RunState, trial: Trial, passing: float) -> Decision:
         gain = state.metric.gain
-        earlier = [values[-1] for values in _others_up_to(state, trial, first=trial.index)]
-        if not earlier:
+        if not (earlier := like_results(state, trial)):
             return "running"
-        cutoff = gain(float(np.quantile(list(map(gain, earlier)), 1 - self._passing)))
+        cutoff = gain(float(np.quantile([gain(point.value) for point in earlier.values()], 1 - passing)))
         # A policy often gets worse before it gets better. A cutoff that a random policy meets would keep the
-        # configs that hardly train, and TPE would draw ever more of them.
+        # configs that hardly train, and a searcher would draw ever more of them.
         is_kept = state.could_be_chance(cutoff) or state.metric.reaches(trial.curve[-1].value, cutoff)
         return "running" if is_kept else "pruned"
 
@@ -66,12 +68,33 @@ class MedianScheduler(Scheduler):
         return "running" if state.metric.reaches(best, median(means)) else "pruned"
 
 
+def like_results(state: RunState, trial: Trial) -> dict[str, Point]:
+    """By id, the other search trials' results after about as many steps as this trial's latest.
+
+    That is mostly their result at the same evaluation. But a long rollout carries a trial far past the mark.
+    """
+    steps, index, results = trial.timesteps, trial.index, {}
+
+    def gap(point: Point) -> float:
+        return max(point.timesteps, steps) / max(min(point.timesteps, steps), 1)
+
+    for other in state.in_phase("search"):
+        if other.id == trial.id or other.timesteps * _LIKE_STEPS < steps or not other.curve:
+            continue
+        point = other.curve[min(index, len(other.curve)) - 1]
+        if point.index != index or gap(point) > _LIKE_STEPS:
+            point = min(other.curve, key=gap)
+        has_come_as_far = point.index == index or other.timesteps >= steps
+        if has_come_as_far and gap(point) <= _LIKE_STEPS:
+            results[other.id] = point
+    return results
+
+
 def _others_up_to(state: RunState, trial: Trial, first: int) -> list[list[float]]:
     """For each other trial that has come as far: its values from evaluation `first` to the trial's latest."""
+    alike = like_results(state, trial)
     curves = (
-        other.curve
-        for other in state.in_phase("search")
-        if other.id != trial.id and other.index >= trial.index
+        other.curve for other in state.in_phase("search") if other.id in alike and other.index >= trial.index
     )
     stretches = (
         [p.value for p in curve[first - 1 : trial.index] if p.index <= trial.index] for curve in curves

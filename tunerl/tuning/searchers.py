@@ -1,5 +1,6 @@
 """Proposes the configs of the search phase."""
 
+import math
 import random
 
 from tunerl.runs.events import Event
@@ -15,6 +16,8 @@ class Searcher:
 
     warning: str | None = None
     """For the user, if it could not be told all that earlier commands found."""
+    seconds_left: float = math.inf
+    """Of the search phase. It is set before each proposal."""
 
     def propose(self, state: RunState) -> Params | None:
         """The values of trial `state.next_trial_id`. None means none for now, and with no trial running, no more."""

@@ -1,5 +1,5 @@
 hyperparams:
-  learning_rate: {loguniform: [1e-4, 5e-3], schedule: linear}
+  learning_rate: {loguniform: [1e-4, 1e-2], schedule: linear}
   gamma: {near_one: [0.9, 0.999]}
   gae_lambda: {uniform: [0.8, 1.0]}
   n_steps: {pow2: [4, 128]}
@@ -9,8 +9,10 @@ hyperparams:
   use_rms_prop: {choice: [true, false]}
   policy_kwargs:
     activation_fn: {choice: [tanh, relu]}
-# Added where the actions are continuous.
+mlp:
+  policy_kwargs:
+    net_arch: {choice: [[64, 64], [128, 128]]}
 continuous:
   use_sde: {choice: [false, true]}
   policy_kwargs:
-    log_std_init: {uniform: [-2, 0.5]}
+    log_std_init: {uniform: [-3, 0.5]}

@@ -9,5 +9,7 @@ hyperparams:
   exploration_final_eps: {loguniform: [0.01, 0.15]}
   policy_kwargs:
     net_arch: {choice: [[64, 64], [128, 128], [256, 256]]}
-# From one update in eight vector steps to one in two.
-constraints: ["train_freq / 8 <= gradient_steps <= train_freq / 2"]
+one_observation:
+  n_steps: {int: [1, 5]}
+# From one update in sixteen vector steps to one in each.
+constraints: ["train_freq / 16 <= gradient_steps <= train_freq"]

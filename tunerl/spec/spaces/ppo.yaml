@@ -1,18 +1,20 @@
 hyperparams:
-  learning_rate: {loguniform: [1e-4, 3e-3], schedule: linear}
+  learning_rate: {loguniform: [1e-4, 5e-3], schedule: linear}
   gamma: {near_one: [0.9, 0.999]}
   gae_lambda: {near_one: [0.8, 0.99]}
-  n_steps: {pow2: [32, 2048]}
-  batch_size: {pow2: [32, 256]}
-  n_epochs: {int: [3, 20]}
+  n_steps: {pow2: [8, 2048]}
+  batch_size: {pow2: [32, 512]}
+  n_epochs: {logint: [3, 20]}
   clip_range: {uniform: [0.1, 0.4]}
   ent_coef: {loguniform: [1e-6, 0.03]}
   policy_kwargs:
     activation_fn: {choice: [tanh, relu]}
-# Added where the actions are continuous.
+mlp:
+  policy_kwargs:
+    net_arch: {choice: [[64, 64], [128, 128], [256, 256]]}
 continuous:
   use_sde: {choice: [false, true]}
-  sde_sample_freq: {choice: [4, 16], when: {use_sde: true}}
+  sde_sample_freq: {choice: [4, 16, 64], when: {use_sde: true}}
   policy_kwargs:
-    log_std_init: {uniform: [-2, 0.5]}
+    log_std_init: {uniform: [-3, 0.5]}
 constraints: ["batch_size <= n_steps * n_envs"]

@@ -11,5 +11,7 @@ hyperparams:
     net_arch: {choice: [[64, 64], [128, 128], [256, 256]]}
     # The loss costs the square of this.
     n_quantiles: {logint: [10, 200]}
-# From one update in eight vector steps to one in two.
-constraints: ["train_freq / 8 <= gradient_steps <= train_freq / 2"]
+one_observation:
+  n_steps: {int: [1, 5]}
+# From one update in sixteen vector steps to one in each.
+constraints: ["train_freq / 16 <= gradient_steps <= train_freq"]

@@ -11,7 +11,6 @@ hyperparams:
     lstm_hidden_size: {pow2: [32, 256]}
     enable_critic_lstm: {choice: [true, false]}
     activation_fn: {choice: [tanh, relu]}
-# Added where the actions are continuous.
 continuous:
   policy_kwargs:
     log_std_init: {uniform: [-2, 0.5]}

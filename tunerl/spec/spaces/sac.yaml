@@ -1,7 +1,14 @@
 hyperparams:
-  learning_rate: {loguniform: [1e-4, 3e-3]}
+  learning_rate: {loguniform: [1e-4, 5e-3]}
   gamma: {near_one: [0.9, 0.999]}
   tau: {loguniform: [0.002, 0.05]}
   batch_size: {pow2: [64, 256]}
+  train_freq: {pow2: [1, 32]}
+  gradient_steps: {pow2: [1, 32]}
+  use_sde: {choice: [false, true]}
   policy_kwargs:
     net_arch: {choice: [[64, 64], [128, 128], [256, 256]]}
+one_observation:
+  n_steps: {int: [1, 5]}
+# From one update in four vector steps to one in each.
+constraints: ["train_freq / 4 <= gradient_steps <= train_freq"]

@@ -10,7 +10,9 @@ hyperparams:
   cg_damping: {loguniform: [1e-3, 0.2]}
   policy_kwargs:
     activation_fn: {choice: [tanh, relu]}
-# Added where the actions are continuous.
+mlp:
+  policy_kwargs:
+    net_arch: {choice: [[64, 64], [128, 128]]}
 continuous:
   policy_kwargs:
     log_std_init: {uniform: [-2, 0.5]}

@@ -1,0 +1,121 @@
+"""Recorded trainings in one form, whether they are our own or ARLBench's."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from tunerl.spec.space import Params
+from tunerl.spec.task import TaskKind
+
+CURVES = Path(__file__).with_name("curves")
+ARLBENCH_SECONDS = 100.0
+_FLAT = (
+    "minigrid_unlock_dqn",
+    "minigrid_four_rooms_dqn",
+    "minigrid_door_key_dqn",
+    "cc_continuous_mountain_car_sac",
+)
+# Lists with one total for each evaluation, as record_curves.py writes them. They are short if it diverged.
+Curve = dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Config:
+    params: Params
+    curves: list[Curve]
+    """One for each seed."""
+    shared: Params | None = None
+    """Its values before they were fitted to the task, if the algorithm's other tasks have it too."""
+    recipe: str | None = None
+    """The env from whose Zoo recipe it stems."""
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A space, and the configs that were recorded in it. The first is the baseline."""
+
+    spec: dict[str, Any]
+    configs: list[Config]
+
+
+@dataclass(frozen=True)
+class Landscape:
+    name: str
+    algo: str
+    group: str
+    """What is held out together with it."""
+    earlier: Pool
+    """Release one's space."""
+    now: Pool
+    worst: float
+    """The score of a training that diverged."""
+    zero: float
+    hundred: float
+    kind: TaskKind = field(default_factory=TaskKind)
+    random_policy: dict[str, float] = field(default_factory=dict)
+    random_policy_error: float = 0.0
+
+    def final(self, curve: Curve) -> float:
+        """On the scale from 0 to 100."""
+        return self.scaled(curve["returns"][-1] if len(curve["returns"]) == 10 else self.worst)
+
+    def scaled(self, score: float) -> float:
+        return 100 * (score - self.zero) / (self.hundred - self.zero)
+
+
+def own_landscapes() -> list[Landscape]:
+    """0 is a random policy's score, and 100 the best config's."""
+    return [_own(path) for path in sorted(CURVES.glob("*.jsonl"))]
+
+
+def _own(path: Path) -> Landscape:
+    about, *rows = map(json.loads, path.read_text().splitlines())
+    curves: list[list[Curve]] = [[] for _ in about["configs"]]
+    for row in sorted(rows, key=lambda row: row["seed"]):
+        curves[row["config"]].append(row)
+    pools = {}
+    for name, space in about["spaces"].items():
+        configs = [
+            Config(entry["params"], own, entry.get("shared"), entry.get("recipe"))
+            for entry, own in zip(about["configs"][1:], curves[1:], strict=True)
+            if entry["space"] == name and own
+        ]
+        pools[name] = Pool(space["spec"], [Config(space["baseline"], curves[0]), *configs])
+    chance = about["random_policy"]["mean_reward"]
+    best = max(fmean((each["returns"] or [chance])[-1] for each in own) for own in curves if own)
+    algo, _, env = path.stem.partition("-")
+    facts = TaskKind(**about["kind"]), about["random_policy"], about["random_policy_error"]
+    return Landscape(path.stem, algo, env, pools["earlier"], pools["now"], chance, chance, best, *facts)
+
+
+def arlbench_landscapes(folder: Path) -> list[Landscape]:
+    """0 is the median config's score, and 100 the best one's. Every training takes the same time."""
+    data = np.load(folder / "arlbench_sobol.npz")
+    tasks = json.loads((folder / "arlbench_tasks.json").read_text())
+    return [_arlbench(name, about["algo"], data) for name, about in tasks.items() if name not in _FLAT]
+
+
+def _arlbench(name: str, algo: str, data: Any) -> Landscape:
+    returns, points = data[f"{name}/returns"], np.nan_to_num(data[f"{name}/unit"], nan=0.5).clip(0, 1)
+    worst = float(np.nanmin(returns))
+    returns = np.nan_to_num(returns, nan=worst)
+    keys = [f"x{number}" for number in range(points.shape[1])]
+    tenths = range(1, 11)
+    counts = {"steps": [100 * n for n in tenths], "updates": list(tenths), "lengths": [1] * 10}
+    counts |= {"train_seconds": [ARLBENCH_SECONDS * n / 10 for n in tenths], "eval_seconds": [0] * 10}
+    configs = []
+    for point, seeds in zip(points.tolist(), returns.tolist(), strict=True):
+        params = {f"hyperparams.{key}": value for key, value in zip(keys, point, strict=True)}
+        configs.append(Config(params, [counts | {"returns": each} for each in seeds], shared=params))
+    # The data has no defaults, so the first of its points stands for the baseline.
+    hyperparams = {key: {"uniform": [0, 1]} for key in keys}
+    pool = Pool(
+        {"env": name, "algo": "arlbench:Learner", "total_timesteps": 1000, "hyperparams": hyperparams},
+        configs,
+    )
+    means = returns[:, :, -1].mean(axis=1).tolist()
+    return Landscape(name, algo, name.partition("_")[0], pool, pool, worst, median(means), max(means))

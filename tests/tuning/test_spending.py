@@ -1,0 +1,125 @@
+"""Where confirmation and a time budget spend, on made-up scores and a made-up clock."""
+
+import random
+from collections import Counter
+
+import pytest
+from scripted_search import UNIT, X, coordinator_of, drive, journal_of, report, rising
+
+from tunerl.report.wording import verdict_sentences
+from tunerl.runs import ranking
+from tunerl.tuning.conclusion import conclude
+
+GRID = {"searcher": "grid", "scheduler": "none"}
+FIRST_FRESH_SEED = 10**9
+
+
+def noisy(x, index, seed):
+    return x * index + random.Random(f"{x}/{seed}").gauss(0, 0.3)
+
+
+def confirmations(state):
+    return Counter(trial.params[X] for trial in state.in_phase("confirm"))
+
+
+@pytest.mark.parametrize(("trials", "finalists", "most"), [(5, 2, 4), (40, 3, 8), (100, 5, 20)])
+def test_confirmation_scales_with_the_trials(tmp_path, trials, finalists, most):
+    search = {"searcher": "random", "scheduler": "none", "trials": trials}
+    with journal_of(tmp_path, UNIT, 0.1, search=search, confirm={}, eval={"every": 100}) as journal:
+        state = drive(journal, lambda x, index, seed: 1)
+
+    assert (len(confirmations(state)), confirmations(state).total()) == (finalists, most)
+
+
+@pytest.mark.parametrize("mode", ["max", "min"])
+def test_a_clear_loser_drops_out_and_close_rivals_get_its_seeds(tmp_path, mode):
+    def score(x, index, seed):
+        takes_its_turn = (x + (seed // 1000 + 1 if seed > FIRST_FRESH_SEED else 0)) % 2
+        return (10 + takes_its_turn if x > 1 else x) * (1 if mode == "max" else -1)
+
+    confirm = {"top": 4, "seeds": "auto"}
+    with journal_of(tmp_path, {"int": [0, 3]}, 0, search=GRID | {"mode": mode}, confirm=confirm) as journal:
+        state = drive(journal, score)
+
+    assert confirmations(state) == {0: 1, 1: 1, 2: 3, 3: 3}
+    assert ranking.best(state).params[X] in (2, 3)
+
+
+def test_at_a_ceiling_the_one_that_learns_sooner_wins_and_the_output_says_by_how_much(tmp_path):
+    def score(x, index, seed):
+        return min(500 * index / x, 500 - (x == 3))
+
+    with journal_of(tmp_path, {"choice": [9, 3]}, 9, search=GRID | {"target": None}, confirm={}) as journal:
+        state = drive(journal, score)
+        state.reward_threshold = 475
+
+    best = ranking.best(state)
+    assert best.params == {X: 3}
+    assert "The winner reaches 475 in 30 steps, 33% of the baseline's 90." in verdict_sentences(state, best)
+
+
+@pytest.mark.parametrize("trainings", [12, 25, 60, 200])
+@pytest.mark.parametrize("confirm", [{}, {"top": 3, "seeds": 3}, False], ids=["auto", "fixed", "off"])
+def test_a_time_budget_is_used(tmp_path, trainings, confirm):
+    search, keys = {"time_budget": 20 * trainings}, {"total_timesteps": 40}
+    with journal_of(tmp_path, UNIT, 0.1, search=search, confirm=confirm, **keys) as journal:
+        state = drive(journal, noisy, seconds=5.0)
+
+    assert 0.9 <= state.elapsed / (20 * trainings) <= 1.05
+    assert all(trial.ended for trial in state.trials.values() if trial.source)
+    assert (ranking.best(state).test is not None) == (confirm is not False)
+
+
+def test_a_small_budget_shrinks_the_phases_and_says_so_and_more_time_fills_them_up(tmp_path):
+    with journal_of(tmp_path, UNIT, 0.1, search={"time_budget": 130}, confirm={}) as journal:
+        state = drive(journal, noisy, seconds=1.0)
+        conclude(journal)
+    searched = len(state.in_phase("search"))
+    assert state.warnings == [
+        "The time budget is too small for all phases, so there was no confirmation, and the test had 2 of its "
+        "5 seeds. `resume --time-budget` goes on with them."
+    ]
+
+    with journal_of(tmp_path, seconds=150) as journal:
+        state = drive(journal, noisy, seconds=1.0)
+
+    assert (len(state.in_phase("search")), len(ranking.best(state).test.scores)) == (searched, 5)
+    assert state.in_phase("confirm")
+
+
+def test_a_budget_too_short_for_one_trial_still_has_a_winner(tmp_path):
+    with journal_of(tmp_path, UNIT, 0.1, search={"time_budget": 60}, confirm={}) as journal:
+        state = drive(journal, rising, seconds=20.0)
+        conclude(journal)
+
+    assert ranking.best(state).timesteps == 30
+    assert "had 30 of its 100 steps" in state.warnings[0]
+
+
+def test_a_baseline_that_would_take_the_whole_budget_makes_way(tmp_path):
+    epochs, cheap = "hyperparams.n_epochs", {X: 0.5, "hyperparams.n_epochs": 1}
+    keys = {
+        "hyperparams": {"n_epochs": {"int": [1, 4]}, "batch_size": 2},
+        "openers": [cheap],
+        "total_timesteps": 10**6,
+    }
+    with journal_of(
+        tmp_path, UNIT, 0.1, search={"time_budget": 60}, eval={"every": 10**5}, **keys
+    ) as journal:
+        job = coordinator_of(journal).next_job()
+
+    assert journal.state.trials["0000"].state == "pending"
+    assert journal.state.trials[job.trial].params[epochs] == 1
+
+
+def test_no_worker_idles_while_a_phase_ends(tmp_path):
+    with journal_of(tmp_path, {"int": [0, 3]}, 0, search=GRID, confirm={"test_seeds": 2}) as journal:
+        coordinator = coordinator_of(journal)
+        for job in [coordinator.next_job() for _ in range(4)][:3]:
+            while report(coordinator, job, journal.state.trials[job.trial].params[X]):
+                pass
+            coordinator.released(job.trial)
+
+        phases = [coordinator.next_job().phase for _ in range(4)]
+
+    assert phases == ["test", "test", "confirm", "confirm"]

@@ -1,0 +1,123 @@
+"""Estimates a search's time and disk space, from a moment's training of a few of its configs."""
+
+import random
+import tempfile
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, median
+
+import numpy as np
+
+from tunerl.checks.preflight import Preflight
+from tunerl.runs.costs import SECONDS_OF_A_REPORT, unit_costs
+from tunerl.spec.code import CodeRoot
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.cost import CostEstimate
+from tunerl.spec.space import Params, Space
+from tunerl.spec.work import work_of
+from tunerl.training.buffer_store import bytes_of_row
+from tunerl.training.context import TrialContext
+from tunerl.training.isolation import compute_settings
+from tunerl.training.loop import Training
+
+_SECONDS_OF_TRAINING = 0.8
+_SECONDS_TO_START_AND_FINISH = 13
+_DRAWS = 60
+# Trainings side by side share caches and memory, and the driver needs a little time too.
+_CROWDING = 1.15
+_DOUBT = 1.3
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Of one whole training."""
+
+    training_seconds: float
+    evaluation_seconds: float
+    episode_steps: float
+    """The mean length of the episodes that took that time."""
+    model_bytes: int
+    buffer_bytes: int
+
+    @property
+    def seconds(self) -> float:
+        return self.training_seconds + self.evaluation_seconds
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The seconds of the whole command. The least has early stopping and short episodes, and the most has neither."""
+
+    least: float
+    likely: float
+    most: float
+    trainings: float
+    baseline: Measurement
+
+
+def estimate(found: Preflight, code: CodeRoot, workers: int, has_gpu: bool) -> Estimate:
+    spec, space, plan, rng = found.spec, Space(found.spec), CostEstimate(found.spec), random.Random(0)
+
+    def measured(params: Params) -> Measurement:
+        config = space.config(params)
+        return _measure(config if has_gpu else config.changed(resources={"gpus": 0}), code)
+
+    def counts(params: Params) -> np.ndarray:
+        return np.array(work_of(space, params, found.env.kind))
+
+    baseline = measured(found.baseline)
+    draws = [space.sample(rng) for _ in range(_DRAWS)]
+    draws.sort(key=lambda params: float(counts(params) @ unit_costs(found.engine, found.env.kind)))
+    timed = [(counts(found.baseline), baseline.training_seconds)]
+    # A cheap and a dear draw tell the cost of an update from that of an env step.
+    for params in (draws[_DRAWS // 5], draws[-_DRAWS // 5]):
+        if not any(np.array_equal(counts(params), known) for known, _ in timed):
+            with suppress(Exception):  # in a search this would cost one trial
+                timed.append((counts(params), measured(params).training_seconds))
+    costs = unit_costs(found.engine, found.env.kind, timed)
+    drawn = [float(counts(params) @ costs) for params in draws]
+    opening = [float(counts(params) @ costs) for params in found.openers]
+    # `auto` stays near its openers, and shuns dear draws.
+    typical = fmean([*opening, median(drawn)]) if spec.search.searcher.name == "auto" else fmean(drawn)
+
+    def seconds(share: float, episode_factor: float) -> float:
+        beside = baseline.evaluation_seconds * episode_factor + SECONDS_OF_A_REPORT * (spec.n_evaluations + 2)
+        others = (plan.search - spec.search.seeds_per_trial) * share + plan.confirm + plan.test / 2
+        of_baseline = spec.search.seeds_per_trial + plan.test / 2
+        work = others * (typical + beside) + of_baseline * (baseline.training_seconds + beside)
+        return work * _CROWDING / min(workers, plan.search + plan.test)
+
+    # A policy that learns may play episodes far longer or shorter than those that were timed.
+    longest = max((found.env.step_limit or 0) / baseline.episode_steps, 1)
+    least, most = seconds(plan.likely_share, 0.5) / _DOUBT, seconds(1, longest) * _DOUBT
+    likely = seconds((1 + 2 * plan.likely_share) / 3, longest**0.5)
+    budget = spec.search.time_budget or np.inf
+    trainings = (plan.search + plan.confirm + plan.test) * min(budget / likely, 1)
+    least, likely, most = (min(_SECONDS_TO_START_AND_FINISH + each, budget) for each in (least, likely, most))
+    return Estimate(least, likely, most, trainings, baseline)
+
+
+def _measure(config: TrainConfig, code: CodeRoot) -> Measurement:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        compute_settings(config.resources.threads),
+        closing(Training(config, code, TrialContext(config.seed, Path(folder)))) as training,
+    ):
+        model, progress = training.model, training.progress
+        # The first update pays for compiling, and a warm-up has no updates, so neither is timed.
+        training.train_to(min(getattr(model, "learning_starts", 0), 10_000) + 8 * model.n_envs)
+        steps, seconds = (0, 0.0) if training.finished else (model.num_timesteps, progress.train_seconds)
+        while not training.finished and progress.train_seconds - seconds < _SECONDS_OF_TRAINING:
+            training.train_to(model.num_timesteps + max((model.num_timesteps - steps) // 2, 16))
+        each_step = (progress.train_seconds - seconds) / (model.num_timesteps - steps)
+        evaluation, _ = training.evaluate(1)
+        buffer = getattr(model, "replay_buffer", None)
+        rows = min(config.total_timesteps // model.n_envs, buffer.buffer_size) if buffer else 0
+        return Measurement(
+            training_seconds=each_step * max(config.total_timesteps, model.num_timesteps),
+            evaluation_seconds=progress.eval_seconds * config.n_evaluations,
+            episode_steps=evaluation.mean_length,
+            model_bytes=len(training.best.model),
+            buffer_bytes=rows * bytes_of_row(buffer) if buffer else 0,
+        )

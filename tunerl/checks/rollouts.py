@@ -1,0 +1,59 @@
+"""Warns of rollouts that are too long for a training's steps."""
+
+import math
+import random
+
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.leaves import is_scheduled
+from tunerl.spec.space import Space
+from tunerl.training.arguments import default_of
+
+_DRAWS = 100
+_FEW_ROLLOUTS = 4
+_FAR_PAST = 1.2
+
+
+def rollout_warnings(space: Space, baseline: TrainConfig, algorithm: type) -> list[str]:
+    """For the baseline and for a sample of the space."""
+    rng, total, notes = random.Random(0), baseline.total_timesteps, []
+    drawn = [space.config(space.sample(rng)) for _ in range(_DRAWS if space.parameters else 0)]
+    own = _rollout(baseline, algorithm)
+    furthest = max(
+        (_rollout(config, algorithm) for config in drawn), key=lambda r: _true_steps(r, total), default=1
+    )
+    if own > total:
+        whose = "The baseline's rollout" if drawn else "One rollout"
+        notes.append(
+            f"{whose} (n_steps x n_envs = {own:,}) is longer than total_timesteps "
+            f"({total:,}), so training runs to {own:,} steps and is evaluated once."
+        )
+    if (steps := _true_steps(furthest, total)) > _FAR_PAST * total and furthest != own:
+        notes.append(
+            f"A trial with a rollout of {furthest:,} steps trains {steps:,} steps, where total_timesteps is {total:,}, "
+            f"which gives it an edge. Add the constraint 'n_steps * n_envs <= {max(total // 10, 1)}', "
+            "or raise total_timesteps."
+        )
+    falling = [_rollout(config, algorithm) for config in (baseline, *drawn) if _has_falling_rate(config)]
+    if falling and (rollouts := math.ceil(total / max(falling))) <= _FEW_ROLLOUTS:
+        loss = "nothing is learnt" if rollouts == 1 else f"one of its {rollouts} rollouts is wasted"
+        notes.append(
+            f"hyperparams.learning_rate: a linear schedule is 0 at the last update, so with a rollout of "
+            f"{max(falling):,} steps {loss}. Remove the schedule, shorten the rollout, or raise total_timesteps."
+        )
+    return notes
+
+
+def _true_steps(rollout: int, total: int) -> int:
+    return math.ceil(total / rollout) * rollout
+
+
+def _has_falling_rate(config: TrainConfig) -> bool:
+    rate = config.hyperparams.get("learning_rate")
+    return is_scheduled(rate) and rate["schedule"] == "linear"  # type: ignore[index]
+
+
+def _rollout(config: TrainConfig, algorithm: type) -> int:
+    """The env steps from one round of updates to the next. 1 where that is not a fixed number."""
+    name = "train_freq" if default_of(algorithm, "gae_lambda", None) is None else "n_steps"
+    steps = config.hyperparams.get(name, default_of(algorithm, name, None))
+    return max(int(steps) * config.env.n_envs, 1) if isinstance(steps, int | float) else 1

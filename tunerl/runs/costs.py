@@ -1,0 +1,120 @@
+"""A model of a training's seconds, from its counts of env steps and updates."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import fmean, median
+
+import numpy as np
+
+from tunerl.analysis.unit_costs import fitted_unit_costs
+from tunerl.runs.records import Candidate, Trial
+from tunerl.runs.state import RunState
+from tunerl.spec.space import Params
+from tunerl.spec.task import TaskKind
+from tunerl.spec.work import Work, sets_work, work_of
+
+# Seconds for one of each count, on one core of a usual machine.
+_USUAL_UNIT_COSTS = {"fast": Work(2e-5, 1e-5, 6e-6, 4e-11), "sb3": Work(3e-5, 3.5e-4, 4e-4, 5e-11)}
+_SLOW_ENV_STEP = 2e-3
+SECONDS_OF_A_REPORT = 0.025
+# The speed of a machine drifts, and a fit to all trials would grow ever slower.
+_LATEST_TRIALS = 40
+_TRIALS_WATCHED_CLOSELY = 4
+
+
+def unit_costs(engine: str, task: TaskKind, timed: Sequence[tuple[np.ndarray, float]] = ()) -> np.ndarray:
+    """The seconds of each count of `Work`, fitted to these pairs of counts and the seconds that they took."""
+    usual = _USUAL_UNIT_COSTS[engine]
+    guess = np.array(usual._replace(env_steps=_SLOW_ENV_STEP) if task.is_slow else usual)
+    if not timed:
+        return guess
+    counts, seconds = zip(*timed, strict=True)
+    return fitted_unit_costs(np.array(counts), np.maximum(seconds, 1e-6), guess)
+
+
+class CostModel:
+    """Follows a run's state, and is fitted again as results come in."""
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self._work: dict[str, np.ndarray] = {}
+        self._fitted_at: object = None
+        self._unit_costs = self._usual_unit_costs = unit_costs(state.engine, state.task)
+        self._beside_training = 0.0
+        self._trials: dict[Candidate, list[Trial]] = {}
+        self._seconds: dict[Candidate, float] = {}
+
+    @classmethod
+    def following(cls, state: RunState, known: "CostModel | None") -> "CostModel":
+        """The known one, if it follows this very state."""
+        return known if known is not None and known._state is state else cls(state)
+
+    def weight(self, config: Params | Candidate) -> float:
+        """What decisions take a training to cost.
+
+        Without a time budget that is by its counts alone, so that a seed gives the same search on any machine.
+        """
+        if self._state.deadline is not None:
+            return self.seconds(config)
+        return float(self._counts(config) @ self._usual_unit_costs)
+
+    def seconds(self, config: Params | Candidate) -> float:
+        """Of one whole training on one seed, with its evaluations. A config that has trained goes by its own pace."""
+        self._fit()
+        if not isinstance(config, Candidate):
+            return float(self._counts(config) @ self._unit_costs) + self._beside_training
+        if config not in self._seconds:
+            trials = self._trials.get(config, [])
+            far = [trial for trial in trials if 2 * trial.index > max(each.index for each in trials)][-3:]
+            self._seconds[config] = (
+                fmean(map(self._whole_seconds, far)) if far else self.seconds(config.params)
+            )
+        return self._seconds[config]
+
+    @property
+    def stage(self) -> object:
+        """Changes whenever the model is due to be fitted again: with each result at first, later with each trial."""
+        state = self._state
+        return state.events_applied if state.trials_ended < _TRIALS_WATCHED_CLOSELY else (state.trials_ended,)
+
+    def _counts(self, config: Params | Candidate) -> np.ndarray:
+        params = config.params if isinstance(config, Candidate) else config
+        key = repr([item for item in params.items() if sets_work(item[0])])
+        if key not in self._work:
+            self._work[key] = np.array(work_of(self._state.space, params, self._state.task))
+        return self._work[key]
+
+    def _fit(self) -> None:
+        if self._fitted_at == self.stage:
+            return
+        self._fitted_at, self._trials, self._seconds = self.stage, {}, {}
+        trials = [trial for trial in self._state.trials.values() if trial.curve]
+        for trial in trials:
+            self._trials.setdefault(trial.candidate, []).append(trial)
+        if not (trials := trials[-_LATEST_TRIALS:]):
+            return
+        timed = [(self._counts(t.candidate) * self._share(t), _training_seconds(t)) for t in trials]
+        self._unit_costs = unit_costs(trials[-1].engine or self._state.engine, self._state.task, timed)
+        # Evaluation takes longer or less long as a policy learns, so trials that went far say most about it.
+        far = [trial for trial in trials if trial.state == "completed"] or trials
+        self._beside_training = median(self._seconds_beside_training(trial) for trial in far[-9:])
+
+    def _share(self, trial: Trial) -> float:
+        return max(trial.timesteps / self._counts(trial.candidate)[0], 1e-9)
+
+    def _whole_seconds(self, trial: Trial) -> float:
+        share = 1 if trial.state == "completed" else min(self._share(trial), 1)
+        return _training_seconds(trial) / share + self._seconds_beside_training(trial)
+
+    def _seconds_beside_training(self, trial: Trial) -> float:
+        """Of all its evaluations and reports, were it to go on to the end."""
+        gaps = [b.elapsed - a.elapsed - (b.seconds - a.seconds) for a, b in pairwise(trial.curve)]
+        report = max(median(gaps), 0) if len(gaps) > 2 else SECONDS_OF_A_REPORT
+        count, evaluating = self._state.spec.n_evaluations, trial.evaluations[-1].eval_seconds
+        opening = max(trial.seconds / len(trial.parts) - _training_seconds(trial) - evaluating, 0)
+        evaluations = trial.index if trial.state == "completed" else count
+        return opening + evaluating * evaluations / trial.index + report * (evaluations + 1)
+
+
+def _training_seconds(trial: Trial) -> float:
+    return fmean(each.train_seconds for each in trial.evaluations[-len(trial.parts) :])

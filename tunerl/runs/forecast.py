@@ -1,0 +1,42 @@
+"""How much of a run's work is done, and how much is left, in seconds of its workers."""
+
+from statistics import fmean
+
+from tunerl.runs import ranking
+from tunerl.runs.costs import CostModel
+from tunerl.runs.records import Trial
+from tunerl.runs.state import RunState
+from tunerl.spec.cost import CostEstimate
+
+# The estimate for a trial counts as so many trials that have ended.
+_WEIGHT_OF_THE_PLAN = 4
+
+
+def seconds_left(state: RunState, costs: CostModel) -> float:
+    """The work that is still to do, without a time budget. Early stopping counts as far as it has been seen."""
+    spec, search = state.spec, state.in_phase("search")
+    leaders = [trial.candidate for trial in ranking.finalists(state)]
+    drawn = [costs.seconds(trial.candidate) for trial in search[1:]] or list(
+        map(costs.seconds, state.openers)
+    )
+    typical = fmean(drawn[-20:] or [costs.seconds(state.baseline)])
+    leader = fmean(map(costs.seconds, leaders)) if leaders else typical
+
+    def left_of(trials: list[Trial], planned: int, each: float) -> float:
+        begun = sum(1 if trial.ended else trial.index / spec.n_evaluations for trial in trials)
+        return max(planned - begun, 0) * each
+
+    repeats, baseline_tests = state.repeats, ranking.baseline_tests(state)
+    left = left_of(baseline_tests, repeats.test_seeds, costs.seconds(state.baseline))
+    winner_tests = [trial for trial in state.in_phase("test") if trial.candidate != state.baseline]
+    left += left_of(winner_tests, repeats.test_seeds, leader)
+    if not winner_tests:
+        left += left_of(state.in_phase("confirm"), repeats.confirmations, leader)
+    if state.search_ended_by is None:
+        planned = CostEstimate.of(spec, state.trial_limit).likely_share
+        shares = [trial.index / spec.n_evaluations for trial in search if trial.ended][-20:]
+        share = fmean(shares + [planned] * _WEIGHT_OF_THE_PLAN)
+        running = sum(min(t.index / spec.n_evaluations, share) for t in search if not t.ended)
+        trials = state.trial_limit - sum(trial.ended for trial in search)
+        left += max(trials * share - running, 0) * typical * spec.search.seeds_per_trial
+    return left

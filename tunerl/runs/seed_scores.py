@@ -1,0 +1,61 @@
+"""A config's scores on the fresh seeds of confirmation or the test."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tunerl.analysis.intervals import Interval, student
+from tunerl.runs.records import Phase, Trial
+from tunerl.runs.state import RunState
+
+
+@dataclass(frozen=True)
+class SeedScores:
+    """A config's scores on fresh seeds. A failed seed has None, and counts as `failed_as` in the mean."""
+
+    seeds: list[int]
+    scores: list[float | None]
+    failed_as: float | None
+
+    @property
+    def counted(self) -> list[float]:
+        counted = (self.failed_as if score is None else score for score in self.scores)
+        return [score for score in counted if score is not None]
+
+    @property
+    def interval(self) -> Interval:
+        return student(self.counted)
+
+    @property
+    def mean(self) -> float:
+        return self.interval.mean
+
+    @property
+    def low(self) -> float:
+        return self.interval.low
+
+    @property
+    def high(self) -> float:
+        return self.interval.high
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self.interval) | asdict(self)
+
+
+def repeats(state: RunState, phase: Phase, source: str) -> list[Trial]:
+    """The trials of a phase that train the config of search trial `source` again."""
+    return [trial for trial in state.in_phase(phase) if trial.source == source]
+
+
+def seed_scores(state: RunState, trials: list[Trial]) -> SeedScores:
+    ended = [trial for trial in trials if trial.ended]
+    scores = [trial.score for trial in ended]
+    failed_as = _worst_seen(state, ended[0].phase) if None in scores else None
+    return SeedScores([trial.seeds[0] for trial in ended], scores, failed_as)
+
+
+def _worst_seen(state: RunState, phase: Phase) -> float | None:
+    """Over all configs of the phase, so that a failure can never beat a real result."""
+    seen = [point.value for trial in state.in_phase("search") for point in trial.curve]
+    others = [state.random_policy.get(state.metric.name), *(trial.score for trial in state.in_phase(phase))]
+    seen += [value for value in others if value is not None]
+    return min(seen, key=state.metric.gain, default=None)

@@ -1,0 +1,127 @@
+"""The space that a file without `hyperparams` is searched with, fitted to its env and its steps.
+
+Each algorithm has a file in `spaces/`. To its `hyperparams` are added the sections that apply: `continuous` for such
+actions, `mlp` for SB3's own policy without a CNN, and `one_observation` for all observations but Dict ones.
+"""
+
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+from tunerl.spec import yaml_io
+from tunerl.spec.algorithms import ALGORITHMS, family, hyperparameter
+from tunerl.spec.model import Spec
+from tunerl.spec.problems import Origin, SpecError
+from tunerl.spec.space import Space
+from tunerl.spec.task import TaskKind
+
+Nodes = dict[str, Any]
+# With so many, no trial runs more than 5% past its steps, and a falling rate has time to act.
+_LEAST_ROLLOUTS = 20
+_LEAST_ROLLOUTS_FOR_SCHEDULE = 10
+_MOST_TRAINING_ENVS = 8
+_SMALLEST_BUFFER, _LARGEST_BUFFER = 1000, 1_000_000
+_STOCK_MLP_POLICIES = (None, "MlpPolicy", "MultiInputPolicy")
+
+
+def listed_space(algo: str, *sections: str) -> tuple[Nodes, list[str]]:
+    """The `hyperparams` and `constraints` of an algorithm's file, with these of its sections."""
+    if algo not in ALGORITHMS:
+        raise SpecError(("algo",), "has no built-in space. List what to search under `hyperparams`.", algo)
+    text = (resources.files("tunerl.spec") / "spaces" / f"{algo}.yaml").read_text(encoding="utf-8")
+    data = yaml_io.parse(text, Origin(algo))
+    hyperparams = data["hyperparams"]
+    for section in sections:
+        for name, node in data.get(section, {}).items():
+            hyperparams[name] = hyperparams.get(name, {}) | node if name == "policy_kwargs" else node
+    return hyperparams, data.get("constraints", [])
+
+
+def with_built_in_space(spec: Spec, kind: TaskKind) -> Spec:
+    """The spec with the built-in space in place. A key of `env` that it sets stays as it is."""
+    has_mlp = spec.policy in _STOCK_MLP_POLICIES and kind.observations != "image"
+    applies = {"continuous": kind.continuous, "mlp": has_mlp, "one_observation": kind.observations != "dict"}
+    hyperparams, constraints = listed_space(spec.algo, *filter(applies.get, applies))
+    if family(spec.algo) == "off_policy":
+        hyperparams |= _replay_ranges(spec.total_timesteps)
+    if spec.search.scheduler.changes_values:
+        hyperparams, env = _without(hyperparams, lambda name: hyperparameter(name).structural), {}
+    elif spec.init_from is not None:
+        hyperparams, env = (
+            _without(hyperparams, lambda name: name in ("policy_kwargs", "use_sde")),
+            _more_envs(spec),
+        )
+    else:
+        env = _more_envs(spec) | _normalization(spec, kind)
+    whole = spec.model_copy(
+        update={
+            "env": spec.env.model_copy(update=env),
+            "hyperparams": hyperparams,
+            "constraints": spec.constraints + constraints,
+        }
+    )
+    shortened = _with_short_rollouts(whole)
+    # The file's own constraints may ask for longer ones.
+    return shortened if Space(shortened).is_satisfiable() else whole
+
+
+def _without(hyperparams: Nodes, is_dropped: Callable[[str], bool]) -> Nodes:
+    return {name: node for name, node in hyperparams.items() if not is_dropped(name) and "when" not in node}
+
+
+def _replay_ranges(steps: int) -> Nodes:
+    largest = min(max(steps, _SMALLEST_BUFFER), _LARGEST_BUFFER)
+    longest_warm_up = max(min(steps, largest) // 10, 1)
+    return {
+        "learning_starts": {"logint": [max(min(100, longest_warm_up // 4), 1), longest_warm_up]},
+        "buffer_size": {"logint": [max(largest // 8, _SMALLEST_BUFFER // 2), largest]},
+    }
+
+
+def _more_envs(spec: Spec) -> Nodes:
+    """Training takes its further envs from evaluation, so that a trial has no more open than with one."""
+    env = spec.env
+    is_settled = {"n_envs", "max_open"} & env.model_fields_set or spec.eval.n_envs is not None
+    if is_settled or family(spec.algo) != "on_policy" or env.single_instance or env.vec_env != "dummy":
+        return {}
+    # The baseline's own envs would leave evaluation none.
+    if "env.n_envs" in Space(spec).baseline({}):
+        return {}
+    open_with_one = 1 + spec.evaluation_envs(1, spec.eval.episodes)
+    most = min(_power_of_two_up_to(open_with_one * 3 // 4), _MOST_TRAINING_ENVS)
+    return {"n_envs": {"pow2": [max(most // 4, 1), most]}, "max_open": open_with_one} if most > 1 else {}
+
+
+def _normalization(spec: Spec, kind: TaskKind) -> Nodes:
+    """Only where the statistics can be folded into the model, so that it loads alone as it does without them."""
+    is_settled = {"normalize", "fold_normalize"} & spec.env.model_fields_set or any(
+        name.startswith("env.normalize") for name in Space(spec).baseline({})
+    )
+    is_plain = kind.observations == "floats" and spec.env.frame_stack is None
+    if is_settled or not (is_plain and spec.policy in (None, "MlpPolicy") and ALGORITHMS[spec.algo].folds):
+        return {}
+    return {"normalize": {"choice": [False, True]}, "fold_normalize": True}
+
+
+def _with_short_rollouts(spec: Spec) -> Spec:
+    hyperparams, constraints = dict(spec.hyperparams or {}), list(spec.constraints)
+    name = "n_steps" if family(spec.algo) == "on_policy" else "train_freq"
+    if name not in hyperparams:
+        return spec
+    envs = Space(spec).possible_values(("env", "n_envs"))
+    low, high = hyperparams[name]["pow2"]
+    smallest_batch = (
+        hyperparams["batch_size"]["pow2"][0] if name == "n_steps" and "batch_size" in hyperparams else 0
+    )
+    longest = max(spec.total_timesteps // _LEAST_ROLLOUTS, low * max(envs), 2 * smallest_batch)
+    hyperparams[name] = {"pow2": [low, high := min(high, _power_of_two_up_to(longest // min(envs)))]}
+    if high * max(envs) > longest:
+        constraints.append(f"{name} * n_envs <= {longest}")
+    if spec.total_timesteps < _LEAST_ROLLOUTS_FOR_SCHEDULE * longest:
+        rate = hyperparams["learning_rate"]
+        hyperparams["learning_rate"] = {key: value for key, value in rate.items() if key != "schedule"}
+    return spec.model_copy(update={"hyperparams": hyperparams, "constraints": constraints})
+
+
+def _power_of_two_up_to(number: int) -> int:
+    return 1 << (max(number, 1).bit_length() - 1)

@@ -1,0 +1,41 @@
+"""The configs with which the `auto` searcher opens: ones that did well together on other tasks.
+
+`benchmarks/build_portfolio.py` writes `portfolio.yaml` from recorded curves.
+"""
+
+from importlib import resources
+
+from tunerl.spec import yaml_io
+from tunerl.spec.nearness import fitted
+from tunerl.spec.problems import Origin
+from tunerl.spec.space import Params, Space
+from tunerl.spec.task import TaskKind
+
+# These learn alike, and take the same arguments.
+_RELATIVES = {
+    "maskable_ppo": "ppo",
+    "recurrent_ppo": "ppo",
+    "trpo": "ppo",
+    "qrdqn": "dqn",
+    "tqc": "sac",
+    "td3": "sac",
+    "ddpg": "sac",
+    "crossq": "sac",
+}
+
+
+def portfolio(algo: str, task: TaskKind) -> list[Params]:
+    """The best first. Empty for an algorithm of which nothing is known."""
+    text = (resources.files("tunerl.spec") / "portfolio.yaml").read_text(encoding="utf-8")
+    by_actions = yaml_io.parse(text, Origin("portfolio")).get(_RELATIVES.get(algo, algo), {})
+    return by_actions.get("continuous" if task.continuous else "discrete", [])
+
+
+def openers(space: Space, configs: list[Params], baseline: Params) -> list[Params]:
+    """The configs fitted into the space, less those that then equal the baseline or each other."""
+    points: list[Params] = []
+    for config in configs if any(name in space.parameters for each in configs for name in each) else ():
+        point = fitted(space, config, baseline)
+        if point is not None and point != baseline and point not in points:
+            points.append(point)
+    return points

@@ -1,0 +1,30 @@
+"""Folds a normaliser's statistics into a policy's first layers, so that the model takes raw observations."""
+
+import re
+from typing import Any
+
+import numpy as np
+import torch
+
+# Saved with a folded model, as plain lists, so that `init_from` can take the statistics out again.
+STATISTICS = "folded_statistics"
+# The linear layers of SB3's MLP policies that observations go into. A critic's has the action in its last columns.
+_FIRST_LAYER = re.compile(
+    r"(mlp_extractor\.(policy|value)_net|(q|quantile)_net(_target)?\.\w+"
+    r"|actor(_target)?\.(latent_pi|mu)|critic(_target)?\.qf\d+)\.0"
+)
+
+
+def fold(policy: torch.nn.Module, mean: Any, deviation: Any) -> None:
+    """Changes the policy in place, from one of (observation - mean) / deviation to one of the observation."""
+    mean, deviation = (torch.from_numpy(np.array(each, np.float64).ravel()) for each in (mean, deviation))
+    for name, layer in policy.named_modules():
+        if isinstance(layer, torch.nn.Linear) and _FIRST_LAYER.fullmatch(name):
+            weight = layer.weight.data[:, : len(mean)]
+            weight.copy_(weight.cpu().double() / deviation)
+            layer.bias.data.copy_(layer.bias.data.cpu().double() - weight.cpu().double() @ mean)
+
+
+def unfold(policy: torch.nn.Module, mean: Any, deviation: Any) -> None:
+    mean, deviation = np.array(mean), np.array(deviation)
+    fold(policy, -mean / deviation, 1 / deviation)

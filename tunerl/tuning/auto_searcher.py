@@ -1,0 +1,137 @@
+"""The default searcher: known good configs first, then draws near them and near the leaders, and some at random."""
+
+import math
+import random
+from bisect import bisect_left, bisect_right
+from statistics import NormalDist, median
+
+import numpy as np
+
+from tunerl.analysis.smoothing import posterior
+from tunerl.runs import ranking
+from tunerl.runs.costs import CostModel
+from tunerl.runs.records import FAILED_STATES, Candidate, Trial
+from tunerl.runs.state import RunState
+from tunerl.spec.nearness import draw_near, position
+from tunerl.spec.space import Params
+from tunerl.tuning.searchers import Searcher
+from tunerl.tuning.thrifty_asha import leaders_weight
+
+_AT_RANDOM, _AT_RANDOM_WHILE_NOTHING_LEARNS = 0.15, 0.4
+_NEAR_OPENERS = 0.2
+_SPREAD = 0.2
+_DRAWS_COMPARED = 12
+_LEAST_RESULTS = 5
+_MOST_LEADERS, _MOST_REMEMBERED = 8, 150
+# In standard deviations of the scores, for each factor of e by which a config is dearer than the leaders.
+_COST_PENALTY = 0.5
+# With a time budget, a config counts as dear if fewer trainings of it would fit, whatever the leaders cost.
+_TRAININGS_IN_A_BUDGET = 12
+
+
+class AutoSearcher(Searcher):
+    """It reads only the state, so a resume proposes what an unbroken search would have."""
+
+    def __init__(self) -> None:
+        self._costs: CostModel | None = None
+        self._positions: dict[Candidate, np.ndarray] = {}
+
+    def propose(self, state: RunState) -> Params:
+        costs = self._costs = CostModel.following(state, self._costs)
+        trials = state.in_phase("search")
+        rng = random.Random(f"{state.spec.search.seed}/auto/{len(trials)}")
+        tried = [trial.params for trial in trials]
+        # A third of the trials at most, so that a short search also looks elsewhere.
+        untried = [each for each in state.openers[: math.ceil(state.trial_limit / 3)] if each not in tried]
+        if opener := next((each for each in untried if self._fits(state, costs, each)), None):
+            return opener
+        scores = _normal_scores(state)
+        leaders = self._leaders(state, scores)
+        is_blind = len(scores) >= _LEAST_RESULTS and not leaders
+        at_random = rng.random() < (_AT_RANDOM_WHILE_NOTHING_LEARNS if is_blind else _AT_RANDOM)
+        draws = [
+            self._draw(state, [] if at_random else leaders, at_random, rng) for _ in range(_DRAWS_COMPARED)
+        ]
+        draws = [each for each in draws if each not in tried] or draws
+        if not (fitting := [each for each in draws if self._fits(state, costs, each)]):
+            return min(draws + untried, key=costs.seconds)
+        merits = self._merits(state, scores if leaders and not at_random else {}, fitting, rng)
+        return fitting[int(np.argmax(merits - _COST_PENALTY * self._excess(state, costs, fitting)))]
+
+    def _fits(self, state: RunState, costs: CostModel, params: Params) -> bool:
+        """Whether it can complete before the search's time is up."""
+        return (
+            state.deadline is None
+            or costs.seconds(params) * state.spec.search.seeds_per_trial <= self.seconds_left
+        )
+
+    def _leaders(self, state: RunState, scores: dict[str, float]) -> list[Trial]:
+        """The best quarter of the trials, by their own and their neighbours' ranks, so that luck is not enough."""
+        trials = [state.trials[name] for name in scores]
+        if len(trials) < _LEAST_RESULTS or len(set(scores.values())) == 1:
+            return []
+        seen, own = self._seen(state, scores)
+        merit = dict(zip(scores, own + 2 * posterior(seen, own, seen)[0], strict=True))
+        best = sorted(trials, key=lambda trial: -merit[trial.id])[
+            : min(max(len(trials) // 4, 2), _MOST_LEADERS)
+        ]
+        return [t for t in best if t.score is not None and _has_learnt(state, t)]
+
+    def _seen(self, state: RunState, scores: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+        candidates = [state.trials[name].candidate for name in scores]
+        for candidate in set(candidates) - self._positions.keys():
+            self._positions[candidate] = position(state.space, candidate.params)
+        return np.array([self._positions[each] for each in candidates]), np.array(list(scores.values()))
+
+    def _draw(self, state: RunState, leaders: list[Trial], at_random: bool, rng: random.Random) -> Params:
+        if at_random or not (leaders or state.openers):
+            return state.space.sample(rng)
+        if state.openers and (not leaders or rng.random() < _NEAR_OPENERS):
+            return draw_near(state.space, rng.choice(state.openers), rng, _SPREAD)
+        [leader] = rng.choices(leaders, weights=range(len(leaders), 0, -1))
+        return draw_near(state.space, leader.params, rng, _SPREAD)
+
+    def _merits(
+        self, state: RunState, scores: dict[str, float], draws: list[Params], rng: random.Random
+    ) -> np.ndarray:
+        """A score that each draw may well have. With no scores to go by, it is pure chance."""
+        luck = np.array([rng.gauss(0, 1) for _ in draws])
+        if not scores:
+            return luck / 2
+        mean, deviation = posterior(
+            *self._seen(state, scores), np.array([position(state.space, d) for d in draws])
+        )
+        return mean + deviation * luck / 2
+
+    def _excess(self, state: RunState, costs: CostModel, draws: list[Params]) -> np.ndarray:
+        """The logarithm of how much dearer than the leaders each is. Being cheaper earns nothing."""
+        weights = np.array([costs.weight(each) for each in draws])
+        usual = leaders_weight(state, costs) or median(weights)
+        if state.deadline is not None:
+            usual = min(usual, (state.deadline - state.budget_began) * state.workers / _TRAININGS_IN_A_BUDGET)
+        return np.log(np.maximum(weights / usual, 1))
+
+
+def _has_learnt(state: RunState, trial: Trial) -> bool:
+    best, chance = (
+        state.metric.best(point.value for point in trial.curve),
+        state.random_policy.get(state.metric.name),
+    )
+    return not state.could_be_chance(best) and best != chance
+
+
+def _normal_scores(state: RunState) -> dict[str, float]:
+    """By id, each ended trial's rank as a quantile of the normal distribution, so that no env's units matter."""
+    standings = {
+        t.id: (-1.0,) for t in state.in_phase("search") if t.state in FAILED_STATES
+    } | ranking.standings(state)
+    order, quantile = sorted(standings.values()), NormalDist().inv_cdf
+    scores = {
+        name: quantile((bisect_left(order, key) + bisect_right(order, key)) / 2 / len(order))
+        for name, key in standings.items()
+    }
+    kept = {
+        *sorted(scores, key=scores.__getitem__)[-_MOST_REMEMBERED // 3 :],
+        *sorted(scores, key=int)[-_MOST_REMEMBERED:],
+    }
+    return {name: score for name, score in scores.items() if name in kept}
