@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 .PHONY: demo test lint
 
 demo: $(VENV)/.installed
-	$(BIN)/python -m tunerl search search_spaces/cartpole_ppo.yaml
+	$(BIN)/python -m tunerl search search_spaces/pendulum_ppo.yaml
 
 test: lint
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile

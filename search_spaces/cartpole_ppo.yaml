@@ -1,5 +1,4 @@
-# PPO on CartPole, the README's demo.
-# One run on two cores: 34 s. The winner tested at 500 on 5 fresh seeds, and the baseline at 393.
+# PPO on CartPole, with ranges of one's own.
 env:
   id: CartPole-v1
   n_envs: 8

@@ -54,3 +54,21 @@ def test_it_is_withheld_without_evidence():
     assert parameter_importance(SPACE, draws[1:], scores[1:]) is None
     assert parameter_importance(SPACE, draws, [500] * len(draws)) is None
     assert parameter_importance({"rate": SPACE["rate"]}, draws, scores) is None
+
+
+def test_it_is_often_withheld_where_scores_are_chance():
+    draws, rng = draws_of(SPACE, 40), random.Random(0)
+
+    found = [parameter_importance(SPACE, draws, [rng.random() for _ in draws]) for _ in range(40)]
+
+    assert found.count(None) >= 15
+
+
+def test_a_parameter_matters_even_where_the_searcher_has_settled_on_its_best_value():
+    rng = random.Random(0)
+    settled = [draw | {"rate": 0.1 * rng.uniform(0.7, 1)} for draw in draws_of(SPACE, 40)[8:]]
+    draws = draws_of(SPACE, 8) + settled
+
+    shares = parameter_importance(SPACE, draws, [d["rate"] + rng.gauss(0, 0.02) for d in draws])
+
+    assert shares["rate"] > 0.7

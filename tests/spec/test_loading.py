@@ -25,7 +25,7 @@ def test_three_lines_get_the_defaults(load):
     spec = load(SHORTEST)
 
     assert (spec.name, spec.env.id, spec.eval_every, spec.eval.episodes) == ("space", "CartPole-v1", 5000, 10)
-    assert (spec.search.trials, spec.search.searcher.name, spec.search.scheduler.name) == (40, "auto", "asha")
+    assert (spec.search.trials, spec.search.searcher.name, spec.search.scheduler.name) == (40, "auto", "auto")
     assert (spec.confirm.top, spec.confirm.seeds, spec.confirm.test_seeds) == ("auto",) * 3
 
 
@@ -33,6 +33,7 @@ def test_a_file_that_gives_one_size_or_tpes_option_keeps_its_meaning(load):
     spec = load(SHORTEST + "\nconfirm: {seeds: 2}\nsearch: {searcher: {startup_trials: 4}}")
 
     assert (spec.confirm.top, spec.confirm.seeds, spec.search.searcher.name) == (3, 2, "tpe")
+    assert spec.search.scheduler.name == "asha"
 
 
 @pytest.mark.parametrize(

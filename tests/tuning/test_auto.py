@@ -7,7 +7,7 @@ import pytest
 from scripted_search import UNIT, X, coordinator_of, drive, journal_of, outcomes, report, rising
 
 from tunerl.report.wording import verdict_sentences
-from tunerl.runs import ranking
+from tunerl.runs import insights, ranking
 from tunerl.runs.costs import CostModel
 from tunerl.runs.forecast import seconds_left
 
@@ -83,9 +83,15 @@ def test_a_dear_trial_must_be_better_than_a_cheap_one_to_go_on(tmp_path):
 
 
 def test_the_cost_model_learns_what_an_update_costs_and_how_long_is_left(tmp_path):
-    with journal_of(tmp_path, UNIT, 0.1, search={"searcher": "random"}, **COSTLY) as journal:
+    with journal_of(
+        tmp_path,
+        UNIT,
+        0.1,
+        search={"searcher": "random", "scheduler": "none"},
+        hyperparams={"n_epochs": {"int": [1, 300]}},
+    ) as journal:
         coordinator = coordinator_of(journal)
-        state = drive(journal, rising, evaluations=60, seconds=by_epochs, coordinator=coordinator)
+        state = drive(journal, rising, evaluations=200, seconds=by_epochs, coordinator=coordinator)
         costs, halfway = CostModel(state), state.elapsed
         predicted = [costs.seconds({X: 0.5, EPOCHS: epochs}) for epochs in (2, 200)]
         left = seconds_left(state, costs)
@@ -125,3 +131,30 @@ def test_a_long_rollout_is_compared_at_its_true_steps_and_they_are_told(tmp_path
     ]
     sentences = verdict_sentences(journal.state, ranking.best(journal.state))
     assert "The winner trained 140 steps, where total_timesteps is 100" in sentences[-1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("scheduler", ["auto", "asha"])
+def test_diagnostics_hold_where_early_results_are_luck(tmp_path, scheduler, seed):
+    def late(x, index, _):
+        return random.Random(x).gauss(80, 10) + 400 * x**6 * max(index - 6, 0) / 4
+
+    keys = {"search": {"scheduler": scheduler, "seed": seed}, "hyperparams": {"idle": UNIT}}
+    with journal_of(tmp_path, UNIT, 0.1, openers=[{X: 0.9, "hyperparams.idle": 0.5}], **keys) as journal:
+        state = drive(journal, late)
+
+    shares = insights.importance(state)
+    assert (
+        shares[X] > 0.7
+        if shares
+        else "stopped before their results told" in insights.why_no_importance(state)
+    )
+    assert scheduler == "asha" or "high end of x" in insights.edge_warnings(state)[0]
+
+
+def test_a_trial_far_behind_the_leaders_stops_even_while_most_trials_are_at_chance(tmp_path):
+    openers = [{X: x} for x in (0, 0.01, 0.02, 0.03, 0.04, 0.05, 0.06, 1, 0.99, 0.98, 0.07)]
+    with journal_of(tmp_path, UNIT, 0.08, chance=(0, 1), openers=openers) as journal:
+        state = drive(journal, lambda x, index, seed: 10 * round(x) * max(index - 3, 0))
+
+    assert outcomes(state)[10:12] == [(0.98, "completed", 10), (0.07, "pruned", 4)]

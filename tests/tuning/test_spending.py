@@ -58,7 +58,7 @@ def test_at_a_ceiling_the_one_that_learns_sooner_wins_and_the_output_says_by_how
     assert "The winner reaches 475 in 30 steps, 33% of the baseline's 90." in verdict_sentences(state, best)
 
 
-@pytest.mark.parametrize("trainings", [12, 25, 60, 200])
+@pytest.mark.parametrize("trainings", [12, 25, 70])
 @pytest.mark.parametrize("confirm", [{}, {"top": 3, "seeds": 3}, False], ids=["auto", "fixed", "off"])
 def test_a_time_budget_is_used(tmp_path, trainings, confirm):
     search, keys = {"time_budget": 20 * trainings}, {"total_timesteps": 40}

@@ -14,7 +14,7 @@ Side = Literal["low", "high"]
 _LEAST_TRIALS = 15
 _LEAST_TOP_TRIALS = 5
 _OUTER_PART = 0.25
-_FALSE_ALARM_RATE = 0.005
+_FALSE_ALARM_RATE = 0.01
 """For a whole search whose scores have nothing to do with its parameters."""
 
 

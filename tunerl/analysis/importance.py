@@ -1,17 +1,24 @@
-"""Which parameters set the best trials apart, by Optuna's PED-ANOVA.
+"""Which parameters mattered: the variance of each one's main effect, in an additive model of the trials' ranks.
 
-That evaluator needs only the order of the trials, so a pruned trial counts as well as a completed one,
-and it weighs a conditional parameter within the trials in which it was active.
+A searcher crowds its trials where they do well, so among them the parameter that matters most may hardly vary. Its
+effect is therefore taken over its whole range, as in functional ANOVA.
 """
 
-import warnings
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from tunerl.analysis.smoothing import normal_scores
 from tunerl.spec.distributions import Choice, Distribution
 
-_TOP_SHARE = 1 / 3
-_LEAST_TOP_TRIALS = 5
+# The variances of all effects together and of the noise, in a Gaussian process on standard normal scores.
+_EFFECTS, _NOISE = 1.0, 0.7
+_LENGTH = 0.3
+_ROUNDS = 4
+_MOST_TRIALS = 300
+_GRID = (np.arange(24) + 0.5) / 24
 
 
 def trials_needed(parameters: int) -> int:
@@ -26,54 +33,54 @@ def parameter_importance(
 
     A value that is absent from a draw, or lies outside its distribution, is left out of that draw.
     """
-    if len(draws) < trials_needed(len(distributions)):
+    if len(draws) < trials_needed(len(distributions)) or sum(score > min(scores) for score in scores) < 2:
         return None
-    cutoff = sorted(scores, reverse=True)[max(_LEAST_TOP_TRIALS, round(_TOP_SHARE * len(scores))) - 1]
-    # Where the cutoff is also the worst score, only those above it stand out.
-    worst = min(scores)
-    top = [score >= cutoff and score > worst for score in scores]
-    if sum(top) < 2:
+    every = math.ceil(len(draws) / _MOST_TRIALS)
+    draws, scores = draws[::every], scores[::every]
+    units = {
+        name: np.array(
+            [span.to_unit(draw[name]) if name in draw and draw[name] in span else np.nan for draw in draws]
+        )
+        for name, span in distributions.items()
+    }
+    varied = {name: column for name, column in units.items() if len(set(column[~np.isnan(column)])) > 1}
+    if len(varied) < 2:
         return None
-    drawn = [{n: draw[n] for n, d in distributions.items() if n in draw and draw[n] in d} for draw in draws]
-    varied = {
-        name: distribution
-        for name, distribution in distributions.items()
-        if len({distribution.to_unit(draw[name]) for draw in drawn if name in draw}) > 1
-    }
-    weights = _ped_anova(varied, drawn, top) if len(varied) > 1 else {}
-    total = sum(weights.values())
-    return {name: weight / total for name, weight in weights.items()} if total > 0 else None
-
-
-def _ped_anova(
-    distributions: Mapping[str, Distribution], draws: Sequence[Mapping[str, Any]], top: Sequence[bool]
-) -> dict[str, float]:
-    import optuna  # slow to import, and most commands need no importance
-    from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
-
-    domains: dict[str, BaseDistribution] = {
-        name: CategoricalDistribution(range(len(d.options)))
-        if isinstance(d, Choice)
-        else FloatDistribution(0, 1)
-        for name, d in distributions.items()
-    }
-    # create_study would announce the new study on standard error.
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        study = optuna.create_study(direction="maximize")
-    finally:
-        optuna.logging.set_verbosity(verbosity)
-    for draw, is_top in zip(draws, top, strict=True):
-        params = {
-            name: d.index(draw[name]) if isinstance(d, Choice) else d.to_unit(draw[name])
-            for name, d in distributions.items()
-            if name in draw
+    among = {name: _covariance(distributions[name], column, column) for name, column in varied.items()}
+    ranks, sizes = normal_scores(scores), dict.fromkeys(varied, _EFFECTS / len(varied))
+    # Parameters that a searcher moved together share an effect at first. Fitting the size of each one's effect,
+    # by MacKay's updates of the evidence, hands it to the one that explains it best.
+    for _ in range(_ROUNDS):
+        # The constant stands for the unknown mean.
+        inverse = np.linalg.inv(
+            sum(sizes[name] * among[name] for name in varied) + 1 + _NOISE * np.eye(len(draws))
+        )
+        weights, fitted = inverse @ ranks, sizes
+        sizes = {
+            name: min(sizes[name] * (weights @ each @ weights) / max(np.sum(inverse * each), 1e-12), _EFFECTS)
+            for name, each in among.items()
         }
-        active = {name: domains[name] for name in params}
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=active, value=float(is_top)))
-    # The top trials tie at 1, so a quantile that takes one of them takes exactly them.
-    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=1 / len(draws))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="Some regimes for parameter")
-        return evaluator.evaluate(study)
+    by_chance = np.linalg.inv(1 + np.var(ranks) * np.eye(len(draws)))
+    if _log_likelihood(ranks, inverse) < _log_likelihood(ranks, by_chance):
+        return None
+    variances = {}
+    for name, column in varied.items():
+        span = distributions[name]
+        grid = np.array([span.to_unit(span.from_unit(unit)) for unit in _GRID])
+        effect = fitted[name] * _covariance(span, grid, column) @ weights
+        variances[name] = float(np.var(effect) * np.mean(~np.isnan(column)))
+    total = sum(variances.values())
+    shares = sorted(variances.items(), key=lambda item: -item[1])
+    return {name: variance / total for name, variance in shares} if total > 0 else None
+
+
+def _log_likelihood(values: np.ndarray, precision: np.ndarray) -> float:
+    return float(np.linalg.slogdet(precision)[1] - values @ precision @ values) / 2
+
+
+def _covariance(span: Distribution, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of a parameter's effect at two lists of places. Where it was switched off, it has none."""
+    gaps = a[:, None] - b[None]
+    if isinstance(span, Choice):
+        return np.nan_to_num(np.sign(-np.abs(gaps)) + 1)
+    return np.nan_to_num(np.exp(-((gaps / _LENGTH) ** 2) / 2) + 4 * np.outer(a - 0.5, b - 0.5))

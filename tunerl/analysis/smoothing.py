@@ -1,9 +1,22 @@
 """A Gaussian process that tells how good a point is likely to be, from the noisy ranks of the points around it."""
 
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Any
+
 import numpy as np
 
 # Shares of the variance: a trend along each parameter, what is smooth beyond that, and the noise of one seed.
 _TREND, _SMOOTH, _NOISE = 0.3, 0.35, 0.35
+
+
+def normal_scores(keys: Sequence[Any]) -> np.ndarray:
+    """Each key's rank as a quantile of the standard normal distribution. Equal keys share their mean rank."""
+    order, quantile = sorted(keys), NormalDist().inv_cdf
+    return np.array(
+        [quantile((bisect_left(order, key) + bisect_right(order, key)) / 2 / len(keys)) for key in keys]
+    )
 
 
 def posterior(seen: np.ndarray, scores: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -34,7 +34,8 @@ def seconds_left(state: RunState, costs: CostModel) -> float:
         left += left_of(state.in_phase("confirm"), repeats.confirmations, leader)
     if state.search_ended_by is None:
         planned = CostEstimate.of(spec, state.trial_limit).likely_share
-        shares = [trial.index / spec.n_evaluations for trial in search if trial.ended][-20:]
+        shares = [trial.index / spec.n_evaluations for trial in search if trial.ended]
+        shares = shares[len(shares) // 2 :]  # ever fewer trials pass a rung
         share = fmean(shares + [planned] * _WEIGHT_OF_THE_PLAN)
         running = sum(min(t.index / spec.n_evaluations, share) for t in search if not t.ended)
         trials = state.trial_limit - sum(trial.ended for trial in search)

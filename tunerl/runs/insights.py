@@ -11,6 +11,7 @@ from tunerl.analysis import fitness
 from tunerl.analysis.edges import Edge, crowded_edges
 from tunerl.analysis.importance import parameter_importance, trials_needed
 from tunerl.runs import ranking
+from tunerl.runs.early_results import is_too_early
 from tunerl.runs.records import Evaluation, Trial
 from tunerl.runs.state import RunState
 from tunerl.spec import tree
@@ -116,21 +117,34 @@ def _grouped(evaluations: Iterable[Evaluation], key: str) -> list[list[Evaluatio
     return list(groups.values())
 
 
-def _evidence(state: RunState) -> tuple[dict[str, Distribution], list[Params], list[float]]:
+def _evidence(state: RunState, past: int = -1) -> tuple[dict[str, Distribution], list[Params], list[float]]:
     """The space, the ended trials' draws, and their ranks, in which trials that did alike tie.
 
     A pruned trial's score is from fewer steps than a completed one's, so only the order can be compared.
+    `past` leaves out the trials that ended at this evaluation or before.
     """
     distributions = {name: parameter.distribution for name, parameter in state.space.parameters.items()}
     if state.spec.search.scheduler.changes_values:
         return distributions, [], []
     standings = ranking.standings(state)
+    for name in _stopped_too_early(state):
+        del standings[name]
+    standings = {name: key for name, key in standings.items() if state.trials[name].index > past}
     rank = {each: float(place) for place, each in enumerate(sorted(set(standings.values())))}
     return (
         distributions,
         [state.trials[name].params for name in standings],
         list(map(rank.__getitem__, standings.values())),
     )
+
+
+def _stopped_too_early(state: RunState) -> list[str]:
+    """The pruned trials whose place in the order is luck. The `auto` scheduler stops none so."""
+    pruned = [trial for trial in state.in_phase("search") if trial.state == "pruned" and trial.curve]
+    early = {index for index in {trial.index for trial in pruned} if is_too_early(state, index)}
+    return [
+        trial.id for trial in pruned if trial.index in early and state.spec.search.scheduler.name != "auto"
+    ]
 
 
 def importance(state: RunState) -> dict[str, float] | None:
@@ -144,17 +158,25 @@ def why_no_importance(state: RunState) -> str:
         return "The members of a population copy each other, so importance can't be measured."
     if len(distributions) < 2:
         return "Importance compares parameters, so it needs two or more of them."
+    if len(draws) < trials_needed(len(distributions)) and (early := _stopped_too_early(state)):
+        return (
+            f"{len(early)} trials were stopped before their results told good from bad, which leaves too few. "
+            "Use the scheduler auto, or a larger grace."
+        )
     if len(draws) < (needed := trials_needed(len(distributions))):
         return f"Importance needs {needed} ended trials for this space, and this run has {len(draws)}."
-    return "The trials differ too little to tell which parameters mattered."
+    return "The trials differ too little, or too much by chance, to tell which parameters mattered."
 
 
 def edge_warnings(state: RunState) -> list[str]:
+    # The order of the trials that the first rung stopped is mostly noise, which can drown a trend among the others.
+    pasts = [*state.spec.search.scheduler.rungs(state.spec.n_evaluations)[:1], -1]
+    edges = {edge.name: edge for past in pasts for edge in crowded_edges(*_evidence(state, past))}
     return [
         f"{edge.near} of the best {edge.top} trials lie near the {edge.side} end of {short_name(edge.name)}, "
         f"so better values may lie beyond it. "
         f"Try {_widened_leaf(state, edge)}."
-        for edge in crowded_edges(*_evidence(state))
+        for edge in edges.values()
     ]
 
 

@@ -1,5 +1,6 @@
 """Who wins, and on what evidence. Leaderboard, report and export all ask here."""
 
+import heapq
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from tunerl.spec.space import Params
 
 # Of `status --json`, which stays as it is when the journal's format changes.
 _STATUS_FORMAT = 1
+LEADERS = 3
 # Worst first. A crash or a timeout may have nothing to do with the settings, so neither is evidence.
 _INFORMATIVE_STATES = ("diverged", "pruned", "completed")
 _STATE_ORDER = ("completed", "running", "pending", "pruned", "timed_out", "diverged", "crashed")
@@ -48,6 +50,12 @@ def leaderboard(state: RunState) -> list[Trial]:
         return _STATE_ORDER.index(trial.state), -trial.reach, -gain(value), -gain(trial.area)
 
     return sorted(state.in_phase("search"), key=standing)
+
+
+def leaders(state: RunState) -> list[Trial]:
+    """The few best of the completed search trials."""
+    gain, completed = state.metric.gain, [t for t in state.in_phase("search") if t.state == "completed"]
+    return heapq.nlargest(LEADERS, completed, key=lambda trial: (gain(trial.score or 0), gain(trial.area)))
 
 
 def standings(state: RunState) -> dict[str, tuple[float, ...]]:

@@ -10,7 +10,7 @@ from tunerl.spec.section import Section
 from tunerl.spec.values import Count, Number, lower_case
 
 SEARCHERS = ("auto", "tpe", "random", "grid")
-SCHEDULERS = ("asha", "median", "pbt", "pb2", "none")
+SCHEDULERS = ("asha", "auto", "median", "pbt", "pb2", "none")
 # Nearer to 1, listing the rungs takes ever longer, and they stop next to nothing.
 LEAST_REDUCTION_FACTOR = 1.001
 
@@ -57,7 +57,7 @@ class SchedulerMethod(Method):
 
 
 class Asha(SchedulerMethod):
-    name: Literal["asha"] = "asha"
+    name: Literal["asha", "auto"] = "asha"
     grace: Count = 2
     """Evaluations before a trial can be stopped."""
     reduction_factor: Annotated[Number, Field(gt=1)] = 3

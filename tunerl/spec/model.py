@@ -104,7 +104,7 @@ class Search(Section):
     searcher: SearcherChoice = Auto()
     """How the next config is chosen."""
     scheduler: SchedulerChoice = Asha()
-    """How weak trials are stopped or replaced."""
+    """How weak trials are stopped or replaced. By default `auto` with that searcher, and else `asha`."""
     stopper: StopperChoice | None = None
     """A Tune Stopper, which may end a trial, or the search phase, early."""
     metric: MetricName = "mean_reward"
@@ -121,6 +121,12 @@ class Search(Section):
     """All other seeds derive from this one."""
     trial_timeout: Duration | None = None
     """A trial that has worked this long is ended."""
+
+    @model_validator(mode="after")
+    def _auto_goes_with_auto(self) -> Self:
+        if "scheduler" in self.model_fields_set or self.searcher.name != "auto":
+            return self
+        return self.model_copy(update={"scheduler": Asha(name="auto")})
 
 
 def _or_auto(count: Any) -> WrapValidator:
@@ -270,7 +276,7 @@ class Spec(TrainingKeys):
     """Comparisons that every draw must satisfy."""
     baseline: dict[str, Any] = {}
     """What the winner must beat, laid over the fixed values and SB3's defaults."""
-    search: Search = Search()
+    search: Search = Search.model_validate({})
     confirm: Annotated[Confirm | Literal[False], _on_or_off(False)] = Confirm()
     """How the winner is chosen and tested on fresh seeds, or false."""
 

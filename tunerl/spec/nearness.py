@@ -14,6 +14,7 @@ from tunerl.spec.space import Parameter, Params, Space
 _ENVS, _STEPS = "env.n_envs", "hyperparams.n_steps"
 _TRAIN_FREQ, _UPDATES = "hyperparams.train_freq", "hyperparams.gradient_steps"
 _TRIES = 200
+_FEW = 3
 # Two options of a choice then lie as far apart as half of a range.
 _OPTION = 0.5 / math.sqrt(2)
 
@@ -94,9 +95,10 @@ def _size(value: Any) -> float | None:
 
 
 def draw_near(space: Space, centre: Params, rng: random.Random, spread: float) -> Params:
-    """A point with about half of the centre's values changed, in a range by `spread` of its width."""
+    """A point with half of the centre's values changed, or all of a few, in a range by `spread` of its width."""
+    chance = max(0.5, _FEW / max(len(space.parameters), 1))
     for _ in range(_TRIES):
-        changing = {name for name in space.parameters if rng.random() < 0.5}
+        changing = {name for name in space.parameters if rng.random() < chance}
         if changing and space.allows(point := _moved(space, centre, rng, spread, changing)):
             return point
     return space.sample(rng)

@@ -2,22 +2,21 @@
 
 import math
 import random
-from bisect import bisect_left, bisect_right
-from statistics import NormalDist, median
+from statistics import median
 
 import numpy as np
 
-from tunerl.analysis.smoothing import posterior
+from tunerl.analysis.smoothing import normal_scores, posterior
 from tunerl.runs import ranking
 from tunerl.runs.costs import CostModel
 from tunerl.runs.records import FAILED_STATES, Candidate, Trial
 from tunerl.runs.state import RunState
 from tunerl.spec.nearness import draw_near, position
 from tunerl.spec.space import Params
+from tunerl.tuning.auto_scheduler import leaders_weight
 from tunerl.tuning.searchers import Searcher
-from tunerl.tuning.thrifty_asha import leaders_weight
 
-_AT_RANDOM, _AT_RANDOM_WHILE_NOTHING_LEARNS = 0.15, 0.4
+_AT_RANDOM, _AT_RANDOM_WHILE_NOTHING_LEARNS = 0.2, 0.4
 _NEAR_OPENERS = 0.2
 _SPREAD = 0.2
 _DRAWS_COMPARED = 12
@@ -106,7 +105,7 @@ class AutoSearcher(Searcher):
     def _excess(self, state: RunState, costs: CostModel, draws: list[Params]) -> np.ndarray:
         """The logarithm of how much dearer than the leaders each is. Being cheaper earns nothing."""
         weights = np.array([costs.weight(each) for each in draws])
-        usual = leaders_weight(state, costs) or median(weights)
+        usual = leaders_weight(ranking.leaders(state), costs) or median(weights)
         if state.deadline is not None:
             usual = min(usual, (state.deadline - state.budget_began) * state.workers / _TRAININGS_IN_A_BUDGET)
         return np.log(np.maximum(weights / usual, 1))
@@ -125,11 +124,7 @@ def _normal_scores(state: RunState) -> dict[str, float]:
     standings = {
         t.id: (-1.0,) for t in state.in_phase("search") if t.state in FAILED_STATES
     } | ranking.standings(state)
-    order, quantile = sorted(standings.values()), NormalDist().inv_cdf
-    scores = {
-        name: quantile((bisect_left(order, key) + bisect_right(order, key)) / 2 / len(order))
-        for name, key in standings.items()
-    }
+    scores = dict(zip(standings, normal_scores(list(standings.values())), strict=True))
     kept = {
         *sorted(scores, key=scores.__getitem__)[-_MOST_REMEMBERED // 3 :],
         *sorted(scores, key=int)[-_MOST_REMEMBERED:],

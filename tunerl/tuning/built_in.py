@@ -2,10 +2,10 @@
 
 from tunerl.spec.methods import Asha, Auto, Grid, Median, Tpe
 from tunerl.spec.model import Spec
+from tunerl.tuning.auto_scheduler import AutoScheduler
 from tunerl.tuning.auto_searcher import AutoSearcher
 from tunerl.tuning.schedulers import AshaScheduler, MedianScheduler, Scheduler
 from tunerl.tuning.searchers import GridSearcher, RandomSearcher, Searcher
-from tunerl.tuning.thrifty_asha import ThriftyAsha
 
 
 def searcher_of(spec: Spec) -> Searcher:
@@ -26,8 +26,8 @@ def searcher_of(spec: Spec) -> Searcher:
 
 def scheduler_of(spec: Spec) -> Scheduler:
     options = spec.search.scheduler
-    if isinstance(options, Asha) and isinstance(spec.search.searcher, Auto):
-        return ThriftyAsha(options, spec.n_evaluations)
+    if isinstance(options, Asha) and options.name == "auto":
+        return AutoScheduler(options, spec.n_evaluations)
     if isinstance(options, Asha):
         return AshaScheduler(options, spec.n_evaluations)
     return MedianScheduler(options) if isinstance(options, Median) else Scheduler()

@@ -45,7 +45,7 @@ class AshaScheduler(Scheduler):
 
     def _judged(self, state: RunState, trial: Trial, passing: float) -> Decision:
         gain = state.metric.gain
-        if not (earlier := like_results(state, trial)):
+        if not (earlier := like_results(trial, state.in_phase("search"))):
             return "running"
         cutoff = gain(float(np.quantile([gain(point.value) for point in earlier.values()], 1 - passing)))
         # A policy often gets worse before it gets better. A cutoff that a random policy meets would keep the
@@ -68,8 +68,8 @@ class MedianScheduler(Scheduler):
         return "running" if state.metric.reaches(best, median(means)) else "pruned"
 
 
-def like_results(state: RunState, trial: Trial) -> dict[str, Point]:
-    """By id, the other search trials' results after about as many steps as this trial's latest.
+def like_results(trial: Trial, others: list[Trial]) -> dict[str, Point]:
+    """By id, the others' results after about as many steps as this trial's latest.
 
     That is mostly their result at the same evaluation. But a long rollout carries a trial far past the mark.
     """
@@ -78,7 +78,7 @@ def like_results(state: RunState, trial: Trial) -> dict[str, Point]:
     def gap(point: Point) -> float:
         return max(point.timesteps, steps) / max(min(point.timesteps, steps), 1)
 
-    for other in state.in_phase("search"):
+    for other in others:
         if other.id == trial.id or other.timesteps * _LIKE_STEPS < steps or not other.curve:
             continue
         point = other.curve[min(index, len(other.curve)) - 1]
@@ -92,7 +92,7 @@ def like_results(state: RunState, trial: Trial) -> dict[str, Point]:
 
 def _others_up_to(state: RunState, trial: Trial, first: int) -> list[list[float]]:
     """For each other trial that has come as far: its values from evaluation `first` to the trial's latest."""
-    alike = like_results(state, trial)
+    alike = like_results(trial, state.in_phase("search"))
     curves = (
         other.curve for other in state.in_phase("search") if other.id in alike and other.index >= trial.index
     )

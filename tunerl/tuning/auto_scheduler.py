@@ -1,0 +1,60 @@
+"""The default scheduler of the `auto` searcher: ASHA that weighs cost, and keeps an eye on the leaders' curves."""
+
+from statistics import median
+
+from tunerl.runs import ranking
+from tunerl.runs.costs import CostModel
+from tunerl.runs.early_results import is_too_early
+from tunerl.runs.records import Trial
+from tunerl.runs.state import RunState
+from tunerl.spec.methods import Asha
+from tunerl.tuning.schedulers import AshaScheduler, Decision, like_results
+
+# Up to so many times the leaders' cost, a trial is judged as any other.
+_DEAR = 1.5
+# As a share of the way from a usual first result to the best score.
+_FAR_BEHIND = 0.1
+
+
+def leaders_weight(leaders: list[Trial], costs: CostModel) -> float | None:
+    """What the trials that lead cost. A config may cost as much without having to prove more."""
+    return median(costs.weight(trial.candidate) for trial in leaders) if leaders else None
+
+
+class AutoScheduler(AshaScheduler):
+    """A smaller share of the dear trials passes a rung, and they are judged at the evaluations between too.
+
+    A cheap trial gets no discount, or configs that hardly train would fill the search.
+    """
+
+    def __init__(self, options: Asha, evaluations: int) -> None:
+        super().__init__(options, evaluations)
+        self._grace = options.grace
+        self._costs: CostModel | None = None
+
+    def decide(self, state: RunState, trial: Trial) -> Decision:
+        if not self._grace <= trial.index < state.spec.n_evaluations:
+            return "running"
+        leaders = ranking.leaders(state)
+        if _is_far_behind(state, trial, leaders):
+            return "pruned"
+        self._costs = CostModel.following(state, self._costs)
+        usual = leaders_weight(leaders, self._costs)
+        excess = 1 if usual is None else max(self._costs.weight(trial.candidate) / usual / _DEAR, 1)
+        passing = (self._passing if trial.index in self._rungs else 1) / excess
+        if passing == 1 or self._judged(state, trial, passing) == "running":
+            return "running"
+        return "running" if is_too_early(state, trial.index) else "pruned"
+
+
+def _is_far_behind(state: RunState, trial: Trial, leaders: list[Trial]) -> bool:
+    """Whether its last two results lie well below what each of the leaders had after as many steps."""
+    gain, theirs = state.metric.gain, like_results(trial, leaders)
+    if len(theirs) < ranking.LEADERS or state.could_be_chance(leaders[-1].curve[-1].value):
+        return False
+    start = median(gain(other.curve[0].value) for other in state.in_phase("search") if other.curve)
+    margin = _FAR_BEHIND * max(gain(leaders[0].curve[-1].value) - start, 0)
+    return (
+        max(gain(point.value) for point in trial.curve[-2:])
+        < min(gain(p.value) for p in theirs.values()) - margin
+    )
