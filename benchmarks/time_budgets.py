@@ -53,15 +53,14 @@ def main() -> None:
     )
     parser.add_argument("--searches", type=int, default=3)
     seeds, kept = range(1, parser.parse_args().searches + 1), Kept(RESULTS / "time_budgets.jsonl")
-    print(
-        "| Search | Budget (s) | Seconds | % of the budget or estimate | Agent | Verdicts |\n|---|---:|---:|---:|---:|---|"
-    )
+    print("| Search | Budget (s) | Seconds | % of the budget or estimate | Agent | Verdicts |")
+    print("|---|---:|---:|---:|---:|---|")
     for name, row in ROWS.items():
         runs = [kept.get(f"{row} {seed}", partial(measured, *row, seed)) for seed in seeds]
         cells = [spread([each[key] for each in runs]) for key in ("seconds", "share", "agent")]
         verdicts = ", ".join(each["verdict"] or "untested" for each in runs)
         print(
-            f"| {name} | {row[-1] or 0:.0f} | {' | '.join(cells)} | {verdicts} |".replace(
+            f"| {name} | {round(row[-1] or 0) or 'none'} | {' | '.join(cells)} | {verdicts} |".replace(
                 "| 0 |", "| none |", 1
             )
         )

@@ -49,7 +49,7 @@ def kept_from_recipe(size: Size) -> tuple[int, Record]:
 
 def _seconds_to_run(commands: list[list[object]], folder: Path) -> float:
     """From the start of the first process to the end of the last."""
-    environment = os.environ | _BOTH_TOOLS | _OFFLINE
+    environment = os.environ | _BOTH_TOOLS | _OFFLINE | {"PYTHONPATH": str(SPACE.parent)}
     processes = []
     with ExitStack() as stack:
         log = stack.enter_context((folder / "output.txt").open("w"))
@@ -87,7 +87,7 @@ def _zoo_steps(trial: FrozenTrial, size: Size, n_envs: int) -> int:
     return math.ceil(size.steps / rollout) * rollout
 
 
-def search_with_zoo(size: Size, folder: Path) -> Record:
+def search_with_zoo(size: Size, folder: Path, wrapper: str | None = None) -> Record:
     n_envs, kept = kept_from_recipe(size)
     journal = folder / "journal.log"
     options = {
@@ -110,6 +110,7 @@ def search_with_zoo(size: Size, folder: Path) -> Record:
     }
     command = ["rl_zoo3.train", "--optimize-hyperparameters", "--no-optim-plots"]
     command += [word for option in options.items() for word in option]
+    command += ["--hyperparams", f"env_wrapper:{wrapper!r}"] if wrapper else []
     # Processes with the same seed would draw the same configs.
     own = [
         ["--seed", 1000 * (size.repeat * CORES + n), "--log-folder", folder / str(n)] for n in range(CORES)

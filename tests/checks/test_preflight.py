@@ -66,7 +66,7 @@ def test_each_built_in_space_suits_its_env_and_runs_on_the_fast_engine(algo, env
 
     assert "learning_rate" in found.spec.hyperparams
     assert found.baseline["hyperparams.gamma"] == 0.99
-    assert ("use_sde" in found.spec.hyperparams) == (algo in ("a2c", "ppo") and env == "Pendulum-v1")
+    assert ("use_sde" in found.spec.hyperparams) == (algo in ("a2c", "ppo", "sac") and env == "Pendulum-v1")
 
 
 def test_a_searched_env_argument_warns_unless_evaluation_has_its_own():

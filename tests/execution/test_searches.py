@@ -163,11 +163,11 @@ def test_a_finished_run_is_extended_after_it_has_moved(tmp_path):
 
 def test_what_a_time_budget_or_a_full_disk_cuts_short_is_finished_by_a_resume(tmp_path):
     run, marker = tmp_path / "run", tmp_path / "full"
-    marker.touch()
-    spec = scripted([[1, 2, 3]], search={"time_budget": 0.001})
+    spec = scripted([[1, 2, 3]], search={"time_budget": 0.001}, pause=0.05)
     spec["callbacks"] = [{"toy_envs.FullDisk": {"marker": str(marker)}}]
-    with pytest.raises(tunerl.RunError, match="time budget ended before any trial completed"):
-        tunerl.search(spec, run)
+    assert tunerl.search(spec, run).best.timesteps < 48
+    assert json.loads((run / "best" / "metrics.json").read_text())["timesteps"] < 48
+    marker.touch()
     with pytest.raises(tunerl.RunError, match="disk is full"):
         tunerl.resume(run, time_budget="10m")
     assert tunerl.open_run(run).trials["state"].tolist() == ["pending"]

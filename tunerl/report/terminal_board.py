@@ -8,7 +8,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tunerl.report.wording import duration, number, setting, trial_limit
+from tunerl.report.wording import duration, number, setting
 from tunerl.runs import ranking
 from tunerl.runs.costs import CostModel
 from tunerl.runs.forecast import seconds_left
@@ -78,8 +78,9 @@ class LiveView:
         running = [trial for trial in state.trials.values() if trial.state == "running"]
         if self._began is None and running:
             self._began = now
+        limit = "" if state.is_open_ended else f"/{state.trial_limit}"
         ended = sum(trial.ended for trial in state.in_phase("search"))
-        phase = f"search {ended}{trial_limit(state)}" if self._began is not None else "starting workers"
+        phase = f"search {ended}{limit}" if self._began is not None else "starting workers"
         if state.search_ended_by:
             phase = next(
                 (name for name in ("confirm", "test") if any(t.phase == name for t in running)), "finishing"

@@ -90,6 +90,11 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
     if best is None:
         so_far = "has completed yet" if state.status in ("running", "interrupted") else "completed"
         return [f"No trial {so_far}, so there is no winner."]
+    if not state.completed_scores:
+        steps = f"{best.timesteps:,} of its {state.spec.total_timesteps:,} steps"
+        return [
+            f"No trial completed in the time. Trial {best.trial} has the best model so far, after {steps}."
+        ]
     if best.test and best.baseline:
         sentences = _tested(state, best, best.test, best.baseline)
     else:

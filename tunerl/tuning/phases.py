@@ -86,7 +86,7 @@ class SearchPhase(Phase):
             if trial.id not in busy and is_due and not self.is_too_dear(trial, now):
                 return trial
         number = len(self._state.in_phase("search"))
-        if number >= self._state.trial_limit or not self._is_worth_starting(now, busy):
+        if number >= self._state.trial_limit or not self._is_worth_starting(now):
             return None
         seeds, eval_seed = self._seeds.search(number, self._state.spec.search.seeds_per_trial)
         return NewTrial("search", None if number else self._state.baseline, seeds, eval_seed)
@@ -132,12 +132,6 @@ class SearchPhase(Phase):
         is_beyond = now + seconds > self._budget.planned_end
         return is_beyond and any(2 * costs.seconds(each) < seconds for each in state.openers)
 
-    def _is_worth_starting(self, now: float, busy: Busy) -> bool:
+    def _is_worth_starting(self, now: float) -> bool:
         """Without room in the budget, only while there would otherwise be no winner."""
-        if self._budget.has_room_for_search_trial(now):
-            return True
-        return not self._state.completed_scores and not (self.is_busy(busy) and self._has_results)
-
-    @property
-    def _has_results(self) -> bool:
-        return any(trial.curve for trial in self._state.in_phase("search"))
+        return self._budget.has_room_for_search_trial(now) or not self._state.completed_scores

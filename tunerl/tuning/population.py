@@ -68,7 +68,7 @@ class PopulationPhase(SearchPhase):
             self._next_generation(journal)
         super().advance(journal, busy)
 
-    def _is_worth_starting(self, now: float, busy: Busy) -> bool:
+    def _is_worth_starting(self, now: float) -> bool:
         return True
 
     def _best_first(self) -> list[Trial]:

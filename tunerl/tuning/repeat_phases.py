@@ -48,10 +48,12 @@ class ConfirmPhase(_RepeatPhase):
         return self._first_free(self._planned(ahead=not self._state.spec.races), busy)
 
     def spare(self, now: float, busy: Busy) -> Trial | NewTrial | None:
-        """A race's later rounds, or its first ones while the search's last trials run."""
-        if not (self._state.spec.races and self._can_train(now) and self._is_open(now)):
+        """A race's later rounds, or its first ones while the search's last trials run. Then what was begun earlier."""
+        if not (self._can_train(now) and self._is_open(now)):
             return None
-        return self._first_free(self._planned(ahead=True), busy)
+        ahead = self._planned(ahead=True) if self._state.spec.races else []
+        begun = self._state.in_phase("confirm") if self._state.deadline is None else []
+        return self._first_free([*ahead, *begun], busy)
 
     def done(self) -> bool:
         return not ranking.confirmation(self._state).runners
