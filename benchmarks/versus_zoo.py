@@ -25,7 +25,7 @@ Both tools get the same space, steps, evaluations, episodes and cores, and what 
 n_envs, gSDE on Pendulum, and no normalisation. The Zoo runs TPE with its median pruner, in one
 single-threaded process for each core, on a shared journal. What differs belongs to the tools:
 
-- tunerl stops trials by its default scheduler, so the table also gives the steps that each tool trained.
+- tunerl runs TPE too, and stops trials by ASHA, so the table also gives the steps that each tool trained.
 - tunerl's first trial is SB3's defaults, and it exports the winner and writes a report within its time.
 - The Zoo evaluates in mid-rollout, so its score precedes the last update. tunerl evaluates after updates,
   and only once where a rollout spans several marks.

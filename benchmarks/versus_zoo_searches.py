@@ -143,8 +143,8 @@ def search_with_tunerl(size: Size, folder: Path, engine: str, budget: float | No
         "engine": engine,
         "eval": {"every": size.steps // EVALUATIONS, "episodes": EPISODES},
         # Not seed 0, on which tunerl's defaults were worked out.
-        "search": {"trials": size.trials, "seed": size.repeat + 1},
-        "confirm": budget is not None,
+        "search": {"trials": size.trials, "seed": size.repeat + 1, "searcher": "tpe"},
+        "confirm": budget is not None and {"top": 3, "seeds": 3, "test_seeds": 5},
         "resources": {"max_concurrent": CORES},
     }
     if budget is not None:

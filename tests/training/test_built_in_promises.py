@@ -37,10 +37,11 @@ def test_no_draw_opens_more_envs_than_one_for_training_and_those_for_evaluation(
     assert evaluation.mean_reward == 5
 
 
-@pytest.mark.parametrize("algo", ["a2c", "ppo", "trpo", "dqn", "qrdqn", "sac", "td3", "tqc"])
+@pytest.mark.parametrize("algo", ["a2c", "ppo", "trpo", "dqn", "qrdqn", "sac", "td3", "tqc", "sac sde"])
 def test_a_folded_model_acts_on_raw_observations_as_the_trained_one_did(tmp_path, algo):
+    algo, _, sde = algo.partition(" ")
     env = "CartPole-v1" if "dqn" in algo else "Aim"
-    space = tiny(env, algo=algo, env_keys=FOLDED)
+    space = tiny(env, algo=algo, env_keys=FOLDED, hyperparams={"use_sde": True} if sde else {})
     if algo in SETTINGS:
         space["hyperparams"] = SETTINGS[algo]
     loaded = load_spec(space)

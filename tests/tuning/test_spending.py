@@ -83,7 +83,8 @@ def test_a_small_budget_shrinks_the_phases_and_says_so_and_more_time_fills_them_
     with journal_of(tmp_path, seconds=150) as journal:
         state = drive(journal, noisy, seconds=1.0)
 
-    assert (len(state.in_phase("search")), len(ranking.best(state).test.scores)) == (searched, 5)
+    assert len(state.in_phase("search")) == searched
+    assert len(ranking.best(state).test.scores) >= 5
     assert state.in_phase("confirm")
 
 
@@ -123,3 +124,33 @@ def test_no_worker_idles_while_a_phase_ends(tmp_path):
         phases = [coordinator.next_job().phase for _ in range(4)]
 
     assert phases == ["test", "test", "confirm", "confirm"]
+
+
+def test_an_interruption_does_not_cost_the_time_that_was_kept_for_the_test(tmp_path):
+    with journal_of(tmp_path, UNIT, 0.1, search={"time_budget": 400}, confirm={}) as journal:
+        drive(journal, noisy, evaluations=200, seconds=1.0)
+
+    with journal_of(tmp_path) as journal:
+        state = drive(journal, noisy, seconds=1.0)
+
+    assert not state.repeats_were_shrunk
+
+
+@pytest.mark.parametrize(("first", "added"), [(25, 25), (130, 200)])
+def test_the_time_that_a_resume_adds_is_used(tmp_path, first, added):
+    with journal_of(tmp_path, UNIT, 0.1, search={"time_budget": first}, confirm={}) as journal:
+        before = drive(journal, noisy, seconds=1.0).elapsed
+
+    with journal_of(tmp_path, seconds=added) as journal:
+        used = drive(journal, noisy, seconds=1.0).elapsed - before
+
+    assert added - 22 < used < 1.05 * added
+    assert used > 5
+
+
+def test_a_population_is_not_charged_for_waiting(tmp_path):
+    search = {"scheduler": "pbt", "time_budget": 400}
+    with journal_of(tmp_path, UNIT, 0.1, search=search, confirm={}) as journal:
+        state = drive(journal, rising, seconds=1.0)
+
+    assert (state.warnings, state.repeats_were_shrunk) == ([], False)

@@ -17,20 +17,20 @@ def rollout_warnings(space: Space, baseline: TrainConfig, algorithm: type) -> li
     """For the baseline and for a sample of the space."""
     rng, total, notes = random.Random(0), baseline.total_timesteps, []
     drawn = [space.config(space.sample(rng)) for _ in range(_DRAWS if space.parameters else 0)]
-    own = _rollout(baseline, algorithm)
+    own, product = _rollout(baseline, algorithm), f"{_length_key(algorithm)} * n_envs"
     furthest = max(
         (_rollout(config, algorithm) for config in drawn), key=lambda r: _true_steps(r, total), default=1
     )
     if own > total:
         whose = "The baseline's rollout" if drawn else "One rollout"
         notes.append(
-            f"{whose} (n_steps x n_envs = {own:,}) is longer than total_timesteps "
+            f"{whose} ({product.replace('*', 'x')} = {own:,}) is longer than total_timesteps "
             f"({total:,}), so training runs to {own:,} steps and is evaluated once."
         )
     if (steps := _true_steps(furthest, total)) > _FAR_PAST * total and furthest != own:
         notes.append(
             f"A trial with a rollout of {furthest:,} steps trains {steps:,} steps, where total_timesteps is {total:,}, "
-            f"which gives it an edge. Add the constraint 'n_steps * n_envs <= {max(total // 10, 1)}', "
+            f"which gives it an edge. Add the constraint '{product} <= {max(total // 10, 1)}', "
             "or raise total_timesteps."
         )
     falling = [_rollout(config, algorithm) for config in (baseline, *drawn) if _has_falling_rate(config)]
@@ -52,8 +52,12 @@ def _has_falling_rate(config: TrainConfig) -> bool:
     return is_scheduled(rate) and rate["schedule"] == "linear"  # type: ignore[index]
 
 
+def _length_key(algorithm: type) -> str:
+    return "train_freq" if default_of(algorithm, "gae_lambda", None) is None else "n_steps"
+
+
 def _rollout(config: TrainConfig, algorithm: type) -> int:
     """The env steps from one round of updates to the next. 1 where that is not a fixed number."""
-    name = "train_freq" if default_of(algorithm, "gae_lambda", None) is None else "n_steps"
+    name = _length_key(algorithm)
     steps = config.hyperparams.get(name, default_of(algorithm, name, None))
     return max(int(steps) * config.env.n_envs, 1) if isinstance(steps, int | float) else 1

@@ -109,7 +109,9 @@ class CostModel:
     def _seconds_beside_training(self, trial: Trial) -> float:
         """Of all its evaluations and reports, were it to go on to the end."""
         gaps = [b.elapsed - a.elapsed - (b.seconds - a.seconds) for a, b in pairwise(trial.curve)]
-        report = max(median(gaps), 0) if len(gaps) > 2 else SECONDS_OF_A_REPORT
+        # Between its results, a member of a population also waits for the others.
+        are_reports = len(gaps) > 2 and not self._state.spec.search.scheduler.changes_values
+        report = max(median(gaps), 0) if are_reports else SECONDS_OF_A_REPORT
         count, evaluating = self._state.spec.n_evaluations, trial.evaluations[-1].eval_seconds
         opening = max(trial.seconds / len(trial.parts) - _training_seconds(trial) - evaluating, 0)
         evaluations = trial.index if trial.state == "completed" else count

@@ -209,9 +209,12 @@ class RunState:
 
     def _open(self, event: events.Opened) -> None:
         self.halt("running")
-        if event.deadline != self.deadline and self.repeats_were_shrunk:
-            self.planned = None
-        self.trial_limit, self.deadline, self.budget_began = event.trials, event.deadline, event.elapsed
+        if event.deadline != self.deadline:
+            self.budget_began, self.planned = (
+                event.elapsed,
+                None if self.repeats_were_shrunk else self.planned,
+            )
+        self.trial_limit, self.deadline = event.trials, event.deadline
         self.confirmation_closed = False
         self.may_reopen_search |= event.more_time
         if event.extended:

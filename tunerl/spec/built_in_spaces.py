@@ -53,16 +53,13 @@ def with_built_in_space(spec: Spec, kind: TaskKind) -> Spec:
         )
     else:
         env = _more_envs(spec) | _normalization(spec, kind)
-    whole = spec.model_copy(
-        update={
-            "env": spec.env.model_copy(update=env),
-            "hyperparams": hyperparams,
-            "constraints": spec.constraints + constraints,
-        }
+    plain = spec.model_copy(
+        update={"hyperparams": hyperparams, "constraints": spec.constraints + constraints}
     )
-    shortened = _with_short_rollouts(whole)
-    # The file's own constraints may ask for longer ones.
-    return shortened if Space(shortened).is_satisfiable() else whole
+    whole = plain.model_copy(update={"env": spec.env.model_copy(update=env)})
+    # The file's own constraints may ask for longer rollouts, or for one env.
+    choices = _with_short_rollouts(whole), whole, _with_short_rollouts(plain)
+    return next((each for each in choices if Space(each).is_satisfiable()), plain)
 
 
 def _without(hyperparams: Nodes, is_dropped: Callable[[str], bool]) -> Nodes:
@@ -95,7 +92,10 @@ def _more_envs(spec: Spec) -> Nodes:
 def _normalization(spec: Spec, kind: TaskKind) -> Nodes:
     """Only where the statistics can be folded into the model, so that it loads alone as it does without them."""
     is_settled = {"normalize", "fold_normalize"} & spec.env.model_fields_set or any(
-        name.startswith("env.normalize") for name in Space(spec).baseline({})
+        name.startswith(("env.normalize", "env.frame_stack"))
+        or "features_extractor" in name
+        or (name.endswith("net_arch") and not (value and isinstance(value, list)))
+        for name, value in Space(spec).baseline({}).items()
     )
     is_plain = kind.observations == "floats" and spec.env.frame_stack is None
     if is_settled or not (is_plain and spec.policy in (None, "MlpPolicy") and ALGORITHMS[spec.algo].folds):

@@ -18,7 +18,10 @@ _FIRST_LAYER = re.compile(
 def fold(policy: torch.nn.Module, mean: Any, deviation: Any) -> None:
     """Changes the policy in place, from one of (observation - mean) / deviation to one of the observation."""
     mean, deviation = (torch.from_numpy(np.array(each, np.float64).ravel()) for each in (mean, deviation))
-    for name, layer in policy.named_modules():
+    modules = dict(policy.named_modules())
+    if "actor.latent_pi" in modules:  # then `mu` is the last layer, and not the whole actor as in TD3
+        modules.pop("actor.mu.0", None)
+    for name, layer in modules.items():
         if isinstance(layer, torch.nn.Linear) and _FIRST_LAYER.fullmatch(name):
             weight = layer.weight.data[:, : len(mean)]
             weight.copy_(weight.cpu().double() / deviation)

@@ -118,13 +118,13 @@ class Budget:
         room = left - self._testing(seeds) + self._outlook.leader / 2
         return self._with_confirmations(replace(usual, test_seeds=seeds), room, self._fills_time)
 
-    def test_seeds_that_fit(self, now: float, winner: Trial) -> int:
-        """Settled before any test score of the winner is seen, and from times alone."""
+    def test_seeds_that_fit(self, now: float, winner: Trial, fills_time: bool = False) -> int:
+        """From times alone, so that no test score has a say in when the test ends."""
         state, left = self._state, self.planned_end - now
-        grows = self._fills_time and state.spec.confirm and state.spec.confirm.test_seeds == "auto"
+        is_free = state.spec.confirm and state.spec.confirm.test_seeds == "auto"
         usual = state.usual_repeats.test_seeds
         seeds = _most(usual, lambda n: self._testing(n, winner) <= left + _OVERRUN / 2 * self._whole)
-        if grows:
+        if is_free and (fills_time or self._fills_time):
             seeds = max(seeds, _most(_MOST_TEST_SEEDS, lambda n: self._testing(n, winner) <= left))
         return seeds if seeds > 1 else 0
 

@@ -128,10 +128,22 @@ class TestPhase(_RepeatPhase):
         if state.planned and state.planned.phase == "confirm" and self._confirm.is_decided(now, busy):
             seeds = self._budget.test_seeds_that_fit(now, ranking.ranked(state)[0])
             journal.record(replace(state.planned, phase="test", test_seeds=seeds))
-        # Once all is tested, the search gets what is left of the time that a resume has added.
-        is_due = state.may_reopen_search and not busy and self._confirm.done() and self.done()
-        if is_due and not state.repeats_were_shrunk and self._budget.has_room_for_another_round(now):
+        if state.may_reopen_search and not busy and self._confirm.done() and self.done():
+            self._spend_the_rest(journal)
+
+    def _spend_the_rest(self, journal: Journal) -> None:
+        """Of the time that a resume has added. A new leader must not take the place of a tested winner untested."""
+        state, budget, now = self._state, self._budget, journal.now
+        if state.repeats.test_seeds:
+            has_room = not state.repeats_were_shrunk and budget.has_room_for_another_round(now)
+        else:
+            has_room = now + budget.typical_trial() <= budget.planned_end
+        if has_room:
             journal.record(events.SearchReopened())
+        elif state.planned and state.repeats.test_seeds:
+            seeds = budget.test_seeds_that_fit(now, ranking.ranked(state)[0], fills_time=True)
+            if seeds > state.repeats.test_seeds:
+                journal.record(replace(state.planned, test_seeds=seeds))
 
     def _planned(self, with_winner: bool) -> list[Trial | NewTrial]:
         state = self._state
