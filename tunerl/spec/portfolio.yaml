@@ -1,18 +1,6 @@
 # Written by benchmarks/build_portfolio.py.
 ppo:
   discrete:
-  - env.n_envs: 4
-    env.normalize: true
-    hyperparams.learning_rate: 0.001
-    hyperparams.gamma: 0.997
-    hyperparams.gae_lambda: 0.97
-    hyperparams.n_steps: 256
-    hyperparams.batch_size: 64
-    hyperparams.n_epochs: 8
-    hyperparams.clip_range: 0.2
-    hyperparams.ent_coef: 0.005
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.net_arch: [64, 64]
   - env.n_envs: 8
     env.normalize: true
     hyperparams.learning_rate: 0.0015
@@ -25,18 +13,30 @@ ppo:
     hyperparams.ent_coef: 1.0e-06
     hyperparams.policy_kwargs.activation_fn: tanh
     hyperparams.policy_kwargs.net_arch: [64, 64]
+  - env.n_envs: 4
+    env.normalize: true
+    hyperparams.learning_rate: 0.002702
+    hyperparams.gamma: 0.9911
+    hyperparams.gae_lambda: 0.97
+    hyperparams.n_steps: 256
+    hyperparams.batch_size: 64
+    hyperparams.n_epochs: 5
+    hyperparams.clip_range: 0.2
+    hyperparams.ent_coef: 0.005
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.net_arch: [64, 64]
   - env.n_envs: 8
     env.normalize: true
-    hyperparams.learning_rate: 0.001306
+    hyperparams.learning_rate: 0.002154
     hyperparams.gamma: 0.99
-    hyperparams.gae_lambda: 0.9874
+    hyperparams.gae_lambda: 0.9351
     hyperparams.n_steps: 64
     hyperparams.batch_size: 64
-    hyperparams.n_epochs: 18
-    hyperparams.clip_range: 0.2
+    hyperparams.n_epochs: 6
+    hyperparams.clip_range: 0.2658
     hyperparams.ent_coef: 1.0e-06
-    hyperparams.policy_kwargs.activation_fn: relu
-    hyperparams.policy_kwargs.net_arch: [64, 64]
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.net_arch: [128, 128]
   - env.n_envs: 2
     env.normalize: true
     hyperparams.learning_rate: 0.0007486
@@ -47,6 +47,18 @@ ppo:
     hyperparams.n_epochs: 13
     hyperparams.clip_range: 0.4
     hyperparams.ent_coef: 1.051e-06
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.net_arch: [64, 64]
+  - env.n_envs: 4
+    env.normalize: true
+    hyperparams.learning_rate: 0.001
+    hyperparams.gamma: 0.997
+    hyperparams.gae_lambda: 0.97
+    hyperparams.n_steps: 256
+    hyperparams.batch_size: 64
+    hyperparams.n_epochs: 8
+    hyperparams.clip_range: 0.2
+    hyperparams.ent_coef: 0.005
     hyperparams.policy_kwargs.activation_fn: tanh
     hyperparams.policy_kwargs.net_arch: [64, 64]
   - env.n_envs: 2
@@ -61,47 +73,7 @@ ppo:
     hyperparams.ent_coef: 1.314e-06
     hyperparams.policy_kwargs.activation_fn: tanh
     hyperparams.policy_kwargs.net_arch: [64, 64]
-  - env.n_envs: 8
-    env.normalize: true
-    hyperparams.learning_rate: 0.0003
-    hyperparams.gamma: 0.999
-    hyperparams.gae_lambda: 0.95
-    hyperparams.n_steps: 512
-    hyperparams.batch_size: 64
-    hyperparams.n_epochs: 10
-    hyperparams.clip_range: 0.18
-    hyperparams.ent_coef: 1.0e-06
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.net_arch: [64, 64]
   continuous:
-  - env.n_envs: 4
-    env.normalize: true
-    hyperparams.learning_rate: 0.001
-    hyperparams.gamma: 0.997
-    hyperparams.gae_lambda: 0.97
-    hyperparams.n_steps: 256
-    hyperparams.batch_size: 64
-    hyperparams.n_epochs: 8
-    hyperparams.clip_range: 0.2
-    hyperparams.ent_coef: 0.005
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.log_std_init: -1.0
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-    hyperparams.use_sde: false
-  - env.n_envs: 8
-    env.normalize: true
-    hyperparams.learning_rate: 0.001306
-    hyperparams.gamma: 0.99
-    hyperparams.gae_lambda: 0.9874
-    hyperparams.n_steps: 64
-    hyperparams.batch_size: 64
-    hyperparams.n_epochs: 18
-    hyperparams.clip_range: 0.2
-    hyperparams.ent_coef: 1.0e-06
-    hyperparams.policy_kwargs.activation_fn: relu
-    hyperparams.policy_kwargs.log_std_init: -0.1089
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-    hyperparams.use_sde: false
   - env.n_envs: 8
     env.normalize: true
     hyperparams.learning_rate: 0.0015
@@ -114,6 +86,20 @@ ppo:
     hyperparams.ent_coef: 1.0e-06
     hyperparams.policy_kwargs.activation_fn: tanh
     hyperparams.policy_kwargs.log_std_init: -0.5
+    hyperparams.policy_kwargs.net_arch: [64, 64]
+    hyperparams.use_sde: false
+  - env.n_envs: 4
+    env.normalize: true
+    hyperparams.learning_rate: 0.002702
+    hyperparams.gamma: 0.9911
+    hyperparams.gae_lambda: 0.97
+    hyperparams.n_steps: 256
+    hyperparams.batch_size: 64
+    hyperparams.n_epochs: 5
+    hyperparams.clip_range: 0.2
+    hyperparams.ent_coef: 0.005
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.log_std_init: -1.0
     hyperparams.policy_kwargs.net_arch: [64, 64]
     hyperparams.use_sde: false
   - env.n_envs: 2
@@ -130,38 +116,88 @@ ppo:
     hyperparams.policy_kwargs.log_std_init: -0.7108
     hyperparams.policy_kwargs.net_arch: [64, 64]
     hyperparams.use_sde: false
-  - env.n_envs: 4
-    env.normalize: false
-    hyperparams.learning_rate: 0.001
-    hyperparams.gamma: 0.9
-    hyperparams.gae_lambda: 0.95
-    hyperparams.n_steps: 1024
+  - env.n_envs: 8
+    env.normalize: true
+    hyperparams.learning_rate: 0.002154
+    hyperparams.gamma: 0.99
+    hyperparams.gae_lambda: 0.9351
+    hyperparams.n_steps: 64
     hyperparams.batch_size: 64
-    hyperparams.n_epochs: 10
-    hyperparams.clip_range: 0.2
+    hyperparams.n_epochs: 6
+    hyperparams.clip_range: 0.2658
     hyperparams.ent_coef: 1.0e-06
     hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.log_std_init: -1.25
-    hyperparams.policy_kwargs.net_arch: [64, 64]
+    hyperparams.policy_kwargs.log_std_init: -0.3421
+    hyperparams.policy_kwargs.net_arch: [128, 128]
     hyperparams.use_sde: true
-    hyperparams.sde_sample_freq: 4
-  - env.n_envs: 4
-    env.normalize: false
-    hyperparams.learning_rate: 0.001878
-    hyperparams.gamma: 0.9
-    hyperparams.gae_lambda: 0.95
-    hyperparams.n_steps: 256
+    hyperparams.sde_sample_freq: 16
+  - env.n_envs: 8
+    env.normalize: true
+    hyperparams.learning_rate: 0.001306
+    hyperparams.gamma: 0.99
+    hyperparams.gae_lambda: 0.9874
+    hyperparams.n_steps: 64
     hyperparams.batch_size: 64
-    hyperparams.n_epochs: 10
-    hyperparams.clip_range: 0.205
-    hyperparams.ent_coef: 1.603e-06
+    hyperparams.n_epochs: 18
+    hyperparams.clip_range: 0.2
+    hyperparams.ent_coef: 1.0e-06
+    hyperparams.policy_kwargs.activation_fn: relu
+    hyperparams.policy_kwargs.log_std_init: -0.1089
+    hyperparams.policy_kwargs.net_arch: [64, 64]
+    hyperparams.use_sde: false
+  - env.n_envs: 4
+    env.normalize: true
+    hyperparams.learning_rate: 0.002721
+    hyperparams.gamma: 0.993
+    hyperparams.gae_lambda: 0.9545
+    hyperparams.n_steps: 64
+    hyperparams.batch_size: 64
+    hyperparams.n_epochs: 11
+    hyperparams.clip_range: 0.3022
+    hyperparams.ent_coef: 1.029e-05
     hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.log_std_init: -1.25
+    hyperparams.policy_kwargs.log_std_init: -1.397
     hyperparams.policy_kwargs.net_arch: [64, 64]
     hyperparams.use_sde: true
     hyperparams.sde_sample_freq: 4
 a2c:
   discrete:
+  - env.n_envs: 4
+    env.normalize: true
+    hyperparams.learning_rate: 0.0007072
+    hyperparams.gamma: 0.99
+    hyperparams.gae_lambda: 1.0
+    hyperparams.n_steps: 4
+    hyperparams.ent_coef: 1.421e-06
+    hyperparams.vf_coef: 0.5
+    hyperparams.normalize_advantage: true
+    hyperparams.use_rms_prop: true
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.net_arch: [128, 128]
+  - env.n_envs: 4
+    env.normalize: true
+    hyperparams.learning_rate: 0.004948
+    hyperparams.gamma: 0.9493
+    hyperparams.gae_lambda: 0.9914
+    hyperparams.n_steps: 32
+    hyperparams.ent_coef: 1.189e-06
+    hyperparams.vf_coef: 0.5988
+    hyperparams.normalize_advantage: false
+    hyperparams.use_rms_prop: false
+    hyperparams.policy_kwargs.activation_fn: relu
+    hyperparams.policy_kwargs.net_arch: [128, 128]
+  - env.n_envs: 8
+    env.normalize: true
+    hyperparams.learning_rate: 0.002
+    hyperparams.gamma: 0.9811
+    hyperparams.gae_lambda: 0.9236
+    hyperparams.n_steps: 8
+    hyperparams.ent_coef: 1.0e-06
+    hyperparams.vf_coef: 0.5
+    hyperparams.normalize_advantage: false
+    hyperparams.use_rms_prop: true
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.net_arch: [64, 64]
   - env.n_envs: 4
     env.normalize: true
     hyperparams.learning_rate: 0.002
@@ -176,54 +212,6 @@ a2c:
     hyperparams.policy_kwargs.net_arch: [64, 64]
   - env.n_envs: 8
     env.normalize: true
-    hyperparams.learning_rate: 0.007165
-    hyperparams.gamma: 0.98
-    hyperparams.gae_lambda: 0.95
-    hyperparams.n_steps: 8
-    hyperparams.ent_coef: 1.0e-06
-    hyperparams.vf_coef: 0.3449
-    hyperparams.normalize_advantage: true
-    hyperparams.use_rms_prop: true
-    hyperparams.policy_kwargs.activation_fn: relu
-    hyperparams.policy_kwargs.net_arch: [128, 128]
-  - env.n_envs: 4
-    env.normalize: true
-    hyperparams.learning_rate: 0.0007072
-    hyperparams.gamma: 0.99
-    hyperparams.gae_lambda: 1.0
-    hyperparams.n_steps: 4
-    hyperparams.ent_coef: 1.421e-06
-    hyperparams.vf_coef: 0.5
-    hyperparams.normalize_advantage: true
-    hyperparams.use_rms_prop: true
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.net_arch: [128, 128]
-  - env.n_envs: 8
-    env.normalize: false
-    hyperparams.learning_rate: 0.0007
-    hyperparams.gamma: 0.99
-    hyperparams.gae_lambda: 1.0
-    hyperparams.n_steps: 4
-    hyperparams.ent_coef: 1.0e-06
-    hyperparams.vf_coef: 0.5
-    hyperparams.normalize_advantage: false
-    hyperparams.use_rms_prop: true
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-  - env.n_envs: 8
-    env.normalize: true
-    hyperparams.learning_rate: 0.000424
-    hyperparams.gamma: 0.99
-    hyperparams.gae_lambda: 0.9828
-    hyperparams.n_steps: 4
-    hyperparams.ent_coef: 1.0e-06
-    hyperparams.vf_coef: 0.5
-    hyperparams.normalize_advantage: false
-    hyperparams.use_rms_prop: true
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-  - env.n_envs: 8
-    env.normalize: true
     hyperparams.learning_rate: 0.0007
     hyperparams.gamma: 0.99
     hyperparams.gae_lambda: 1.0
@@ -234,6 +222,18 @@ a2c:
     hyperparams.use_rms_prop: true
     hyperparams.policy_kwargs.activation_fn: tanh
     hyperparams.policy_kwargs.net_arch: [128, 128]
+  - env.n_envs: 8
+    env.normalize: true
+    hyperparams.learning_rate: 0.0007
+    hyperparams.gamma: 0.99
+    hyperparams.gae_lambda: 1.0
+    hyperparams.n_steps: 4
+    hyperparams.ent_coef: 1.0e-06
+    hyperparams.vf_coef: 0.5
+    hyperparams.normalize_advantage: false
+    hyperparams.use_rms_prop: true
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.net_arch: [64, 64]
   continuous:
   - env.n_envs: 8
     env.normalize: true
@@ -251,20 +251,6 @@ a2c:
     hyperparams.use_sde: true
   - env.n_envs: 4
     env.normalize: true
-    hyperparams.learning_rate: 0.002
-    hyperparams.gamma: 0.995
-    hyperparams.gae_lambda: 1.0
-    hyperparams.n_steps: 32
-    hyperparams.ent_coef: 0.003
-    hyperparams.vf_coef: 0.5
-    hyperparams.normalize_advantage: false
-    hyperparams.use_rms_prop: true
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.log_std_init: -1.0
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-    hyperparams.use_sde: false
-  - env.n_envs: 4
-    env.normalize: true
     hyperparams.learning_rate: 0.0007072
     hyperparams.gamma: 0.99
     hyperparams.gae_lambda: 1.0
@@ -279,10 +265,24 @@ a2c:
     hyperparams.use_sde: false
   - env.n_envs: 4
     env.normalize: true
+    hyperparams.learning_rate: 0.004948
+    hyperparams.gamma: 0.9493
+    hyperparams.gae_lambda: 0.9914
+    hyperparams.n_steps: 32
+    hyperparams.ent_coef: 1.189e-06
+    hyperparams.vf_coef: 0.5988
+    hyperparams.normalize_advantage: false
+    hyperparams.use_rms_prop: false
+    hyperparams.policy_kwargs.activation_fn: relu
+    hyperparams.policy_kwargs.log_std_init: -0.5047
+    hyperparams.policy_kwargs.net_arch: [128, 128]
+    hyperparams.use_sde: false
+  - env.n_envs: 4
+    env.normalize: true
     hyperparams.learning_rate: 0.002
-    hyperparams.gamma: 0.9883
+    hyperparams.gamma: 0.995
     hyperparams.gae_lambda: 1.0
-    hyperparams.n_steps: 64
+    hyperparams.n_steps: 32
     hyperparams.ent_coef: 0.003
     hyperparams.vf_coef: 0.5
     hyperparams.normalize_advantage: false
@@ -292,33 +292,33 @@ a2c:
     hyperparams.policy_kwargs.net_arch: [64, 64]
     hyperparams.use_sde: false
   - env.n_envs: 8
-    env.normalize: false
-    hyperparams.learning_rate: 0.0007
-    hyperparams.gamma: 0.99
-    hyperparams.gae_lambda: 1.0
-    hyperparams.n_steps: 4
-    hyperparams.ent_coef: 1.0e-06
-    hyperparams.vf_coef: 0.5
+    env.normalize: true
+    hyperparams.learning_rate: 0.001234
+    hyperparams.gamma: 0.995
+    hyperparams.gae_lambda: 0.9721
+    hyperparams.n_steps: 32
+    hyperparams.ent_coef: 0.003
+    hyperparams.vf_coef: 0.2142
     hyperparams.normalize_advantage: false
     hyperparams.use_rms_prop: true
     hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.log_std_init: -1.25
+    hyperparams.policy_kwargs.log_std_init: -1.0
     hyperparams.policy_kwargs.net_arch: [64, 64]
-    hyperparams.use_sde: false
+    hyperparams.use_sde: true
   - env.n_envs: 8
     env.normalize: true
-    hyperparams.learning_rate: 0.000424
-    hyperparams.gamma: 0.99
-    hyperparams.gae_lambda: 0.9828
-    hyperparams.n_steps: 4
+    hyperparams.learning_rate: 0.002
+    hyperparams.gamma: 0.9811
+    hyperparams.gae_lambda: 0.9236
+    hyperparams.n_steps: 8
     hyperparams.ent_coef: 1.0e-06
     hyperparams.vf_coef: 0.5
     hyperparams.normalize_advantage: false
     hyperparams.use_rms_prop: true
     hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.log_std_init: -1.763
+    hyperparams.policy_kwargs.log_std_init: -0.2317
     hyperparams.policy_kwargs.net_arch: [64, 64]
-    hyperparams.use_sde: false
+    hyperparams.use_sde: true
 dqn:
   discrete:
   - env.normalize: false
@@ -336,30 +336,56 @@ dqn:
     hyperparams.buffer_size: 25000
   - env.normalize: true
     hyperparams.learning_rate: 0.003
-    hyperparams.gamma: 0.98
+    hyperparams.gamma: 0.9944
     hyperparams.batch_size: 128
     hyperparams.train_freq: 16
-    hyperparams.gradient_steps: 4
-    hyperparams.target_update_interval: 500
+    hyperparams.gradient_steps: 2
+    hyperparams.target_update_interval: 33
     hyperparams.exploration_fraction: 0.25
     hyperparams.exploration_final_eps: 0.05
     hyperparams.policy_kwargs.net_arch: [64, 64]
     hyperparams.n_steps: 4
     hyperparams.learning_starts: 500
-    hyperparams.buffer_size: 25000
+    hyperparams.buffer_size: 22423
   - env.normalize: true
-    hyperparams.learning_rate: 0.001
-    hyperparams.gamma: 0.99
-    hyperparams.batch_size: 64
-    hyperparams.train_freq: 16
-    hyperparams.gradient_steps: 8
-    hyperparams.target_update_interval: 200
-    hyperparams.exploration_fraction: 0.2
-    hyperparams.exploration_final_eps: 0.05
+    hyperparams.learning_rate: 0.001802
+    hyperparams.gamma: 0.9775
+    hyperparams.batch_size: 32
+    hyperparams.train_freq: 64
+    hyperparams.gradient_steps: 32
+    hyperparams.target_update_interval: 15
+    hyperparams.exploration_fraction: 0.3514
+    hyperparams.exploration_final_eps: 0.03187
     hyperparams.policy_kwargs.net_arch: [128, 128]
-    hyperparams.n_steps: 3
+    hyperparams.n_steps: 4
+    hyperparams.learning_starts: 386
+    hyperparams.buffer_size: 9881
+  - env.normalize: false
+    hyperparams.learning_rate: 0.0023
+    hyperparams.gamma: 0.9989
+    hyperparams.batch_size: 32
+    hyperparams.train_freq: 256
+    hyperparams.gradient_steps: 128
+    hyperparams.target_update_interval: 18
+    hyperparams.exploration_fraction: 0.16
+    hyperparams.exploration_final_eps: 0.04385
+    hyperparams.policy_kwargs.net_arch: [256, 256]
+    hyperparams.n_steps: 2
     hyperparams.learning_starts: 1000
     hyperparams.buffer_size: 25000
+  - env.normalize: false
+    hyperparams.learning_rate: 0.001281
+    hyperparams.gamma: 0.9824
+    hyperparams.batch_size: 64
+    hyperparams.train_freq: 8
+    hyperparams.gradient_steps: 8
+    hyperparams.target_update_interval: 13
+    hyperparams.exploration_fraction: 0.1875
+    hyperparams.exploration_final_eps: 0.06424
+    hyperparams.policy_kwargs.net_arch: [128, 128]
+    hyperparams.n_steps: 4
+    hyperparams.learning_starts: 129
+    hyperparams.buffer_size: 6294
   - env.normalize: true
     hyperparams.learning_rate: 0.001
     hyperparams.gamma: 0.9883
@@ -373,32 +399,6 @@ dqn:
     hyperparams.n_steps: 3
     hyperparams.learning_starts: 1000
     hyperparams.buffer_size: 25000
-  - env.normalize: true
-    hyperparams.learning_rate: 0.001317
-    hyperparams.gamma: 0.98
-    hyperparams.batch_size: 128
-    hyperparams.train_freq: 32
-    hyperparams.gradient_steps: 4
-    hyperparams.target_update_interval: 303
-    hyperparams.exploration_fraction: 0.1526
-    hyperparams.exploration_final_eps: 0.05
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-    hyperparams.n_steps: 4
-    hyperparams.learning_starts: 240
-    hyperparams.buffer_size: 25000
-  - env.normalize: false
-    hyperparams.learning_rate: 0.000419
-    hyperparams.gamma: 0.9749
-    hyperparams.batch_size: 64
-    hyperparams.train_freq: 128
-    hyperparams.gradient_steps: 128
-    hyperparams.target_update_interval: 19
-    hyperparams.exploration_fraction: 0.16
-    hyperparams.exploration_final_eps: 0.02734
-    hyperparams.policy_kwargs.net_arch: [256, 256]
-    hyperparams.n_steps: 3
-    hyperparams.learning_starts: 1000
-    hyperparams.buffer_size: 16532
 sac:
   continuous:
   - env.normalize: true
@@ -426,8 +426,20 @@ sac:
     hyperparams.learning_starts: 100
     hyperparams.buffer_size: 5000
   - env.normalize: false
-    hyperparams.learning_rate: 0.003
-    hyperparams.gamma: 0.98
+    hyperparams.learning_rate: 0.001546
+    hyperparams.gamma: 0.974
+    hyperparams.tau: 0.01267
+    hyperparams.batch_size: 128
+    hyperparams.train_freq: 2
+    hyperparams.gradient_steps: 1
+    hyperparams.use_sde: false
+    hyperparams.policy_kwargs.net_arch: [256, 256]
+    hyperparams.n_steps: 5
+    hyperparams.learning_starts: 154
+    hyperparams.buffer_size: 2019
+  - env.normalize: false
+    hyperparams.learning_rate: 0.003361
+    hyperparams.gamma: 0.9561
     hyperparams.tau: 0.02
     hyperparams.batch_size: 128
     hyperparams.train_freq: 8
@@ -437,39 +449,27 @@ sac:
     hyperparams.n_steps: 3
     hyperparams.learning_starts: 100
     hyperparams.buffer_size: 5000
-  - env.normalize: false
-    hyperparams.learning_rate: 0.003
-    hyperparams.gamma: 0.98
+  - env.normalize: true
+    hyperparams.learning_rate: 0.001627
+    hyperparams.gamma: 0.9958
     hyperparams.tau: 0.02
-    hyperparams.batch_size: 256
+    hyperparams.batch_size: 128
     hyperparams.train_freq: 8
     hyperparams.gradient_steps: 8
     hyperparams.use_sde: false
     hyperparams.policy_kwargs.net_arch: [128, 128]
     hyperparams.n_steps: 2
+    hyperparams.learning_starts: 127
+    hyperparams.buffer_size: 5000
+  - env.normalize: true
+    hyperparams.learning_rate: 0.002
+    hyperparams.gamma: 0.9904
+    hyperparams.tau: 0.01394
+    hyperparams.batch_size: 128
+    hyperparams.train_freq: 8
+    hyperparams.gradient_steps: 8
+    hyperparams.use_sde: true
+    hyperparams.policy_kwargs.net_arch: [128, 128]
+    hyperparams.n_steps: 2
     hyperparams.learning_starts: 100
     hyperparams.buffer_size: 5000
-  - env.normalize: false
-    hyperparams.learning_rate: 0.001
-    hyperparams.gamma: 0.949
-    hyperparams.tau: 0.005
-    hyperparams.batch_size: 256
-    hyperparams.train_freq: 1
-    hyperparams.gradient_steps: 1
-    hyperparams.use_sde: false
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-    hyperparams.n_steps: 3
-    hyperparams.learning_starts: 100
-    hyperparams.buffer_size: 5000
-  - env.normalize: false
-    hyperparams.learning_rate: 0.004
-    hyperparams.gamma: 0.96
-    hyperparams.tau: 0.02373
-    hyperparams.batch_size: 64
-    hyperparams.train_freq: 4
-    hyperparams.gradient_steps: 2
-    hyperparams.use_sde: false
-    hyperparams.policy_kwargs.net_arch: [256, 256]
-    hyperparams.n_steps: 4
-    hyperparams.learning_starts: 100
-    hyperparams.buffer_size: 1995
