@@ -10,9 +10,7 @@ the process's CPU time, so it may share the machine.
 import argparse
 import json
 import random
-import tempfile
 import time
-from contextlib import closing
 from dataclasses import asdict
 from functools import cache
 from multiprocessing import get_context
@@ -20,14 +18,12 @@ from pathlib import Path
 from typing import Any
 
 from curve_pools import EARLIER_CONFIGS, TASKS, Task, earlier_space, shared_configs
+from one_training import training_of
 
 from tunerl.api.checking import prepared
 from tunerl.spec.loading import load_spec
 from tunerl.spec.nearness import fitted
 from tunerl.spec.space import Space
-from tunerl.training.context import TrialContext
-from tunerl.training.isolation import compute_settings
-from tunerl.training.loop import Training
 
 CURVES = Path(__file__).with_name("curves")
 _EPISODES = 5
@@ -71,19 +67,12 @@ def record(job: tuple[str, int, int]) -> tuple[str, dict[str, Any]]:
     """One training. Its lists are totals at each evaluation, and are short if it diverged."""
     name, number, repeat = job
     entry = _described(name)["configs"][number]
-    loaded = load_spec(_described(name)["spaces"][entry["space"]]["spec"])
+    space = _described(name)["spaces"][entry["space"]]["spec"]
     # As in a run, the configs meet the same episodes on one seed, and other episodes on the next.
-    config = (
-        Space(loaded.spec)
-        .config(entry["params"])
-        .seeded(1000 * (100 * number + repeat), 10**9 + 1000 * repeat)
-    )
+    seeds = 1000 * (100 * number + repeat), 10**9 + 1000 * repeat
     rows, training_seconds, evaluation_seconds = [], 0.0, 0.0
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        compute_settings(1),
-        closing(Training(config, loaded.code, TrialContext(config.seed, Path(folder)))) as training,
-    ):
+    with training_of(space, entry["params"], *seeds) as training:
+        config = training.config
         try:
             for index in range(1, config.n_evaluations + 1):
                 started = time.process_time()
@@ -107,14 +96,9 @@ def record(job: tuple[str, int, int]) -> tuple[str, dict[str, Any]]:
 def _warm_up(names: list[str]) -> None:
     """Imports and compiles, so that no recorded training pays for that."""
     for name in names:
-        loaded = load_spec(_described(name)["spaces"]["now"]["spec"])
-        config = Space(loaded.spec).config(_described(name)["configs"][-1]["params"])
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            compute_settings(1),
-            closing(Training(config, loaded.code, TrialContext(0, Path(folder)))) as training,
-        ):
-            training.train_to(config.total_timesteps // 8)
+        about = _described(name)
+        with training_of(about["spaces"]["now"]["spec"], about["configs"][-1]["params"], 0, 0) as training:
+            training.train_to(training.config.total_timesteps // 8)
 
 
 def _append(name: str, row: dict[str, Any]) -> None:

@@ -8,7 +8,6 @@ episodes. Cells have the mean and the range over the searches. Stop at any time,
 
 import argparse
 import tempfile
-from contextlib import closing
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -16,11 +15,10 @@ from statistics import fmean
 
 from curve_pools import TASKS, Task, env_name, recipe_config
 from kept import RESULTS, Kept, spread, timed_search
+from one_training import final_score
 
 import tunerl
-from tunerl.spec.loading import load_spec
 from tunerl.spec.seeds import SeedPlan
-from tunerl.spec.space import Space
 
 ROWS = {
     task.name: task
@@ -45,25 +43,14 @@ def searched(task: Task, seed: int) -> dict[str, float]:
 
 
 def _recipe_score(task: Task, search_seed: int, number: int) -> float:
-    from tunerl.training.context import TrialContext
-    from tunerl.training.isolation import compute_settings
-    from tunerl.training.loop import Training, advance
-
     recipe = recipe_config(task.algo, task.env.replace("Hopper-v5", "Hopper-v4"))
     recipe |= {
         "env": recipe["env"] | {"id": task.env},
         "total_timesteps": task.steps,
         "eval": {"every": task.steps},
     }
-    loaded = load_spec(recipe)
     [seed], eval_seed = SeedPlan(search_seed).repeat("test", number)
-    config = Space(loaded.spec).config({}).seeded(seed, eval_seed)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        compute_settings(1),
-        closing(Training(config, loaded.code, TrialContext(seed, Path(folder)))) as training,
-    ):
-        return advance([training], 1)[0][1]
+    return final_score(recipe, seed, eval_seed)
 
 
 def retrained(task: Task, seed: int) -> float:

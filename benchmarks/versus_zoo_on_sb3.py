@@ -10,7 +10,6 @@ episodes. Searches are timed from outside, so they need a quiet machine. The sam
 
 import argparse
 import tempfile
-from contextlib import closing
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -18,12 +17,12 @@ from statistics import fmean
 from typing import Any
 
 from kept import RESULTS, Kept, spread, timed_search
+from one_training import final_score
 from versus_zoo_rows import CORES, EPISODES, RETRAINING_SEEDS, Size
 from versus_zoo_searches import kept_from_recipe, search_with_zoo
 
 import tunerl
 from tunerl.spec.loading import load_spec
-from tunerl.spec.space import Space
 
 # The task, trials, steps, and the wrapper that slows it.
 ROWS = (("pendulum", 14, 30_000, None), ("cartpole", 14, 12_000, "slow_step.SlowStep"))
@@ -58,28 +57,18 @@ def by_tunerl(size: Size, wrapper: str | None, budget: float) -> Record:
 
 def _score(size: Size, winner: Record, number: int) -> float | None:
     """The slowing changes no result, so it is left out here. None if the training diverges."""
-    from tunerl.training.context import TrialContext
-    from tunerl.training.isolation import compute_settings
-    from tunerl.training.loop import Training, advance
-
     keys = {
         "algo": "ppo",
         "engine": "sb3",
         "total_timesteps": size.steps,
         "env": winner["env"] | {"id": size.env},
     }
-    loaded = load_spec(winner | keys | {"eval": {"every": size.steps, "episodes": _SCORING_EPISODES}})
+    config = winner | keys | {"eval": {"every": size.steps, "episodes": _SCORING_EPISODES}}
     seed = _FIRST_SEED + 100_000 * size.repeat + 1000 * number
-    config = Space(loaded.spec).config({}).seeded(seed, seed + 500)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        compute_settings(1),
-        closing(Training(config, loaded.code, TrialContext(seed, Path(folder)))) as training,
-    ):
-        try:
-            return advance([training], 1)[0][1]
-        except FloatingPointError:
-            return None
+    try:
+        return final_score(config, seed, seed + 500)
+    except FloatingPointError:
+        return None
 
 
 def retrained(size: Size, winner: Record) -> float:

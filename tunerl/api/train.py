@@ -59,7 +59,7 @@ def train(
             with closing(Training(trained, code, context, keep_model=keep_model)) as training:
                 engine = f"engine {training.engine}: {training.engine_reason}"
                 terminal.say(f"Training {trained.algo} on {trained.env.label} ({engine})")
-                index = 0
+                index, written = 0, None
                 while index < trained.n_evaluations:
                     [(evaluation, value)] = advance([training], index + 1)
                     index = evaluation.index
@@ -67,7 +67,9 @@ def train(
                         terminal.say(evaluation_line(trained, evaluation, value))
                     evaluations.append(evaluation)
                     # An interrupted training still leaves its best model.
-                    training.best.exported(trained).write(folder)
+                    if training.best is not written:
+                        written = training.best
+                        written.exported(trained).write(folder)
             about = {"training_seed": trained.seed, "timesteps": training.progress.best_timesteps}
             metrics = fill_export(folder, training.best, trained, code, about)
     if any(evaluation.cut_episodes for evaluation in evaluations):

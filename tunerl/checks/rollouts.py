@@ -17,10 +17,10 @@ def rollout_warnings(space: Space, baseline: TrainConfig, algorithm: type) -> li
     """For the baseline and for a sample of the space."""
     rng, total, notes = random.Random(0), baseline.total_timesteps, []
     drawn = [space.config(space.sample(rng)) for _ in range(_DRAWS if space.parameters else 0)]
-    own, product = _rollout(baseline, algorithm), f"{_length_key(algorithm)} * n_envs"
-    furthest = max(
-        (_rollout(config, algorithm) for config in drawn), key=lambda r: _true_steps(r, total), default=1
-    )
+    key = "train_freq" if default_of(algorithm, "gae_lambda", None) is None else "n_steps"
+    usual, product = default_of(algorithm, key, None), f"{key} * n_envs"
+    own, *others = lengths = [_rollout(config, key, usual) for config in (baseline, *drawn)]
+    furthest = max(others, key=lambda rollout: _true_steps(rollout, total), default=1)
     if own > total:
         whose = "The baseline's rollout" if drawn else "One rollout"
         notes.append(
@@ -33,7 +33,11 @@ def rollout_warnings(space: Space, baseline: TrainConfig, algorithm: type) -> li
             f"which gives it an edge. Add the constraint '{product} <= {max(total // 10, 1)}', "
             "or raise total_timesteps."
         )
-    falling = [_rollout(config, algorithm) for config in (baseline, *drawn) if _has_falling_rate(config)]
+    falling = [
+        length
+        for length, config in zip(lengths, (baseline, *drawn), strict=True)
+        if _has_falling_rate(config)
+    ]
     if falling and (rollouts := math.ceil(total / max(falling))) <= _FEW_ROLLOUTS:
         loss = "nothing is learnt" if rollouts == 1 else f"one of its {rollouts} rollouts is wasted"
         notes.append(
@@ -52,12 +56,7 @@ def _has_falling_rate(config: TrainConfig) -> bool:
     return is_scheduled(rate) and rate["schedule"] == "linear"  # type: ignore[index]
 
 
-def _length_key(algorithm: type) -> str:
-    return "train_freq" if default_of(algorithm, "gae_lambda", None) is None else "n_steps"
-
-
-def _rollout(config: TrainConfig, algorithm: type) -> int:
+def _rollout(config: TrainConfig, key: str, usual: object) -> int:
     """The env steps from one round of updates to the next. 1 where that is not a fixed number."""
-    name = _length_key(algorithm)
-    steps = config.hyperparams.get(name, default_of(algorithm, name, None))
+    steps = config.hyperparams.get(key, usual)
     return max(int(steps) * config.env.n_envs, 1) if isinstance(steps, int | float) else 1

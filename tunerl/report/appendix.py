@@ -77,13 +77,12 @@ def _confirmation(state: RunState) -> str:
         return "not needed, with one finalist"
     if state.spec.races and not is_over:
         return "the best few, on further seeds until one leads clearly"
+    if state.spec.races and not race.rounds:
+        return "not run"
     if state.spec.races:
-        seeds = " and ".join(str(len(race.counted[trial.id])) for trial in race.order)
-        seeds = seeds.replace(" and ", ", ", len(race.order) - 2)
+        *first, last = (str(len(race.counted[trial.id])) for trial in race.order)
         return (
-            f"the top {len(race.order)}, on {seeds} seeds, as clear losers dropped out"
-            if race.rounds
-            else "not run"
+            f"the top {len(race.order)}, on {', '.join(first)} and {last} seeds, as clear losers dropped out"
         )
     plan = usual.finalists, usual.confirmations // usual.finalists
     top, rounds = (len(race.order), race.rounds) if is_over else plan

@@ -69,7 +69,7 @@ class LiveView:
         until_deadline = math.inf if state.deadline is None else max(state.deadline - now, 0)
         if state.is_open_ended:
             return until_deadline
-        if not any(trial.curve for trial in state.trials.values()):
+        if not state.has_results:
             return None if state.deadline is None else until_deadline
         return min(seconds_left(state, self._costs) / state.workers, until_deadline)
 

@@ -105,9 +105,9 @@ def head_start(state: RunState, winner: Trial) -> tuple[float, float, float] | N
 
 
 def _steps_to(state: RunState, trial: Trial, level: float) -> float:
-    return next(
-        (point.timesteps for point in trial.curve if state.metric.reaches(point.value, level)), math.inf
-    )
+    values, steps = [point.value for point in trial.curve], [point.timesteps for point in trial.curve]
+    reached = fitness.cost_to_reach(level, values, steps, state.metric.sign)
+    return math.inf if reached is None else reached
 
 
 def _grouped(evaluations: Iterable[Evaluation], key: str) -> list[list[Evaluation]]:
@@ -140,11 +140,11 @@ def _evidence(state: RunState, past: int = -1) -> tuple[dict[str, Distribution],
 
 def _stopped_too_early(state: RunState) -> list[str]:
     """The pruned trials whose place in the order is luck. The `auto` scheduler stops none so."""
+    if state.spec.search.scheduler.name == "auto":
+        return []
     pruned = [trial for trial in state.in_phase("search") if trial.state == "pruned" and trial.curve]
     early = {index for index in {trial.index for trial in pruned} if is_too_early(state, index)}
-    return [
-        trial.id for trial in pruned if trial.index in early and state.spec.search.scheduler.name != "auto"
-    ]
+    return [trial.id for trial in pruned if trial.index in early]
 
 
 def importance(state: RunState) -> dict[str, float] | None:

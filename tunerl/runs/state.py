@@ -73,6 +73,10 @@ class RunState:
         return list(self._by_phase[phase].values())
 
     @property
+    def has_results(self) -> bool:
+        return any(trial.curve for trial in self.trials.values())
+
+    @property
     def is_open_ended(self) -> bool:
         """Whether only the time budget limits the number of trials."""
         return self.trial_limit == MAX_TRIALS and self.deadline is not None

@@ -48,9 +48,7 @@ class AutoSearcher(Searcher):
         leaders = self._leaders(state, scores)
         is_blind = len(scores) >= _LEAST_RESULTS and not leaders
         at_random = rng.random() < (_AT_RANDOM_WHILE_NOTHING_LEARNS if is_blind else _AT_RANDOM)
-        draws = [
-            self._draw(state, [] if at_random else leaders, at_random, rng) for _ in range(_DRAWS_COMPARED)
-        ]
+        draws = [self._draw(state, leaders, at_random, rng) for _ in range(_DRAWS_COMPARED)]
         draws = [each for each in draws if each not in tried] or draws
         if not (fitting := [each for each in draws if self._fits(state, costs, each)]):
             return min(draws + untried, key=costs.seconds)

@@ -49,7 +49,7 @@ class Budget:
         state = self._state
         if state.deadline is None:
             return math.inf
-        if not any(trial.curve for trial in state.trials.values()):
+        if not state.has_results:
             return max(state.deadline, state.budget_began) + _SECONDS_FOR_A_FIRST_RESULT
         return self.planned_end + (_OVERRUN * self._whole if state.completed_scores and state.planned else 0)
 
@@ -59,7 +59,7 @@ class Budget:
         return math.inf if self._state.deadline is None else self._state.deadline - self._outlook.finish
 
     def end_of_search(self) -> float:
-        """When the search's trials should be over. The first to complete may take all the time that there is."""
+        """When the search's trials should be over."""
         if self._state.deadline is None:
             return math.inf
         repeats = self.foreseen_repeats()

@@ -160,7 +160,7 @@ class Coordinator:
         return job
 
     def _first_result_by(self) -> float | None:
-        if self._state.deadline is None or any(trial.curve for trial in self._state.trials.values()):
+        if self._state.deadline is None or self._state.has_results:
             return None
         return time.time() + 0.95 * (self.budget.planned_end - self.journal.now)
 
