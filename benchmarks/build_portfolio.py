@@ -14,6 +14,7 @@ from statistics import fmean, median
 
 import numpy as np
 import yaml
+from curve_pools import REFERENCE_STEPS
 from landscapes import Config, Landscape, own_landscapes
 
 from tunerl.spec.space import Params
@@ -74,7 +75,7 @@ def main() -> None:
     landscapes, portfolio = own_landscapes(), {}
     for algo, kinds in {"ppo": (False, True), "a2c": (False, True), "dqn": (False,), "sac": (True,)}.items():
         tasks = [task for task in landscapes if task.algo == algo]
-        portfolio[algo] = {
+        portfolio[algo] = {"steps": REFERENCE_STEPS[algo]} | {
             "continuous" if continuous else "discrete": [
                 _written(tasks[0].now.configs[n].shared or {}, continuous) for n in greedy(tasks, continuous)
             ]

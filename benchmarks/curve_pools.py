@@ -74,7 +74,7 @@ _RECIPES = {
 # Rules of thumb for short trainings, written down before any curve was recorded.
 _RULES_OF_THUMB = yaml_io.parse(Path(__file__).with_name("rules_of_thumb.yaml").read_text(), Origin("rules"))
 # The steps of the space in which an algorithm's configs are drawn, before they are fitted to each task.
-_REFERENCE_STEPS = {"ppo": 100_000, "a2c": 50_000, "dqn": 25_000, "sac": 5_000}
+REFERENCE_STEPS = {"ppo": 100_000, "a2c": 50_000, "dqn": 25_000, "sac": 5_000}
 
 
 def earlier_space(algo: str, continuous: bool) -> dict[str, Any]:
@@ -111,7 +111,7 @@ def shared_configs(algo: str, defaults: Params) -> list[tuple[str | None, Params
 
     Each comes with the env whose recipe it stems from, if any.
     """
-    spec = load_spec({"env": "any", "algo": algo, "total_timesteps": _REFERENCE_STEPS[algo]}).spec
+    spec = load_spec({"env": "any", "algo": algo, "total_timesteps": REFERENCE_STEPS[algo]}).spec
     space, rng = Space(with_built_in_space(spec, TaskKind(continuous=True))), random.Random(algo)
     given = [(env_name(env), _recipe_values(space, algo, env)) for env in _RECIPES[algo]]
     given += [(None, _dotted(space, values)) for values in _RULES_OF_THUMB[algo]]

@@ -37,9 +37,9 @@ _TEST_SEEDS = 5
 
 def searched(task: Task, seed: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        seconds = timed_search(task.three_lines | {"search": {"seed": seed}}, Path(folder))
+        timed_search(task.three_lines | {"search": {"seed": seed}}, Path(folder))
         best = tunerl.open_run(Path(folder) / "run").best
-    return {"test": best.test.mean, "baseline": best.baseline.mean, "seconds": seconds}
+    return {"test": best.test.mean, "baseline": best.baseline.mean}
 
 
 def _recipe_score(task: Task, search_seed: int, number: int) -> float:
@@ -66,8 +66,8 @@ def main() -> None:
     parser.add_argument("--searches", type=int, default=3)
     options, kept = parser.parse_args(), Kept(RESULTS / "versus_recipes.jsonl")
     lines = [
-        "| Task | Steps | tunerl | The Zoo's recipe | SB3's defaults | Seconds |",
-        "|---|---:|---:|---:|---:|---:|",
+        "| Task | Steps | tunerl | The Zoo's recipe | SB3's defaults |",
+        "|---|---:|---:|---:|---:|",
     ]
     # Not seed 0, on which the defaults were tried.
     seeds = range(1, options.searches + 1)
@@ -75,11 +75,9 @@ def main() -> None:
         ours = [kept.get(f"{task} search {seed}", partial(searched, task, seed)) for seed in seeds]
         recipe = [kept.get(f"{task} recipe {seed}", partial(retrained, task, seed)) for seed in seeds]
         shaped = any((each.algo, env_name(each.env)) == (task.algo, env_name(task.env)) for each in TASKS)
-        test, baseline, seconds = (
-            spread([each[key] for each in ours]) for key in ("test", "baseline", "seconds")
-        )
+        test, baseline = (spread([each[key] for each in ours]) for key in ("test", "baseline"))
         name = f"{task.algo.upper()} {task.env}{' †' * shaped}"
-        lines.append(f"| {name} | {task.steps:,} | {test} | {spread(recipe)} | {baseline} | {seconds} |")
+        lines.append(f"| {name} | {task.steps:,} | {test} | {spread(recipe)} | {baseline} |")
     print(*lines, "", "† Its curves helped to choose the openers.", sep="\n")
 
 

@@ -103,7 +103,7 @@ def test_each_algorithm_has_openers_within_its_space(algo, steps):
     kind = TaskKind(continuous=algo not in ("dqn", "qrdqn", "maskable_ppo"))
     space = space_of(kind, algo=algo, total_timesteps=steps)
 
-    points = openers(space, portfolio(algo, kind), {})
+    points = openers(space, portfolio(algo, kind, steps), {})
 
     assert len(points) > 3
     assert all(map(space.contains, points))
@@ -140,3 +140,10 @@ def test_the_defaults_by_which_work_is_counted_are_sb3s(algo):
     ours = {name: value for name, value in ALGORITHMS[algo].defaults.items() if name != "net_arch"}
 
     assert ours == {name: parameters[name].default for name in ours}
+
+
+def test_an_openers_buffer_holds_the_same_share_of_a_longer_training():
+    short, long = (portfolio("sac", TaskKind(continuous=True), steps) for steps in (5000, 500_000))
+    sizes = [[config["hyperparams.buffer_size"] for config in configs] for configs in (short, long)]
+    assert sizes[1] == [100 * size for size in sizes[0]]
+    assert max(sizes[1]) == 500_000

@@ -49,7 +49,8 @@ class Preflight:
         search = self.spec.search
         if search.searcher.name != "auto" or search.scheduler.changes_values:
             return []
-        return openers(Space(self.spec), portfolio(self.spec.algo, self.env.kind), self.baseline)
+        configs = portfolio(self.spec.algo, self.env.kind, self.spec.total_timesteps)
+        return openers(Space(self.spec), configs, self.baseline)
 
     @property
     def random_policy(self) -> dict[str, float]:

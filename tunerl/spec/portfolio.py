@@ -11,6 +11,7 @@ from tunerl.spec.problems import Origin
 from tunerl.spec.space import Params, Space
 from tunerl.spec.task import TaskKind
 
+_BUFFER = "hyperparams.buffer_size"
 # These learn alike, and take the same arguments.
 _RELATIVES = {
     "maskable_ppo": "ppo",
@@ -24,11 +25,16 @@ _RELATIVES = {
 }
 
 
-def portfolio(algo: str, task: TaskKind) -> list[Params]:
-    """The best first. Empty for an algorithm of which nothing is known."""
+def portfolio(algo: str, task: TaskKind, steps: int) -> list[Params]:
+    """The best first, for trainings of so many steps. Empty for an algorithm of which nothing is known."""
     text = (resources.files("tunerl.spec") / "portfolio.yaml").read_text(encoding="utf-8")
-    by_actions = yaml_io.parse(text, Origin("portfolio")).get(_RELATIVES.get(algo, algo), {})
-    return by_actions.get("continuous" if task.continuous else "discrete", [])
+    known = yaml_io.parse(text, Origin("portfolio")).get(_RELATIVES.get(algo, algo), {})
+    configs = known.get("continuous" if task.continuous else "discrete", [])
+    # What carries over to a longer training is the share of it that the buffer holds.
+    return [
+        config | {_BUFFER: round(config[_BUFFER] * steps / known["steps"])} if _BUFFER in config else config
+        for config in configs
+    ]
 
 
 def openers(space: Space, configs: list[Params], baseline: Params) -> list[Params]:

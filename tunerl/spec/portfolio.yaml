@@ -1,5 +1,6 @@
 # Written by benchmarks/build_portfolio.py.
 ppo:
+  steps: 100000
   discrete:
   - env.n_envs: 8
     env.normalize: true
@@ -161,6 +162,7 @@ ppo:
     hyperparams.use_sde: true
     hyperparams.sde_sample_freq: 4
 a2c:
+  steps: 50000
   discrete:
   - env.n_envs: 4
     env.normalize: true
@@ -320,6 +322,7 @@ a2c:
     hyperparams.policy_kwargs.net_arch: [64, 64]
     hyperparams.use_sde: true
 dqn:
+  steps: 25000
   discrete:
   - env.normalize: false
     hyperparams.learning_rate: 0.004074
@@ -400,6 +403,7 @@ dqn:
     hyperparams.learning_starts: 1000
     hyperparams.buffer_size: 25000
 sac:
+  steps: 5000
   continuous:
   - env.normalize: true
     hyperparams.learning_rate: 0.00258
