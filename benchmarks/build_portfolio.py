@@ -8,15 +8,14 @@ less where the config is dear. Tasks with the other kind of actions count half.
 """
 
 import math
-from copy import copy
 from pathlib import Path
 from statistics import fmean, median
 
 import numpy as np
-import yaml
 from curve_pools import REFERENCE_STEPS
 from landscapes import Config, Landscape, own_landscapes
 
+from tunerl.spec import yaml_io
 from tunerl.spec.space import Params
 
 PORTFOLIO = Path(__file__).parents[1] / "tunerl" / "spec" / "portfolio.yaml"
@@ -66,8 +65,7 @@ def _written(values: Params, continuous: bool) -> Params:
         name: value for name, value in values.items() if continuous or not name.endswith(_ONLY_FOR_CONTINUOUS)
     }
     return {
-        name: float(f"{value:.4g}") if isinstance(value, float) else copy(value)
-        for name, value in kept.items()
+        name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in kept.items()
     }
 
 
@@ -81,7 +79,7 @@ def main() -> None:
             ]
             for continuous in kinds
         }
-    text = yaml.safe_dump(portfolio, sort_keys=False, default_flow_style=None, width=110)
+    text = yaml_io.dump(portfolio)
     PORTFOLIO.write_text(f"# Written by benchmarks/build_portfolio.py.\n{text}")
 
 

@@ -55,6 +55,7 @@ TASKS = [
     Task("a2c", "Acrobot-v1", 20_000),
     Task("dqn", "CartPole-v1", 20_000),
     Task("dqn", "LunarLander-v3", 25_000),
+    Task("dqn", "Acrobot-v1", 20_000),
     Task("sac", "Pendulum-v1", 4_000),
     Task("sac", "InvertedPendulum-v5", 4_000),
 ]

@@ -28,7 +28,7 @@ _TRIALS_UNDER_A_BUDGET = 10_000
 
 
 def _read(path: Path) -> Record:
-    return yaml_io.parse(yaml_io.read_text(path), Origin(str(path)))
+    return yaml_io.read(path, Origin(str(path)))
 
 
 def kept_from_recipe(size: Size) -> tuple[int, Record]:

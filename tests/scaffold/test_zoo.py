@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections import OrderedDict
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -212,3 +213,44 @@ def test_python_strings_are_read_and_never_run(tmp_path):
     with pytest.raises(InputError, match="never runs"):
         read_literal(f"dict(a=open({str(tmp_path / 'made')!r}, 'w'))", ())
     assert not (tmp_path / "made").exists()
+
+
+def test_the_config_that_the_zoo_saves_beside_an_agent_is_read_as_data(tmp_path):
+    from torch import nn
+
+    folder = tmp_path / "logs" / "a2c" / "CartPole-v1_1" / "CartPole-v1"
+    folder.mkdir(parents=True)
+    arguments = {"activation_fn": nn.ReLU, "net_arch": [8, {"pi": [4], "vf": []}]}
+    saved = OrderedDict(n_timesteps=2000.0, normalize=True, policy_kwargs=arguments)
+    (folder / "config.yml").write_text(yaml.dump(saved))
+    (folder / "args.yml").write_text(yaml.dump(OrderedDict(algo="a2c", env="CartPole-v1", log_folder="logs")))
+
+    _, config = converted(folder / "config.yml", "CartPole-v1", tmp_path)
+
+    assert (config.algo, config.total_timesteps, config.env.normalize) == ("a2c", 2000, True)
+    assert config.hyperparams["policy_kwargs"]["net_arch"] == {"pi": [8, 4], "vf": [8]}
+    for other in ("args.yml", "vecnormalize.pkl", "command.txt", "best_model.zip", "."):
+        with pytest.raises(InputError, match=r"Name the config\.yml"):
+            read_recipe(folder / other, "CartPole-v1")
+
+
+def test_a_recipe_in_isaac_labs_form_is_converted(tmp_path):
+    path = tmp_path / "agent.yaml"
+    path.write_text(
+        "seed: 1\nn_timesteps: 1e4\nn_steps: 32\nn_minibatches: 4\nnormalize_input: True\nclip_obs: 5"
+    )
+
+    _, config = converted(path, "Pendulum-v1", tmp_path)
+
+    assert (config.algo, config.hyperparams) == ("ppo", {"n_steps": 32, "batch_size": 8})
+    assert config.env.normalize.items() > {"norm_obs": True, "norm_reward": False, "clip_obs": 5}.items()
+
+
+def test_init_writes_nothing_that_check_would_refuse(tmp_path):
+    shared = own_file(tmp_path, "policy_kwargs: dict(net_arch=dict(shared=[8], pi=[4], vf=[4]))")
+    assert converted(shared, "Own-v0", tmp_path)[1].hyperparams["policy_kwargs"]["net_arch"].keys() == {
+        "pi",
+        "vf",
+    }
+    with pytest.raises(InputError, match="nminibatches"):
+        converted(own_file(tmp_path, "nminibatches: 4"), "Own-v0", tmp_path)

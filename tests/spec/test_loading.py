@@ -1,4 +1,8 @@
+import json
+
 import pytest
+import yaml
+from driving import REPOSITORY
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -41,7 +45,10 @@ def test_a_file_that_gives_one_size_or_tpes_option_keeps_its_meaning(load):
     [
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
-        lambda text: text.encode("utf-16-be"),
+        lambda text: f"\ufeff{text}".encode("utf-16-be"),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace(": ", ":\t").encode(),
+        lambda text: text.replace(" ", "\xa0").encode(),
         lambda text: text.replace("\n", "\r\n").encode(),
     ],
 )
@@ -82,10 +89,15 @@ def test_values_are_read_as_meant_in_any_encoding(load, encode):
         ("hyperparams:\n  n_steps: {pow2: [5, 11]}", ["powers of two"]),
         ("hyperparams:\n  gamma: {value: 0.9, schedule: linear}", ["take a schedule"]),
         ("hyperparams:\n  gamma: 0,99", ["space.yaml:5", "gamma = 0,99", "point"]),
-        ("hyperparams:\n  gamma: {choice: [0,9, 0,99]}", ["[0,9, 0,99]", "decimal commas"]),
-        ("hyperparams:\n  ent_coef: {choice: [0,01]}", ["[0,01]", "decimal commas"]),
+        ("hyperparams:\n  gamma: {choice: [0,9, 0,99]}", ["[0, 9, 0, 99]", "decimal commas"]),
+        ("hyperparams:\n  ent_coef: {choice: [0,01]}", ["[0, 01]", "decimal commas"]),
         ("eval: {every: 10.000}", ["eval.every = 10.000", "underscore"]),
         ("hyperparams:\n  n_epochs: {randint: [1, 4]}", ["unknown distribution 'randint'"]),
+        ("hyperparams:\n  gamma: {values: [0.9, 0.99]}", ["space.yaml:5", "{choice: [0.9, 0.99]}"]),
+        ("hyperparams:\n  gamma: {min: 0.9, max: 1}", ["{uniform: [0.9, 1]}"]),
+        ("hyperparams:\n  n_epochs: {min: 1, max: 9}", ["{int: [1, 9]}"]),
+        ("hyperparams: {tau: {distribution: log_uniform, min: -4.605, max: 0}}", ["loguniform: [0.01, 1.0]"]),
+        ("hyperparams: {tau: {low: 0.001, high: 0.1, log: true}}", ["{loguniform: [0.001, 0.1]}"]),
         ("gamma: 0.9", ["gamma = 0.9", "under `hyperparams`"]),
         ("baseline: {wrappers: a.B}", ["space.yaml:4", "env.wrappers"]),
         ("confirm: 3", ["confirm = 3", "false"]),
@@ -184,7 +196,9 @@ def test_a_dict_is_not_changed():
     assert given["search"] == {"trials": 2}
 
 
-TEXT = st.text(max_size=8) | st.sampled_from(["1e3", "yes", "None", "0,5", "null", "1_000", "", "a: b"])
+TEXT = st.text(max_size=8) | st.sampled_from(
+    ["1e3", "yes", "None", "0,5", "null", "1_000", "", "a: b", "a\xa0b", "on"]
+)
 SCALARS = st.none() | st.booleans() | st.integers(-9, 10**9) | st.floats(allow_nan=False) | TEXT
 
 
@@ -194,4 +208,44 @@ SCALARS = st.none() | st.booleans() | st.integers(-9, 10**9) | st.floats(allow_n
     )
 )
 def test_what_is_written_is_read_back(value):
-    assert yaml_io.parse(yaml_io.dump({"key": value}), Origin("text")) == {"key": value}
+    text = yaml_io.dump({"key": value})
+
+    assert yaml_io.parse(text.encode(), Origin("text")) == yaml.safe_load(text) == {"key": value}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "example", sorted(REPOSITORY.glob("search_spaces/*.yaml")), ids=lambda path: path.stem
+)
+def test_the_examples_mean_the_same_as_windows_saves_them(tmp_path, example, encoding):
+    copy = tmp_path / example.name
+    copy.write_text(example.read_text("utf-8"), encoding, newline="\r\n")
+
+    assert load_spec(copy).spec == load_spec(example).spec
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+def test_another_encoding_is_named_as_the_cause(load, encoding):
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        load(f"{SHORTEST}# café".encode(encoding))
+
+
+def test_words_keep_the_meaning_that_they_had_in_release_one():
+    text = "a: &a [010, 0x10, 2020-01-01, 1:30, on, tRuE, None, !!float 3]\nno: {1.5: 1, 2: *a}\n"
+    text += "m: {<<: {x: 1}, <<: {x: 2, y: 2}}"
+    words = [10, "0x10", "2020-01-01", "1:30", "on", True, None, 3.0]
+
+    expected = {"a": words, "no": {"1.5": 1, 2: words}, "m": {"x": 1, "y": 2}}
+    assert yaml_io.parse(text, Origin("")) == expected
+
+
+def test_a_no_break_space_in_quotes_stays(load):
+    spec = load(f"{SHORTEST}name:\xa0'a\xa0b'\nhyperparams: {{x: 1}}\nconstraints: ['x\xa0< 2']")
+
+    assert spec.name == "a\xa0b"
+
+
+def test_infinity_is_written_as_valid_json():
+    data = {"Infinity": [float("inf"), -float("inf"), 'a "NaN"']}
+
+    assert json.loads(json_io.valid(data), parse_constant=pytest.fail) == data

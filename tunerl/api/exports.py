@@ -1,10 +1,9 @@
 """Using an export folder."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunerl.api.explain import explained
-from tunerl.api.options import PathLike, whole_number
+from tunerl.api.options import PathLike, local_path, whole_number
 from tunerl.export.folder import Export
 from tunerl.spec.model import MAX_EPISODES
 
@@ -33,7 +32,7 @@ def evaluate(
         if video is not None:
             from tunerl.export.video import record
 
-            return record(export, episodes, seed, Path(video).expanduser().resolve())
+            return record(export, episodes, seed, local_path(video, "--video").resolve())
 
         from tunerl.export.scoring import score_export
 

@@ -1,6 +1,7 @@
 """Checks on the options that several commands share."""
 
 import os
+import re
 from numbers import Integral
 from pathlib import Path
 
@@ -9,9 +10,16 @@ from tunerl.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+def local_path(path: PathLike, option: str) -> Path:
+    """Python would take s3://bucket for the folder `s3:`."""
+    if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(path)):
+        raise InputError(f"{option} {path}: is a URL. Name a local or mounted folder, and copy from there.")
+    return Path(path).expanduser()
+
+
 def unused_folder(folder: PathLike, option: str) -> Path:
     """The absolute path of a folder that can be written without loss: a new one, or an empty one."""
-    path = Path(folder).expanduser().resolve()
+    path = local_path(folder, option).resolve()
     if (path / "journal.jsonl").exists():
         raise InputError(
             f"{option} {folder}: already holds a run. Name a new folder, or use `tunerl resume`."

@@ -1,7 +1,6 @@
 """What the commands print on standard output."""
 
 import ctypes
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from tunerl.report.terminal_board import board, printable, standings, tally
 from tunerl.report.wording import count, duration, number, trial_limit
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.state import RunState
+from tunerl.spec import json_io
 from tunerl.spec.space import short_name
 
 _MOST_ROWS = 50
@@ -37,7 +37,7 @@ def stdout_reserved() -> Iterator[None]:
 
 
 def print_json(document: dict[str, Any]) -> None:
-    print(json.dumps(document, indent=2))
+    print(json_io.valid(document, indent=2))
 
 
 def print_lines(*lines: str) -> None:

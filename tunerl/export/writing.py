@@ -1,6 +1,5 @@
 """Writes an export folder: a model that plain SB3 loads, its config, its score, and how to use it."""
 
-import json
 import os
 import shutil
 from contextlib import closing
@@ -10,7 +9,7 @@ from typing import Any
 from tunerl.export.layout import CONFIG_FILE, EXPORT_FORMAT, METRICS_FILE, README_FILE
 from tunerl.export.readme import readme
 from tunerl.files import remove
-from tunerl.spec import yaml_io
+from tunerl.spec import json_io, yaml_io
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.seeds import scoring_seed
@@ -58,7 +57,7 @@ def fill_export(
     with closing(Evaluator.of(config, code)) as evaluator:
         score = evaluator.score(snapshot.runner(config), config.eval.episodes, seed)
     metrics = {"format": EXPORT_FORMAT} | metrics_of(score, seed, config) | about
-    (folder / METRICS_FILE).write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
+    (folder / METRICS_FILE).write_text(json_io.valid(metrics, indent=2) + "\n", encoding="utf-8")
     (folder / README_FILE).write_text(readme(config, metrics), encoding="utf-8")
     return metrics
 

@@ -1,6 +1,7 @@
 """The leaderboard and the progress bar."""
 
 import math
+import unicodedata
 from collections import Counter
 
 from rich.console import Group, RenderableType
@@ -21,7 +22,9 @@ _STYLES = {"completed": "green", "running": "cyan", "pending": "dim", "pruned": 
 
 def printable(text: str) -> str:
     """Without the control characters with which a name or an error could drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+    return "".join(
+        c if c.isprintable() or c == "\n" or unicodedata.category(c) == "Zs" else " " for c in text
+    )
 
 
 def settings(params: dict[str, object]) -> str:

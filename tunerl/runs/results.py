@@ -1,6 +1,5 @@
 """A trial's evaluations as Tune's results: flat dicts of plain metrics."""
 
-import json
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -11,6 +10,7 @@ from tunerl.runs.folder import RunFolder
 from tunerl.runs.listener import Listener
 from tunerl.runs.records import Evaluation, Trial, score_curve
 from tunerl.runs.state import RunState
+from tunerl.spec import json_io
 from tunerl.spec.metric import Metric, info_metric
 from tunerl.spec.model import Spec
 
@@ -90,8 +90,10 @@ def write_tune_files(folder: RunFolder, state: RunState) -> None:
 def _write(folder: RunFolder, trial: Trial, spec: Spec) -> None:
     store = folder.trial(trial.id)
     store.path.mkdir(parents=True, exist_ok=True)
-    write_atomically(store.tune_params, json.dumps(trial.params, indent=2))
-    write_atomically(store.tune_results, "".join(f"{json.dumps(each)}\n" for each in results_of(trial, spec)))
+    write_atomically(store.tune_params, json_io.valid(trial.params, indent=2))
+    write_atomically(
+        store.tune_results, "".join(f"{json_io.valid(each)}\n" for each in results_of(trial, spec))
+    )
 
 
 class TuneFiles(Listener):
@@ -108,9 +110,9 @@ class TuneFiles(Listener):
             _write(self._folder, state.trials[event.trial], state.spec)
         elif isinstance(event, events.Evaluated):
             with self._folder.trial(event.trial).tune_results.open("a") as file:
-                print(json.dumps(result_of(state.trials[event.trial], state.spec)), file=file)
+                print(json_io.valid(result_of(state.trials[event.trial], state.spec)), file=file)
         elif isinstance(event, events.Generation):
             for each in event.exploits:
                 write_atomically(
-                    self._folder.trial(each.trial).tune_params, json.dumps(each.params, indent=2)
+                    self._folder.trial(each.trial).tune_params, json_io.valid(each.params, indent=2)
                 )

@@ -16,6 +16,7 @@ from tunerl.runs.ranking import ranked
 from tunerl.runs.records import Evaluation
 from tunerl.runs.state import RunState
 from tunerl.runs.trial_store import EPISODES_FILE
+from tunerl.spec import json_io
 from tunerl.spec.metric import Metric, info_metric
 
 Row = dict[str, Any]
@@ -88,12 +89,12 @@ def _as_csv(columns: list[str], rows: list[Row]) -> str:
     # Not through pandas, which would write 64 as 64.0 in the column of a conditional parameter.
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(columns)
+    writer.writerow(map(text_cell, columns))
     writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
     return text.getvalue()
 
 
 def _cell(value: object) -> object:
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
+        return text_cell(json_io.valid(value, ensure_ascii=False))
     return text_cell(value) if isinstance(value, str) else value

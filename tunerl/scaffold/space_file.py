@@ -3,20 +3,23 @@
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunerl.errors import InputError
+from tunerl.scaffold.recipe_files import ZOO_NAMES
 from tunerl.scaffold.schema import space_schema
-from tunerl.scaffold.zoo import ATARI_EPISODE_STEPS, ZOO_NAMES, is_atari, read_recipe, with_module
+from tunerl.scaffold.zoo import ATARI_EPISODE_STEPS, is_atari, read_recipe, with_module
 from tunerl.scaffold.zoo_search import search_around
 from tunerl.spec import yaml_io
 from tunerl.spec.algorithms import ALGORITHMS, family
 from tunerl.spec.built_in_spaces import with_built_in_space
-from tunerl.spec.code import CodeRoot, import_module
+from tunerl.spec.code import CodeRoot, MissingModuleError, import_module
 from tunerl.spec.distributions import KINDS
 from tunerl.spec.loading import load_spec
+from tunerl.spec.model import Spec
 from tunerl.spec.problems import KeyPath, Origin
 from tunerl.spec.space import Space
 from tunerl.spec.validation import validate
@@ -91,13 +94,25 @@ def _uses_local_files(node: Any) -> bool:
 def _from_recipe(path: Path, env: str, algo: str | None) -> _Draft:
     recipe = read_recipe(path, env, algo)
     # The recipe is checked alone first, so that a fault is worded as one of its own values.
-    origin = Origin(f"{path}, entry {recipe.entry}")
-    validate(recipe.config, origin)
+    origin = Origin(f"{path}, entry {recipe.entry}" if recipe.entry else str(path))
+    _check_arguments(validate(recipe.config, origin), origin)
     data, notes = search_around(recipe)
     data["search"] = {"trials": 40}
     validate(data, origin)
-    about = f"A search around the entry {recipe.entry} of the Zoo recipe file {path.name}."
+    about = f"A search around the recipe{f' for {recipe.entry}' * bool(recipe.entry)} in {path.name}."
     return _Draft(data, [about, *(f"Note: {note}" for note in notes)])
+
+
+def _check_arguments(spec: Spec, origin: Origin) -> None:
+    """What `check` would refuse in the recipe's hyperparameters, whatever the env. Code may be installed later."""
+    from gymnasium.spaces import Box
+
+    from tunerl.training.hyperparams import constructor_kwargs
+    from tunerl.training.models import algorithm_class, policy_class
+
+    with origin.locating(), suppress(MissingModuleError):
+        algorithm, box = algorithm_class(spec), Box(-1, 1)
+        constructor_kwargs(spec.hyperparams or {}, algorithm, policy_class(spec, box), box)
 
 
 def _from_env(env: str, algo: str | None) -> _Draft:
@@ -215,36 +230,14 @@ def _text(draft: _Draft) -> str:
     lines = [f"# yaml-language-server: $schema={SCHEMA_FILE}"]
     header = [*draft.header, "Next: `tunerl check` on this file, then `tunerl search`."]
     lines += [f"# {' '.join(line.split())}" for line in header]
-    keys = [key for key in dict.fromkeys([*_ORDER, *draft.data]) if draft.data.get(key)]
-    for key in keys:
-        lines += _lines((key,), draft.data[key], _COMMENTS | draft.comments)
-    return "\n".join(lines) + "\n"
+    data = {key: draft.data[key] for key in [*_ORDER, *draft.data] if draft.data.get(key)}
+    return "\n".join([*lines, yaml_io.dump(_compact(data), _COMMENTS | draft.comments)])
 
 
-def _lines(path: KeyPath, value: Any, comments: dict[KeyPath, str]) -> list[str]:
-    """Sections are blocks. Distributions and other small values stay on their key's line."""
-    indent = "  " * (len(path) - 1)
-    start = f"{indent}{_inline(path[-1])}:"
-    comment = f"  # {' '.join(comments[path].split())}" if path in comments else ""
-    is_block = len(path) == 1 or path[-1] == "policy_kwargs" or path == ("hyperparams", "action_noise")
-    if is_block and isinstance(value, dict) and value and not value.keys() & set(KINDS):
-        below = [line for key, child in value.items() for line in _lines((*path, key), child, comments)]
-        return [start + comment, *below]
-    if path in (("env", "wrappers"), ("callbacks",)):
-        return [start + comment, *(f"{indent}  - {_inline(item, braces=False)}" for item in value)]
-    return [f"{start} {_inline(value)}{comment}"]
-
-
-def _inline(value: Any, braces: bool = True) -> str:
-    if isinstance(value, dict):
-        pairs = ", ".join(f"{_inline(key)}: {_inline(child)}" for key, child in value.items())
-        return f"{{{pairs}}}" if braces else pairs
-    if isinstance(value, list):
-        return f"[{', '.join(map(_inline, value))}]"
-    if isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w./-]*(:[\w./-]+)?", value):
-        return value if yaml_io.parse(value, Origin("init")) == value else json.dumps(value)
-    if type(value) is int and value >= 10_000:
-        return f"{value:_}"
-    if type(value) is float:
-        return re.sub(r"e([-+])0", r"e\1", repr(value)).replace("inf", ".inf")
-    return json.dumps(value, ensure_ascii=False)
+def _compact(value: Any) -> Any:
+    """Each distribution stays on its key's line."""
+    if not isinstance(value, dict):
+        return value
+    if value.keys() & {*KINDS, "value"}:
+        return yaml_io.OneLine(value)
+    return {key: _compact(child) for key, child in value.items()}

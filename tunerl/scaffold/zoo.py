@@ -1,29 +1,28 @@
 """Reads one entry of an RL Baselines3 Zoo recipe file as a config. The env need not be installed."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tunerl.errors import InputError, suggest
+from tunerl.scaffold.recipe_files import algorithm_of, is_one_recipe, read_entries
 from tunerl.scaffold.zoo_literals import read_literal
-from tunerl.spec import yaml_io
-from tunerl.spec.algorithms import ALGORITHMS
 from tunerl.spec.leaves import SCHEDULABLE
 from tunerl.spec.problems import KeyPath, Origin, SpecError
 
-ZOO_NAMES = {"ppo_lstm": "recurrent_ppo"}
 # 108,000 frames, the usual limit, at four frames a step.
 ATARI_EPISODE_STEPS = 27_000
 _ATARI_ID = r"ALE/.+|.+(NoFrameskip|Deterministic)-v\d+"
 # The Zoo imports these packages whatever the env. Here an id names the module that registers it.
 _MODULES = {
     _ATARI_ID: "ale_py",
-    r"MiniGrid-.+": "minigrid",
+    r"(MiniGrid|BabyAI)-.+": "minigrid",
     r".+Bullet(Duck)?Env-v\d+": "pybullet_envs_gymnasium",
     r"Panda[A-Z].+": "panda_gym",
     r"Fetch[A-Z].+": "gymnasium_robotics",
-    r"(parking|highway|merge|roundabout|intersection)-v\d+": "highway_env",
+    r"(parking|highway|merge|roundabout|intersection|racetrack|exit|u-turn|two-way|lane-keeping)-.+": "highway_env",
     r"donkey-.+": "gym_donkeycar",
     r"RocketLander-v\d+": "rocket_lander_gym",
     r".+NoVel-v\d+": "rl_zoo3.import_envs",
@@ -38,7 +37,7 @@ _SET_BY_TUNERL = ("seed", "device", "verbose", "tensorboard_log")
 @dataclass
 class Recipe:
     entry: str
-    """Its name in the file: an env id, `atari` or `default`."""
+    """Its name in the file: an env id, `atari` or `default`. Empty where the file has just the one."""
     config: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """What differs from the Zoo, or needs the user's attention."""
@@ -46,14 +45,10 @@ class Recipe:
 
 def read_recipe(path: Path, env: str, algo: str | None = None) -> Recipe:
     """`algo` is by default the file's name, as entries do not say which algorithm they are for."""
-    if path.suffix == ".py":
-        raise InputError(f"{path}: a recipe in Python would have to be run. Write its entry as YAML.")
     origin = Origin(str(path))
-    entries = yaml_io.parse(yaml_io.read_text(path), origin)
-    if not isinstance(entries, dict) or not any(isinstance(each, dict) for each in entries.values()):
-        raise InputError(f"{path}: not a Zoo recipe file, which maps env ids to their settings.")
-    recipe = _find_entry(path, [str(name) for name in entries], env)
-    entry = entries[recipe.entry]
+    entries = read_entries(path, origin)
+    recipe = Recipe("") if is_one_recipe(entries) else _find_entry(path, list(map(str, entries)), env)
+    entry = entries[recipe.entry] if recipe.entry else entries
     with origin.locating():
         if not isinstance(entry, dict):
             raise SpecError((recipe.entry,), "must be a mapping of the Zoo's keys.", entry)
@@ -62,7 +57,7 @@ def read_recipe(path: Path, env: str, algo: str | None = None) -> Recipe:
             raise SpecError(
                 (recipe.entry, "model_class"), f"{problem} replay_buffer_class.", entry["model_class"]
             )
-        _Converter(recipe, entry).convert(env, algo or _algorithm_of(path))
+        _Converter(recipe, entry).convert(env, algo or algorithm_of(path, entry))
     return recipe
 
 
@@ -74,13 +69,6 @@ def with_module(env: str) -> str:
     """The id as `module:Id`, if it is one of a well-known package."""
     modules = [module for pattern, module in _MODULES.items() if re.fullmatch(pattern, env)]
     return f"{modules[0]}:{env}" if modules and ":" not in env else env
-
-
-def _algorithm_of(path: Path) -> str:
-    name = ZOO_NAMES.get(path.stem.lower(), path.stem.lower())
-    if name not in ALGORITHMS:
-        raise InputError(f"{path}: the file's name does not say which algorithm it is for. Add --algo.")
-    return name
 
 
 def _find_entry(path: Path, names: list[str], env: str) -> Recipe:
@@ -109,7 +97,7 @@ class _Converter:
         self._recipe, self._rest, self._note = recipe, dict(entry), recipe.notes.append
 
     def _at(self, key: str) -> KeyPath:
-        return self._recipe.entry, key
+        return (self._recipe.entry, key) if self._recipe.entry else (key,)
 
     def _take(self, key: str, *kinds: type) -> Any:
         """The value, or None. A Python string is read as the data that it spells."""
@@ -117,7 +105,9 @@ class _Converter:
         if isinstance(value, str) and str not in kinds:
             value = read_literal(value, self._at(key))
         if value is not None and not isinstance(value, kinds):
-            wanted = {dict: "a mapping, or dict(...)", int: "a number", str: "a name"}[kinds[0]]
+            wanted = {dict: "a mapping, or dict(...)", int: "a number", str: "a name", bool: "true or false"}[
+                kinds[0]
+            ]
             raise SpecError(self._at(key), f"must be {wanted}.", written)
         return value
 
@@ -154,12 +144,15 @@ class _Converter:
         if isinstance(normalize, dict):
             # As in the Zoo, the model's discount wins. Left out, it follows the searched value.
             normalize = {k: v for k, v in normalize.items() if k != "gamma" or k not in self._rest} or True
+        if (minibatches := self._take("n_minibatches", int)) and isinstance(self._rest.get("n_steps"), int):
+            self._rest["batch_size"] = max(self._rest["n_steps"] * (n_envs or 1) // minibatches, 2)
+            self._note(f"n_minibatches became batch_size, for {n_envs or 1} env. Scale it with env.n_envs.")
         described = {
             "id": with_module(env),
             "kwargs": self._take("env_kwargs", dict),
             "wrappers": self._components("env_wrapper"),
             "n_envs": n_envs,
-            "normalize": normalize,
+            "normalize": self._isaac_normalize() or normalize,
             "frame_stack": self._frame_stack(),
         }
         if described["id"] != env:
@@ -167,6 +160,13 @@ class _Converter:
         if newer := _replacement(env):
             self._note(f"Gymnasium no longer runs {env}. Set env.id to {newer}.")
         return _present(described)
+
+    def _isaac_normalize(self) -> dict[str, Any] | None:
+        """Isaac Lab's keys, with the defaults of its training script."""
+        inputs, values = self._take("normalize_input", bool), self._take("normalize_value", bool)
+        clip = self._take("clip_obs", int, float) or 100.0
+        arguments = {"norm_obs": bool(inputs), "norm_reward": bool(values), "clip_obs": clip}
+        return arguments | {"clip_reward": math.inf} if inputs or values else None
 
     def _frame_stack(self) -> int | None:
         frames = self._take("frame_stack", int)
@@ -219,6 +219,8 @@ class _Converter:
         for key in ("policy_kwargs", "replay_buffer_kwargs"):
             if arguments := self._take(key, dict):
                 rest[key] = arguments
+        if "net_arch" in (arguments := rest.get("policy_kwargs", {})):
+            rest["policy_kwargs"] = arguments | {"net_arch": self._net_arch(arguments["net_arch"])}
         for key in SCHEDULABLE:
             if isinstance(rest.get(key), str):
                 rest[key] = self._schedule(key)
@@ -227,6 +229,19 @@ class _Converter:
                 "HER needs learning_starts to cover a whole episode of each env. SB3's default is 100."
             )
         return rest
+
+    def _net_arch(self, given: Any) -> Any:
+        """In the form of today's SB3, which has had no shared layers since 1.8."""
+        if isinstance(given, dict) and "shared" in given:
+            self._note(f"SB3 ignores the shared layers {given['shared']} of net_arch, so they are left out.")
+            return {key: widths for key, widths in given.items() if key != "shared"}
+        if not (isinstance(given, list) and given and isinstance(given[-1], dict)):
+            return given
+        *shared, own = given
+        if shared:
+            self._note(f"SB3 shares no layers, so actor and critic each begin with {shared}.")
+        own = {"pi": [], "vf": []} | own
+        return {key: shared + widths if isinstance(widths, list) else widths for key, widths in own.items()}
 
     def _schedule(self, key: str) -> Any:
         text = self._rest[key]

@@ -38,6 +38,6 @@ def read_literal(text: str, at: KeyPath) -> Any:
     if len(text) > _MAX_LENGTH:
         raise SpecError(at, f"is longer than {_MAX_LENGTH} characters. Write it as a YAML mapping.", text)
     try:
-        return value_of(ast.parse(text.strip(), mode="eval").body)
+        return value_of(ast.parse(text.replace("\xa0", " ").strip(), mode="eval").body)
     except (SyntaxError, ValueError, MemoryError, RecursionError):
         raise SpecError(at, "is not valid Python. Check its brackets, quotes and commas.", text) from None

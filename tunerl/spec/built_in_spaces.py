@@ -28,7 +28,7 @@ def listed_space(algo: str, *sections: str) -> tuple[Nodes, list[str]]:
     """The `hyperparams` and `constraints` of an algorithm's file, with these of its sections."""
     if algo not in ALGORITHMS:
         raise SpecError(("algo",), "has no built-in space. List what to search under `hyperparams`.", algo)
-    text = (resources.files("tunerl.spec") / "spaces" / f"{algo}.yaml").read_text(encoding="utf-8")
+    text = (resources.files("tunerl.spec") / "spaces" / f"{algo}.yaml").read_bytes()
     data = yaml_io.parse(text, Origin(algo))
     hyperparams = data["hyperparams"]
     for section in sections:

@@ -19,6 +19,10 @@ from tunerl.spec.problems import KeyPath, SpecError
 _entered_roots: list[Path] = []
 
 
+class MissingModuleError(SpecError):
+    """A key names a module that is not installed."""
+
+
 @dataclass(frozen=True)
 class CodeRoot:
     """Where the user's modules and relative paths are found: in `root`, and in `home`, which holds the spec."""
@@ -102,12 +106,12 @@ def resolve(import_path: str, at: KeyPath = ()) -> Any:
 def import_module(name: str, at: KeyPath, value: str) -> Any:
     try:
         return importlib.import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "sb3_contrib":
-            raise SpecError(at, str(missing_extra("This algorithm", "contrib")), value) from None
+            raise MissingModuleError(at, str(missing_extra("This algorithm", "contrib")), value) from None
         if isinstance(error, ModuleNotFoundError):
             advice = f"Install it, or put it in {Path.cwd()}, or set `root` to the folder that holds it."
-            raise SpecError(at, f"there is no module '{error.name}'. {advice}", value) from None
+            raise MissingModuleError(at, f"there is no module '{error.name}'. {advice}", value) from None
         problem = f"importing {name} raised {type(error).__name__}: {error}. Mend that module."
         raise SpecError(at, problem, value) from error
 

@@ -38,7 +38,7 @@ class Constraint:
         if len(text) > _MAX_LENGTH:
             raise self._error(f"is longer than {_MAX_LENGTH} characters. Split it into several.")
         try:
-            self._tree = ast.parse(text.strip(), mode="eval").body
+            self._tree = ast.parse(text.replace("\xa0", " ").strip(), mode="eval").body
         except (SyntaxError, ValueError, MemoryError, RecursionError):
             raise self._error("can't be read. Write a comparison, such as batch_size <= n_steps.") from None
         self._inspect(self._tree)

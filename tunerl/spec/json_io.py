@@ -1,13 +1,25 @@
-"""JSON that keeps whole-number keys, which an env's arguments may have and which JSON would turn into text."""
+"""JSON for what it has no words for: infinite numbers, and the whole-number keys of an env's arguments."""
 
 import json
+import re
 from typing import Any
 
 _PAIRS = "$pairs"
 
 
+def valid(data: Any, nan: str = "null", **options: Any) -> str:
+    """As `json.dumps`, which by itself writes words that other readers refuse."""
+    text = json.dumps(data, **options)
+    # Python and JavaScript read a number past the largest as infinity.
+    words = {"Infinity": "1e999", "NaN": nan}
+    if not any(word in text for word in words):
+        return text
+    return re.sub(r'"(?:[^"\\]|\\.)*"|Infinity|NaN', lambda found: words.get(found[0], found[0]), text)
+
+
 def dumps(data: Any) -> str:
-    return json.dumps(_with_pairs(data), separators=(",", ":"))
+    """For the journal: one line, which `loads` reads back as it was."""
+    return valid(_with_pairs(data), nan="NaN", separators=(",", ":"))
 
 
 def loads(text: str) -> Any:

@@ -1,5 +1,6 @@
 """Finds the places in a spec that hold a distribution, a schedule or a condition."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -9,7 +10,7 @@ from tunerl.errors import suggest
 from tunerl.spec import tree
 from tunerl.spec.algorithms import HYPERPARAMETERS
 from tunerl.spec.distributions import KINDS, Distribution, is_number, parse_distribution
-from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted
+from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted, show
 
 SCHEDULES = ("constant", "linear")
 SCHEDULABLE = tuple(name for name, facts in HYPERPARAMETERS.items() if facts.schedulable)
@@ -70,6 +71,8 @@ def _walk(node: Any, path: KeyPath) -> Iterator[Leaf]:
     if _is_leaf(node, path):
         yield from _parse(node, path)
     elif isinstance(node, dict):
+        if path[0] == "hyperparams" and "kwargs" not in str(path[-1]) and (ours := _in_our_form(node)):
+            raise SpecError(path, f"is another tool's way to write a distribution. Write {ours}.", node)
         for key, child in node.items():
             if isinstance(child, list) and len(node.keys() - _MODIFIERS) == 1:
                 # An env's own mappings may have any keys, so there only a very near miss counts.
@@ -80,6 +83,24 @@ def _walk(node: Any, path: KeyPath) -> Iterator[Leaf]:
     elif isinstance(node, list):
         for index, child in enumerate(node):
             yield from _walk(child, (*path, index))
+
+
+def _in_our_form(node: dict[Any, Any]) -> str | None:
+    """A distribution as W&B's sweeps or Optuna's configs have it, in the words of a space file."""
+    if isinstance(options := node.get("values", node.get("choices")), list):
+        return f"{{choice: {show(options, 1000)}}}"
+    low, high = node.get("min", node.get("low")), node.get("max", node.get("high"))
+    if not (isinstance(low, int | float) and isinstance(high, int | float)):
+        return None
+    named = str(node.get("distribution", node.get("type", "")))
+    is_whole = "int" in named or named.startswith("q_") or (not named and {type(low), type(high)} == {int})
+    is_log = bool("log" in named or node.get("log"))
+    if (
+        named in ("log_uniform", "q_log_uniform") and max(low, high) < 100
+    ):  # W&B takes these bounds as exponents
+        low, high = (round(math.exp(x)) if is_whole else float(f"{math.exp(x):.3g}") for x in (low, high))
+    kind = "log" * is_log + ("int" if is_whole else "uniform")
+    return f"{{{kind}: [{low}, {high}]}}"
 
 
 def _refuse_distributions(node: Any, path: KeyPath) -> None:

@@ -11,6 +11,7 @@ from tunerl.errors import InputError
 from tunerl.spec import tree, yaml_io
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.model import Spec
+from tunerl.spec.number_slips import refuse_number_slips
 from tunerl.spec.problems import Origin
 from tunerl.spec.python_values import PlainData, ReadyObjects
 from tunerl.spec.validation import validate
@@ -33,8 +34,9 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = ()) -> Loaded:
     else:
         path = Path(source).expanduser()
         origin, home, name = Origin(str(path)), path.resolve().parent, path.stem
-        data = yaml_io.parse(yaml_io.read_text(path), origin)
+        data = yaml_io.read(path, origin)
     with origin.locating():
+        refuse_number_slips(origin)
         plain = PlainData()
         data = plain.convert(data, ())
         if isinstance(data, dict):
@@ -61,4 +63,6 @@ def _apply(override: str, data: dict[str, Any], origin: Origin) -> None:
         if path[: len(short_form)] == short_form and isinstance(word := tree.get(data, short_form), str):
             tree.put(data, short_form, {key: word})
     origin.overridden.append(path)
-    tree.put(data, path, yaml_io.parse(text, Origin("--set"), path))
+    typed = Origin("--set")
+    tree.put(data, path, yaml_io.parse(text, typed, path))
+    refuse_number_slips(typed)

@@ -4,8 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tunerl.spec import carrier, tune_domains, yaml_io
+from tunerl.spec import carrier, tune_domains
 from tunerl.spec.problems import KeyPath, SpecError
+from tunerl.spec.yaml_loader import check_size
 
 # The ready objects of a dict, by their key and by the import path that took their place.
 ReadyObjects = dict[tuple[KeyPath, str], Any]
@@ -22,7 +23,7 @@ class PlainData:
 
     def convert(self, value: Any, path: KeyPath) -> Any:
         self._nodes += 1
-        yaml_io.check_size(self._nodes, path)
+        check_size(self._nodes, path)
         if value is None or type(value) in (bool, int, float, str):
             return value
         value = tune_domains.translated(value, path)

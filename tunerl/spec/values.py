@@ -56,7 +56,7 @@ def _not_bool(value: Any) -> Any:
 def _checkpoint_interval(value: Any) -> int | str:
     if is_number(value) and value >= 1 and float(value).is_integer():
         return int(value)
-    if found := re.fullmatch(r"([1-9][0-9_]*) *(episode|step)s?", str(value).strip().lower()):
+    if found := re.fullmatch(r"([1-9][0-9_]*)\s*(episode|step)s?", str(value).strip().lower()):
         return f"{int(found[1])} episodes" if found[2] == "episode" else int(found[1])
     raise ValueError('give a number of steps, such as 2e5, or of episodes, such as "100 episodes".')
 

@@ -117,6 +117,8 @@ def _net_arch(value: Any, at: KeyPath) -> Any:
             raise SpecError(at, problem, value)
         return [int(width) for width in layers]
 
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+        [value] = value  # the form before SB3 1.8, which it still takes
     if not isinstance(value, dict):
         return value if value is None else widths(value)
     for key in value.keys() - {"pi", "vf", "qf"}:

@@ -17,6 +17,7 @@ from tunerl.envs.episode_wrappers import Episode
 from tunerl.files import whole_lines, write_atomically
 from tunerl.runs.records import Evaluation
 from tunerl.runs.trial_store import EPISODES_FILE
+from tunerl.spec import json_io
 from tunerl.spec.metric import info_metric
 from tunerl.training.evaluation import Score
 from tunerl.training.tensorboard import TensorBoardOutput
@@ -136,7 +137,7 @@ class Logs:
             | {info_metric(key): value if math.isfinite(value) else None for key, value in e.info.items()}
             for e in episodes
         ]
-        self._episodes.write(("\n".join(map(json.dumps, rows)) + "\n").encode())
+        self._episodes.write(("\n".join(map(json_io.valid, rows)) + "\n").encode())
         self._episodes.flush()
 
     def _write_scalars(self, evaluation: Evaluation) -> None:

@@ -1,0 +1,62 @@
+"""The kinds of file that hold a recipe: the Zoo's own, the one that it saves beside an agent, and Isaac Lab's."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from tunerl.errors import InputError
+from tunerl.spec import yaml_io
+from tunerl.spec.algorithms import ALGORITHMS
+from tunerl.spec.problems import Origin
+
+ZOO_NAMES = {"ppo_lstm": "recurrent_ppo"}
+_SAVED = "Name the config.yml that the Zoo saved with that agent, in the folder that has the env's name."
+_NOT_RECIPES = {
+    r".*\.py": "a recipe in Python would have to be run. Write its entry as YAML.",
+    r".*\.zip": f"is a model. To start from its weights, write init_from in a space file. {_SAVED}",
+    r".*\.(pkl|npz|csv)|command\.txt|env_kwargs\.yml": f"holds no hyperparameters. {_SAVED}",
+}
+
+
+def read_entries(path: Path, origin: Origin) -> dict[Any, Any]:
+    """Entries by env id, or else the settings of the file's one recipe."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder. Name a recipe file. {_SAVED}")
+    for pattern, problem in _NOT_RECIPES.items():
+        if re.fullmatch(pattern, path.name):
+            raise InputError(f"{path}: {problem}")
+    data = _as_mapping(yaml_io.read(path, origin, python_tags=True))
+    if isinstance(data, dict) and {"algo", "env", "log_folder"} <= data.keys():
+        raise InputError(f"{path}: holds the options of the Zoo's train.py, and no hyperparameters. {_SAVED}")
+    if not isinstance(data, dict) or not (
+        is_one_recipe(data) or any(isinstance(v, dict) for v in data.values())
+    ):
+        raise InputError(f"{path}: not a Zoo recipe file, which maps env ids to their settings.")
+    return data
+
+
+def is_one_recipe(data: dict[Any, Any]) -> bool:
+    return bool({"n_timesteps", "policy", "learning_rate"} & data.keys())
+
+
+def _as_mapping(data: Any) -> Any:
+    """PyYAML writes an OrderedDict as a list of its one argument, the pairs."""
+    match data:
+        case [list(pairs)] if all(
+            isinstance(p, list) and len(p) == 2 and isinstance(p[0], str) for p in pairs
+        ):
+            return dict(pairs)
+    return data
+
+
+def algorithm_of(path: Path, settings: dict[Any, Any]) -> str:
+    """From the file's name, or from the folders of the Zoo's logs, as a recipe does not name its algorithm."""
+    logged = (
+        path.resolve().parents[2].name if path.name == "config.yml" and path.resolve().parents[3:] else ""
+    )
+    for word in (path.stem, logged, *re.findall(r"^sb3_(\w+?)_cfg$", path.stem)):
+        if (name := ZOO_NAMES.get(word.lower(), word.lower())) in ALGORITHMS:
+            return name
+    if "n_minibatches" in settings:
+        return "ppo"
+    raise InputError(f"{path}: the file's name does not say which algorithm it is for. Add --algo.")
