@@ -50,6 +50,7 @@ TASKS = [
     Task("ppo", "LunarLander-v3", 60_000),
     Task("ppo", "InvertedDoublePendulum-v5", 25_000),
     Task("ppo", "MiniGrid-Empty-Random-6x6-v0", 8_000),
+    Task("ppo", "Hopper-v5", 30_000),
     Task("a2c", "CartPole-v1", 25_000),
     Task("a2c", "Pendulum-v1", 60_000),
     Task("a2c", "Acrobot-v1", 20_000),
@@ -72,6 +73,10 @@ _RECIPES = {
     "dqn": ("CartPole-v1", "MountainCar-v0", "Acrobot-v1"),
     "sac": ("Pendulum-v1", "MountainCarContinuous-v0", "BipedalWalker-v3"),
 }
+# Cautious configs for walkers: little noise and a low rate. Each has the Zoo's recipe for that env as its base.
+_CHEAPER = {"n_envs": 4, "n_steps": 128, "batch_size": 64, "learning_rate": 3e-4, "net_arch": [64, 64]}
+_CHEAPER |= {"activation_fn": "relu"}
+_FOR_WALKERS = {"ppo": (("Hopper-v4", _CHEAPER), ("HalfCheetah-v4", _CHEAPER))}
 # Rules of thumb for short trainings, written down before any curve was recorded.
 _RULES_OF_THUMB = yaml_io.parse(Path(__file__).with_name("rules_of_thumb.yaml").read_text(), Origin("rules"))
 # The steps of the space in which an algorithm's configs are drawn, before they are fitted to each task.
@@ -121,4 +126,8 @@ def shared_configs(algo: str, defaults: Params) -> list[tuple[str | None, Params
     while len(configs) < CONFIGS * 2 // 3:
         origin, centre = centres[len(configs) % len(centres)]
         configs.append((origin, draw_near(space, centre, rng, 0.25)))
-    return configs + [(None, space.sample(rng)) for _ in range(CONFIGS - len(configs))]
+    configs += [(None, space.sample(rng)) for _ in range(CONFIGS - len(configs))]
+    for env, changes in _FOR_WALKERS.get(algo, ()):
+        values = _recipe_values(space, algo, env) | _dotted(space, changes)
+        configs.append((env_name(env), fitted(space, values, defaults) or {}))
+    return configs

@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from tunerl.api.checking import check
     from tunerl.api.exports import evaluate, load
     from tunerl.api.own_tuner import param_space, trainable
+    from tunerl.api.resuming import resume
     from tunerl.api.run import Run, open_run
-    from tunerl.api.searching import resume, search
+    from tunerl.api.searching import search
     from tunerl.api.train import train
     from tunerl.export.agent import Agent
     from tunerl.integrations.eval_callback import TuneEvalCallback
@@ -46,7 +47,7 @@ _MODULES = {
     "load": "api.exports",
     "open_run": "api.run",
     "param_space": "api.own_tuner",
-    "resume": "api.searching",
+    "resume": "api.resuming",
     "search": "api.searching",
     "train": "api.train",
     "trainable": "api.own_tuner",

@@ -1,7 +1,11 @@
 """The errors that tunerl explains to its user, with no traceback."""
 
-from collections.abc import Iterable
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class TunerlError(Exception):
@@ -29,3 +33,39 @@ def missing_extra(feature: str, extra: str) -> InputError:
     return InputError(
         f"{feature} needs the '{extra}' extra. In tunerl's checkout, run: pip install \".[{extra}]\""
     )
+
+
+def refuse_windows() -> None:
+    if sys.platform == "win32":
+        raise InputError("tunerl does not run on Windows itself. Install it in WSL 2, or on Linux.")
+
+
+def cause_of(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"the env or a callback called sys.exit({'' if error.code is None else repr(error.code)})"
+    return f"{type(error).__name__}: {error}"
+
+
+def place_of(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"It was raised at {frame.filename}:{frame.lineno}."
+
+
+@contextmanager
+def explained(work: str, traceback_file: Path | None = None) -> Iterator[None]:
+    """Turns an error from the user's env or from training into a RunError."""
+    try:
+        yield
+    except TunerlError:
+        raise
+    except FloatingPointError as error:
+        raise RunError(
+            f"{work} diverged: {error}. Check the env's numbers, or lower the learning rate."
+        ) from error
+    except (Exception, SystemExit) as error:
+        where = place_of(error)
+        if traceback_file is not None:
+            with suppress(OSError):
+                traceback_file.write_text("".join(traceback.format_exception(error)), "utf-8", "replace")
+                where = f"The details are in {traceback_file}"
+        raise RunError(f"{work} failed: {cause_of(error)}\n{where}") from error

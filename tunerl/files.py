@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -26,3 +28,20 @@ def remove(path: Path) -> None:
 def whole_lines(path: Path) -> list[bytes]:
     """The lines of an append-only file, if it exists. What follows the last newline is torn, or being written."""
     return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+
+
+@contextmanager
+def whole_or_nothing(folder: Path) -> Iterator[None]:
+    """For a new or empty folder that the block fills. If that fails, the folder is as it was."""
+    existed = folder.exists()
+    try:
+        yield
+    except BaseException:
+        for path in [partial_of(folder), *(folder.iterdir() if existed else [folder])]:
+            remove(path)
+        raise
+
+
+def partial_of(folder: Path) -> Path:
+    """Where a folder is written before it takes its name."""
+    return folder.with_name(f".{folder.name}.partial")

@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tunerl.analysis.intervals import Interval, student, verdict, welch
+from tunerl.analysis.intervals import (
+    Interval,
+    difference_interval,
+    least_share,
+    mean_interval,
+    paired,
+    pairing_helps,
+    student,
+    unseen_share,
+    verdict,
+    welch,
+)
 
 RUNS = 4000
 
@@ -44,3 +55,29 @@ def test_seeds_that_all_tie():
     assert verdict(welch([500] * 5, [500] * 5), "max") == "unclear"
     assert verdict(welch([500] * 5, [200] * 5), "max") == "better"
     assert verdict(welch([500] * 5, [200] * 5), "min") == "worse"
+
+
+def test_the_paired_interval_and_the_exact_bound_agree_with_scipy():
+    a, b = [480, 300, 455, 145], [470, 280, 450, 130]
+    interval = paired(a, b)
+
+    assert (interval.low, interval.high) == pytest.approx(stats.ttest_rel(a, b).confidence_interval())
+    assert (pairing_helps(a, b), pairing_helps(a, b[::-1])) == (True, False)
+    assert least_share(7, 10) == pytest.approx(
+        stats.binomtest(7, 10, alternative="greater").proportion_ci().low
+    )
+    assert unseen_share(10) == pytest.approx(1 - least_share(10, 10)) == pytest.approx(0.26, abs=0.005)
+
+
+@pytest.mark.parametrize(("seeds", "failing"), [(20, 0.02), (20, 0.08), (20, 0.15), (20, 0.3), (5, 0.14)])
+def test_intervals_hold_where_a_share_of_the_seeds_fails(seeds, failing):
+    rng, true = np.random.default_rng(0), 500 * (1 - failing)
+    samples = (500.0 * (rng.random((1000, seeds)) > failing)).tolist()
+
+    covered = [(i := mean_interval(scores, (0, 500))).low <= true <= i.high for scores in samples]
+    verdicts = [
+        verdict(difference_interval(each, [true] * seeds, (0, 500), False), "max") for each in samples
+    ]
+
+    assert np.mean(covered) > 0.92
+    assert verdicts.count("better") / len(samples) < 0.05

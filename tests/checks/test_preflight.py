@@ -5,6 +5,8 @@ import tunerl
 from tunerl.api.checking import prepared
 from tunerl.spec.loading import load_spec
 
+GOALS = {"factory": "own_work_envs:bit_flipping"}
+
 
 @pytest.mark.parametrize(
     ("spec", "expected"),
@@ -40,6 +42,31 @@ from tunerl.spec.loading import load_spec
         (tiny(hyperparams={"learning_rate": "lin_0.001"}), ["{value: 0.001, schedule: linear}"]),
         (tiny(env_keys={"eval_kwargs": {"size": 3}}), ["env.eval_kwargs", "observation_space"]),
         (tiny(env_keys={"normalize": {"norm_obs": "off"}}), ["norm_obs = off", "true or false"]),
+        (
+            tiny(
+                "Aim",
+                policy="MlpPolicy",
+                hyperparams={"policy_kwargs": {"squash_output": {"choice": [False, True]}}},
+            ),
+            ["policy_kwargs.squash_output = true", "`when`"],
+        ),
+        (
+            tiny(policy="MlpPolicy", hyperparams={"policy_kwargs": {"optimizer_kwargs": {"eps": -1}}}),
+            ["policy_kwargs.optimizer_kwargs", "epsilon"],
+        ),
+        (
+            tiny(algo="dqn", env_keys=GOALS, hyperparams={"n_steps": {"choice": [1, 3]}}),
+            ["n_steps = 3", "Dict observations"],
+        ),
+        (
+            tiny(
+                algo="dqn",
+                env_keys=GOALS,
+                hyperparams={"n_steps": 5, "replay_buffer_class": "HerReplayBuffer"},
+            ),
+            ["n_steps = 5", "HER"],
+        ),
+        (tiny(env_keys={"score_range": [0, 1]}), ["env.score_range = [0.0, 1.0]", "score 5"]),
         (tiny(seed=3), ["seed = 3", "search.seed"]),
         (
             tiny(engine="fast", hyperparams={"policy_kwargs": {"activation_fn": "gelu"}}),
@@ -96,7 +123,7 @@ def test_wrappers_that_would_spoil_the_scores_are_warned_of():
 def test_check_reports_engine_plan_and_cost():
     found = tunerl.check(tiny(algo="dqn", total_timesteps=400, confirm={"top": 3}, search={"trials": 5}))
 
-    assert (found["engine"], found["most_steps"]) == ("fast", (5 + 9 + 10) * 400)
+    assert (found["engine"], found["most_steps"]) == ("fast", (5 + 9 + 40) * 400)
     assert found["estimated_seconds"] > found["seconds_per_training"] > 0
     assert (
         found["estimated_seconds_range"][0] < found["estimated_seconds"] < found["estimated_seconds_range"][1]
@@ -128,3 +155,39 @@ def test_a_rollout_that_is_long_for_the_steps_is_warned_of(hyperparams, warning)
     [given] = prepared(load_spec(space)).warnings
 
     assert warning in given
+
+
+def test_what_sb3_builds_is_accepted():
+    squashed = {"choice": [False, True], "when": {"use_sde": True}}
+    arguments = {"net_arch": [{"pi": [4], "vf": [4]}], "squash_output": squashed}
+    space = tiny("Aim", hyperparams={"use_sde": {"choice": [False, True]}, "policy_kwargs": arguments})
+
+    assert prepared(load_spec(space)).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("algo", "hyperparams", "warning"),
+    [
+        ("dqn", {"learning_starts": 100}, "no update runs in any training"),
+        ("dqn", {"learning_starts": {"int": [1, 200]}}, "no update runs in some trials"),
+        ("dqn", {"buffer_size": {"int": [100, 200]}}, "buffer_size is searched and can have no effect"),
+        ("ppo", {"sde_sample_freq": {"int": [1, 4]}}, "use_sde is off"),
+        ("ppo", {"policy_kwargs": {"log_std_init": {"uniform": [-1, 0]}}}, "log_std_init is searched"),
+    ],
+)
+def test_a_setting_that_can_have_no_effect_is_named(algo, hyperparams, warning):
+    [given] = prepared(load_spec(tiny(algo=algo, hyperparams=hyperparams))).warnings
+
+    assert warning in given
+
+
+@pytest.mark.parametrize(("steps", "seeds"), [(20_000, 20), (400_000, range(6, 20)), (10_000_000, 5)])
+def test_the_test_takes_as_many_seeds_as_are_cheap(steps, seeds):
+    found = prepared(load_spec({"env": "CartPole-v1", "algo": "ppo", "total_timesteps": steps}))
+
+    assert found.spec.confirm.test_seeds in (seeds if isinstance(seeds, range) else [seeds])
+
+
+def test_a_url_is_no_folder():
+    with pytest.raises(tunerl.InputError, match="s3://bucket/run: is a URL"):
+        tunerl.search(tiny(), "s3://bucket/run")

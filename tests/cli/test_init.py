@@ -66,7 +66,9 @@ def test_the_file_suits_the_env():
     goals = written("own_work_envs:bit_flipping")
     assert (goals.algo, goals.hyperparams["replay_buffer_class"]) == ("dqn", "HerReplayBuffer")
     chores = written("own_work_envs:Chores")
-    assert (chores.search.metric, chores.log.info, chores.env.normalize) == ("success_rate", "auto", True)
+    assert (chores.search.metric, chores.env.normalize) == ("success_rate", True)
+    assert written("odd_envs:RunningTotal").log.info == {"balance": "last", "fee": "sum"}
+    assert len(written("odd_envs:Spoken").env.wrappers) == 2
     assert written("own_work_envs:Camera").env.normalize is False
     assert written("own_work_envs:Pairs").env.wrappers == ["gymnasium.wrappers.FlattenObservation"]
     assert "hyperparams" in written("own_work_envs:Drift", "own_work_envs:CountingPPO").to_data()

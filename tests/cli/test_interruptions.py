@@ -2,10 +2,13 @@
 
 import contextlib
 import json
+import os
 import resource
 import signal
+import time
 
 import psutil
+import pytest
 from driving import Offspring, cli, events, finish, saved, scripted, start, tiny, wait_for
 
 
@@ -89,3 +92,40 @@ def test_a_journal_that_can_not_grow_fails_the_command_and_loses_nothing(tmp_pat
     assert f"resume {run}" in done.stderr
     cli("resume", run)
     assert [event["value"] for event in events(run, "evaluated")] == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("victim", ["raylet", "gcs_server"])
+def test_the_death_of_ray_ends_the_command_with_the_way_to_go_on(tmp_path, victim):
+    run = tmp_path / "run"
+    process = start("search", saved(scripted([[1] * 200], pause=0.03), tmp_path / "space.yaml"), "--out", run)
+    wait_for(lambda: events(run, "evaluated"), process)
+    offspring = Offspring(process)
+
+    next(each for each in offspring.processes if each.name() == victim).kill()
+
+    done = finish(process)
+    assert done.returncode == 1
+    assert f"Ray's {victim} has died" in done.stderr
+    assert f"resume {run}" in done.stderr
+    assert (status(run)["state"], status(run)["trials"][0]["state"]) == ("failed", "pending")
+    wait_for(lambda: not offspring.left())
+
+
+def test_a_search_outlives_its_terminal_and_a_pause_is_no_work_time(tmp_path):
+    run, (controller, terminal) = tmp_path / "run", os.openpty()
+    space = saved(scripted([[1] * 4], pause=0.01, search={"trial_timeout": 4}), tmp_path / "space.yaml")
+    process = start("search", space, "--out", run, stdout=terminal, stderr=terminal, env={"TERM": "xterm"})
+    os.close(terminal)
+    os.read(controller, 1)
+    os.close(controller)
+    wait_for(lambda: events(run, "evaluated"), process)
+    everyone = [psutil.Process(process.pid), *Offspring(process).processes]
+
+    for number in (signal.SIGSTOP, signal.SIGCONT):
+        for each in everyone:
+            each.send_signal(number)
+        time.sleep(5 * (number == signal.SIGSTOP))
+
+    assert process.wait(120) == 0
+    assert status(run)["trials"][0]["state"] == "completed"
+    assert cli("status", run, preexec_fn=lambda: os.close(1), stdout=None).stderr == ""

@@ -47,11 +47,11 @@ def test_a_need_that_no_node_can_meet_is_refused(nodes, tmp_path):
     assert "largest node has 1" in done.stderr
 
 
-def test_a_search_ships_its_code_shares_gpus_and_outlives_a_node(nodes, tmp_path):
+def test_a_search_ships_its_code_shares_cpus_and_outlives_a_node(nodes, tmp_path):
     holder, address, env = nodes
     shutil.copy(SUPPORT / "toy_envs.py", tmp_path)
     (tmp_path / "spy.py").write_text(SPY)
-    resources = {"cpus": 0.5, "gpus": 0.6, "max_concurrent": None}
+    resources = {"cpus": 0.6, "max_concurrent": None}
     spec = scripted(
         [[value] * 12 for value in (1, 2, 3)], pause=0.03, search={"scheduler": "none"}, resources=resources
     )

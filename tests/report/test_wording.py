@@ -2,7 +2,8 @@ import pytest
 from synthetic_runs import scripted_run
 
 from tunerl.analysis.intervals import student
-from tunerl.report.wording import NOTHING, duration, number, setting, verdict_sentences, with_interval
+from tunerl.report.verdict import verdict_sentences
+from tunerl.report.wording import NOTHING, duration, number, setting, with_interval
 from tunerl.runs.ranking import best
 
 
@@ -32,12 +33,19 @@ def test_durations_carry_over():
     [
         (
             [400, 410, 420],
-            ["Trial 0001 scores 410 (95% interval 385.2 to 434.8) on 3 fresh", "is better than"],
+            ["Trial 0001 scores 410 (95% interval 346.4 to 438.3) on 3 fresh", "is better than"],
         ),
-        ([500, 500, 500], ["The winner's seeds all tied"]),
+        (
+            [400, 410, 420],
+            ["3 of the winner's 3 seeds reached", "at least 36%", "rule out that 63% of seeds fail"],
+        ),
+        (
+            [500, 500, 500],
+            ["500 (all seeds alike)", "All 3 seeds of the winner reached 500; up to 63% of seeds may"],
+        ),
         ([50, 60, 70], ["is worse than the baseline, so keep the baseline"]),
-        ([190, 230, 250], ["can't tell the winner from the baseline"]),
-        ([400, None, 420], ["1 of the winner's 3 test seeds failed, and counts as 20"]),
+        ([190, 230, 250], ["3 seeds are too few to tell the winner from the baseline"]),
+        ([400, None, 420], ["1 of the winner's 3 test seeds failed (seed 1300001000), and counts as 20"]),
         ([400, 420], ["Not all 3 test seeds have ended yet"]),
     ],
 )
@@ -46,7 +54,7 @@ def test_a_tested_winner_stands_beside_the_baseline(tmp_path, scores, phrases):
         baseline, winner = run.trial([200] * 4), run.trial([500] * 4)
         run.repeats("test", winner, scores)
         run.repeats("test", baseline, [200, 210, 220])
-    for phrase in (*phrases, "the baseline 210 (95% interval 185.2 to 234.8)"):
+    for phrase in (*phrases, "the baseline 210 (95% interval 172.2 to 260.1)"):
         assert phrase in told(run)
 
 
@@ -98,9 +106,8 @@ def test_a_tie_among_the_baselines_seeds_is_told_too(tmp_path):
         baseline, winner = run.trial([-200] * 4), run.trial([-100] * 4)
         run.repeats("test", winner, [-100, -101])
         run.repeats("test", baseline, [-200, -200])
-    assert "The baseline's seeds all tied" in told(run)
+    assert "All 2 seeds of the baseline reached -200" in told(run)
 
 
 def test_rounding_does_not_hide_a_narrow_interval():
     assert with_interval(student([9359.7, 9359.8, 9359.9])) == "9,359.80 (95% interval 9,359.55 to 9,360.05)"
-    assert with_interval(student([500, 500])) == "500 (95% interval 500 to 500)"

@@ -102,3 +102,44 @@ def test_a_score_that_does_not_exist_is_null(tmp_path):
         None,
         None,
     ]
+
+
+@pytest.mark.parametrize(
+    ("env", "limit"),
+    [
+        ("CartPole-v1", 500),
+        ({"factory": "own:Env", "score_range": [None, 510]}, 510),
+        ({"id": "CartPole-v1", "kwargs": {"max_episode_steps": 505}}, 505),
+    ],
+)
+def test_no_interval_passes_a_natural_limit(tmp_path, env, limit):
+    with scripted_run(tmp_path, env=env) as run:
+        baseline, winner = run.trial([100] * 4), run.trial([500] * 4)
+        run.repeats("test", winner, [500, 500, 300])
+        run.repeats("test", baseline, [100, 100, 100])
+    best = ranking.best(run.state)
+
+    assert best.test.high == limit
+    assert best.baseline.low < 100 < best.baseline.high
+    assert (best.test.reliability.reached, best.baseline.reliability.reached) == (2, 0)
+
+
+def test_a_side_whose_seeds_all_failed_has_no_score_and_there_is_no_verdict(tmp_path):
+    with scripted_run(tmp_path) as run:
+        baseline, winner = run.trial([100] * 4), run.trial([500] * 4)
+        run.repeats("test", winner, [400, 420])
+        run.repeats("test", baseline, [None, None])
+    best = ranking.best(run.state)
+
+    assert (best.test.mean, best.baseline, best.difference, best.verdict) == (410, None, None, None)
+    assert len(best.failed_seeds["baseline"]) == 2
+
+
+def test_the_verdict_uses_shared_seeds_where_they_move_together(tmp_path):
+    with scripted_run(tmp_path) as run:
+        baseline, winner = run.trial([100] * 4), run.trial([300] * 4)
+        run.repeats("test", winner, [200, 400, 300, 250])
+        run.repeats("test", baseline, [110, 300, 205, 150])
+    best = ranking.best(run.state)
+
+    assert (best.is_paired, best.verdict) == (True, "better")

@@ -1,6 +1,8 @@
 """Callbacks as users write them."""
 
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -63,3 +65,32 @@ class Illustrator(BaseCallback):
 
     def _on_training_end(self):
         self.logger.record("my/last", 3)
+
+
+class Outage(BaseCallback):
+    """Fails every test seed while `marker` exists, and notes its process there."""
+
+    def __init__(self, marker):
+        super().__init__()
+        self.marker = Path(marker)
+
+    def _on_step(self):
+        if tunerl.current_trial().phase == "test" and self.marker.exists():
+            self.marker.write_text(f"{self.marker.read_text()} {os.getpid()}")
+            raise ConnectionError("the simulator is down")
+        return True
+
+
+class Leak(BaseCallback):
+    """Leaves files open, and notes its process in `file`."""
+
+    def __init__(self, file):
+        super().__init__()
+        self.file = file
+
+    def _on_training_start(self):
+        descriptors = [os.open(self.file, os.O_WRONLY | os.O_CREAT | os.O_APPEND) for _ in range(60)]
+        os.write(descriptors[0], f"{os.getpid()} ".encode())
+
+    def _on_step(self):
+        return True

@@ -16,9 +16,9 @@ from tunerl.process import environment
 os.environ.update(RAY_health_check_period_ms="500", RAY_health_check_initial_delay_ms="0")
 
 # Ray only counts GPUs, so the cluster can claim some that it does not have.
-with local_ray(cpus=1, gpus=1) as head:
+with local_ray(cpus=1) as head:
     folder = os.environ["RAY_TMPDIR"]
-    supply = {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 80 * 2**20}
+    supply = {"num_cpus": 1, "object_store_memory": 80 * 2**20}
     with environment(**{janitor.MARKER: folder}, TMPDIR=folder, SPT_NOENV="1", SECOND_NODE="1"):
         parameters = RayParams(gcs_address=head.address, node_ip_address="127.0.0.1", **supply)
         second = Node(parameters, head=False, shutdown_at_exit=False, spawn_reaper=False)

@@ -158,3 +158,13 @@ def test_a_trial_far_behind_the_leaders_stops_even_while_most_trials_are_at_chan
         state = drive(journal, lambda x, index, seed: 10 * round(x) * max(index - 3, 0))
 
     assert outcomes(state)[10:12] == [(0.98, "completed", 10), (0.07, "pruned", 4)]
+
+
+def test_an_opener_that_learns_late_outlasts_a_rival_with_lucky_first_weights(tmp_path):
+    def score(x, index, seed):
+        return 3 if x < 0.5 else 10 * (index > 4)
+
+    with journal_of(tmp_path, UNIT, 0.1, chance=(0, 0), openers=[{X: 0.9}], search={"trials": 3}) as journal:
+        state = drive(journal, score)
+
+    assert outcomes(state)[1] == (0.9, "completed", 10)

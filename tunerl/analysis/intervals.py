@@ -1,4 +1,8 @@
-"""Intervals that are right for a handful of seeds."""
+"""Confidence intervals for a handful of seeds.
+
+Student's interval goes by the spread that the seeds show. In RL a config may fail now and then, and a few seeds
+may show none of that. So `with_unseen` adds a margin for the seeds that were not drawn.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +11,10 @@ from statistics import fmean, variance
 from typing import Literal
 
 Verdict = Literal["better", "worse", "unclear"]
+Bounds = tuple[float, float]
+UNBOUNDED: Bounds = (-math.inf, math.inf)
+# Five seeds can't rule out that 45% fail, and an interval that allowed for so many would say nothing.
+MOST_UNSEEN = 0.15
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,14 @@ class Interval:
     mean: float
     low: float
     high: float
+
+    def with_unseen(self, below: float, above: float) -> "Interval":
+        """Wider by two further margins. They add to its own as independent errors do."""
+        low, high = math.hypot(self.mean - self.low, below), math.hypot(self.high - self.mean, above)
+        return Interval(self.mean, self.mean - low, self.mean + high)
+
+    def within(self, limits: Bounds) -> "Interval":
+        return Interval(self.mean, max(self.low, limits[0]), min(self.high, limits[1]))
 
 
 def _around(mean: float, squared_error: float, degrees_of_freedom: float) -> Interval:
@@ -42,6 +58,43 @@ def welch(a: Sequence[float], b: Sequence[float]) -> Interval:
     share = error_a / (error_a + error_b)
     freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
     return _around(difference, error_a + error_b, freedom)
+
+
+def paired(a: Sequence[float], b: Sequence[float]) -> Interval:
+    """For mean(a) - mean(b), where the two share their seeds in this order."""
+    return student([first - second for first, second in zip(a, b, strict=True)])
+
+
+def least_share(successes: int, seeds: int) -> float:
+    """The exact (Clopper-Pearson) lower bound of a share, one-sided at 95%."""
+    from scipy.special import betaincinv
+
+    return float(betaincinv(successes, seeds - successes + 1, 0.05)) if successes else 0.0
+
+
+def unseen_share(seeds: int) -> float:
+    """The largest share of seeds of which so many may well have drawn none: `1 - least_share(seeds, seeds)`."""
+    return 1 - 0.05 ** (1 / seeds)
+
+
+def mean_interval(scores: Sequence[float], extremes: Bounds) -> Interval:
+    """Student's, allowing for unseen seeds that end at either of the `extremes`."""
+    interval, share = student(scores), min(unseen_share(len(scores)), MOST_UNSEEN)
+    return interval.with_unseen(share * (interval.mean - extremes[0]), share * (extremes[1] - interval.mean))
+
+
+def difference_interval(
+    a: Sequence[float], b: Sequence[float], extremes: Bounds, is_paired: bool
+) -> Interval:
+    """For mean(a) - mean(b), allowing for unseen seeds on one side or the other."""
+    (lowest, highest), share = extremes, min(unseen_share(min(len(a), len(b))), MOST_UNSEEN)
+    below, above = max(fmean(a) - lowest, highest - fmean(b)), max(highest - fmean(a), fmean(b) - lowest)
+    return (paired if is_paired else welch)(a, b).with_unseen(share * below, share * above)
+
+
+def pairing_helps(a: Sequence[float], b: Sequence[float]) -> bool:
+    """Whether the scores of shared seeds move together enough to make up for the lost degrees of freedom."""
+    return paired(a, b).high < welch(a, b).high
 
 
 def verdict(difference: Interval, mode: str) -> Verdict:

@@ -1,14 +1,14 @@
 """Checks a space or a config, and estimates its cost. No Ray."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from tunerl.api.explain import explained
-from tunerl.errors import missing_extra
+from tunerl.errors import RunError, missing_extra
 from tunerl.integrations.slots import fill_slots
-from tunerl.spec.cost import CostEstimate, with_trial_count
+from tunerl.report.terminal import Terminal
+from tunerl.spec.cost import CostEstimate, with_test_seeds, with_trial_count
 from tunerl.spec.loading import Loaded, SpecSource, load_spec
 from tunerl.spec.problems import SpecError
 from tunerl.spec.space import Space
@@ -20,41 +20,46 @@ if TYPE_CHECKING:
 _BYTES_OF_LOGS = 40_000
 
 
-def prepared(loaded: Loaded) -> "Preflight":
+def prepared(loaded: Loaded, say: Callable[[str], None] | None = None) -> "Preflight":
     """Makes every check of a search that needs SB3 or the env, and settles what the file left open."""
+    from tunerl.checks.estimate import seconds_of_test_seed
     from tunerl.checks.preflight import preflight
 
     if loaded.spec.search.scheduler.name == "pb2" and find_spec("sklearn") is None:
         raise missing_extra("The scheduler pb2", "pb2")
     with loaded.code.entered(), loaded.origin.locating():
-        found = preflight(loaded.spec, loaded.code, searching=True)
-    return replace(found, spec=with_trial_count(found.spec, found.baseline))
+        found = preflight(loaded.spec, loaded.code, searching=True, say=say)
+    found = replace(found, spec=with_trial_count(found.spec, found.baseline))
+    return replace(found, spec=with_test_seeds(found.spec, seconds_of_test_seed(found)))
 
 
-def check(space: SpecSource, *, overrides: Iterable[str] = ()) -> dict[str, Any]:
+def check(space: SpecSource, *, overrides: Iterable[str] = (), progress: bool = False) -> dict[str, Any]:
     """Validates, steps the env and trains a few configs for a moment. Returns what `tunerl check --json` prints."""
     loaded = load_spec(space, overrides)
     if loaded.spec.hyperparams is None or Space(loaded.spec).parameters:
         with loaded.origin.locating():
             refuse_seeds(loaded.spec)
-    found = prepared(loaded)
+    say = Terminal(progress).say
+    found = prepared(loaded, say)
     with loaded.origin.locating():
         fill_slots(found.spec, loaded.code, loaded.objects, found.env.may_give_success)
     if found.env.failure is not None:
-        with explained("Stepping the env with random actions"):
-            raise found.env.failure
+        raise RunError(f"Stepping the env with random actions failed: {found.env.failure}")
 
     from tunerl.checks import machine
     from tunerl.checks.estimate import estimate
+    from tunerl.checks.memory import memory_warnings, trial_bytes
+    from tunerl.checks.searched_envs import searched_env_warnings
 
-    spec, plan, warnings = found.spec, CostEstimate(found.spec), list(found.warnings)
+    spec, plan, warnings = found.spec, CostEstimate(found.spec), found.warnings + memory_warnings(found)
     try:
-        workers = machine.local_workers(spec.resources)
+        workers = machine.local_workers(spec.resources, trial_bytes(found))
     except SpecError as error:
         workers = 1
         warnings.append(f"{error} A cluster may have more.")
-    with loaded.code.entered(), loaded.origin.locating(), explained("Training for a moment"):
-        forecast = estimate(found, loaded.code, workers, has_gpu=bool(machine.supply(spec.resources)[1]))
+    with loaded.code.entered(), loaded.origin.locating():
+        warnings += searched_env_warnings(found, loaded.code)
+        forecast = estimate(found, loaded.code, workers, bool(machine.supply(spec.resources)[1]), say)
     kept_models = spec.log.checkpoint_every if isinstance(spec.log.checkpoint_every, int) else None
     models = 1 + (spec.total_timesteps // kept_models if kept_models else 0)
     return {
@@ -76,5 +81,8 @@ def check(space: SpecSource, *, overrides: Iterable[str] = ()) -> dict[str, Any]
             forecast.trainings * (models * forecast.baseline.model_bytes + _BYTES_OF_LOGS)
         )
         + workers * forecast.baseline.buffer_bytes,
+        "trial_memory_bytes": trial_bytes(found),
+        "machine_memory_bytes": machine.memory(),
+        "metric": spec.metric_label,
         "warnings": warnings,
     }

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tunerl.api.explain import explained
 from tunerl.api.options import PathLike, local_path, whole_number
+from tunerl.errors import explained
 from tunerl.export.folder import Export
 from tunerl.spec.model import MAX_EPISODES
 

@@ -6,6 +6,7 @@ from numbers import Integral
 from pathlib import Path
 
 from tunerl.errors import InputError
+from tunerl.spec import carrier
 
 PathLike = str | os.PathLike[str]
 
@@ -24,12 +25,16 @@ def unused_folder(folder: PathLike, option: str) -> Path:
         raise InputError(
             f"{option} {folder}: already holds a run. Name a new folder, or use `tunerl resume`."
         )
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+    if path.exists() and not (path.is_dir() and all(map(_is_left_by_a_failed_start, path.iterdir()))):
         raise InputError(f"{option} {folder}: exists already, and is never overwritten. Name a new folder.")
     parent = next(place for place in (path, *path.parents) if place.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK)):
         raise InputError(f"{option} {folder}: {parent} is not a folder that you can write to. Name another.")
     return path
+
+
+def _is_left_by_a_failed_start(path: Path) -> bool:
+    return path.name == ".lock" or path.name.startswith((".journal.jsonl.", carrier.PREFIX))
 
 
 def whole_number(option: str, value: int | None, low: int, high: int) -> int | None:

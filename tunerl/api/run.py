@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tunerl.api.options import PathLike, unused_folder, whole_number
+from tunerl.envs.supervision import supervised
 from tunerl.errors import InputError, suggest
+from tunerl.files import whole_or_nothing
 from tunerl.runs import ranking
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import read_run
@@ -108,14 +110,19 @@ class Run:
         from tunerl.training.isolation import compute_settings
 
         code = CodeRoot.of(state.spec, self.path)
-        for rank, each in enumerate(chosen, 1):
-            folder = target if top is None else target / str(rank)
-            with code.entered(), compute_settings(state.spec.resources.threads):
-                if trial is None:
-                    export_config(self._folder, state, code, each, folder)
-                else:
-                    export_trials(self._folder, state, code, [each], folder)
-            finish(folder)
+
+        def write() -> None:
+            for rank, each in enumerate(chosen, 1):
+                folder = target if top is None else target / str(rank)
+                with code.entered(), compute_settings(state.spec.resources.threads):
+                    if trial is None:
+                        export_config(self._folder, state, code, each, folder)
+                    else:
+                        export_trials(self._folder, state, code, [each], folder)
+                finish(folder)
+
+        with whole_or_nothing(target):
+            supervised("The export", write, state.spec.search.trial_timeout)
         return target
 
 

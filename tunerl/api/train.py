@@ -5,8 +5,8 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
-from tunerl.api.explain import explained
 from tunerl.api.options import PathLike, unused_folder, whole_number
+from tunerl.errors import explained
 from tunerl.report.terminal import Terminal
 from tunerl.report.terminal_lines import evaluation_line
 from tunerl.runs.records import Evaluation
@@ -36,8 +36,9 @@ def train(
     folder = unused_folder(out, "--out")
 
     from tunerl.checks import machine
+    from tunerl.checks.memory import memory_warnings
     from tunerl.checks.preflight import preflight
-    from tunerl.export.writing import fill_export, model_keeper
+    from tunerl.export.writing import fill_export, model_keeper, traits
     from tunerl.training.context import TrialContext
     from tunerl.training.isolation import compute_settings
     from tunerl.training.loop import Training, advance
@@ -47,11 +48,15 @@ def train(
         fixed = loaded.spec.model_copy(
             update={"hyperparams": loaded.spec.hyperparams or {}, "baseline": {}, "constraints": []}
         )
-        found = preflight(fixed, code, searching=False)
+        found = preflight(
+            fixed.model_copy(update={} if seed is None else {"seed": seed}),
+            code,
+            searching=False,
+            say=terminal.say,
+        )
         trained = Space(found.spec).config({})
-        trained = trained if seed is None else trained.changed(seed=seed)
         unused = [f"{key} follows a search, and `train` leaves it out." for key in fixed.log.search_only_keys]
-        for warning in [*found.warnings, *unused]:
+        for warning in [*found.warnings, *memory_warnings(found), *unused]:
             terminal.warn(warning)
         evaluations: list[Evaluation] = []
         context, keep_model = TrialContext(trained.seed, folder), model_keeper(trained, code)
@@ -71,8 +76,13 @@ def train(
                         written = training.best
                         written.exported(trained).write(folder)
             about = {"training_seed": trained.seed, "timesteps": training.progress.best_timesteps}
-            metrics = fill_export(folder, training.best, trained, code, about)
-    if any(evaluation.cut_episodes for evaluation in evaluations):
+            metrics = fill_export(
+                folder, training.best, trained, code, about | traits(found.env.behaviour, trained)
+            )
+    if (
+        any(each.cut_episodes for each in evaluations)
+        and trained.eval.cut_episodes_warning not in found.warnings
+    ):
         terminal.warn(trained.eval.cut_episodes_warning)
     last = evaluations[-1]
     return {

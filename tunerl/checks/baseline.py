@@ -4,7 +4,7 @@ from typing import Any
 
 from gymnasium import spaces
 
-from tunerl.checks.probe import env_source
+from tunerl.checks.env_arguments import env_source
 from tunerl.spec import tree
 from tunerl.spec.code import resolve
 from tunerl.spec.distributions import Choice, is_number

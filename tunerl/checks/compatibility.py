@@ -10,17 +10,21 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from tunerl.checks.probe import EnvFacts
+from tunerl.errors import cause_of
+from tunerl.spec import tree
 from tunerl.spec.algorithms import ALGORITHMS, USUAL_ALGORITHMS
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.problems import SpecError
+from tunerl.spec.problems import KeyPath, SpecError, show
 from tunerl.training.arguments import check_names, default_of
 from tunerl.training.models import Blueprint, algorithm_class, is_off_policy
 from tunerl.training.policy_runner import takes_masks
 
+_WIDEST_ACTIONS = 1e9
+
 
 def check_compatible(config: TrainConfig, env: EnvFacts, construct: bool = True) -> Blueprint:
     """`construct` also runs the checks in the algorithm's constructor."""
-    _check_spaces(config, env)
+    _check_action_bounds(config, env)
     if isinstance(config.env.normalize, dict):
         check_names(VecNormalize, config.env.normalize, ("env", "normalize"), hidden=("venv",))
         for name in config.env.normalize.keys() & {"norm_obs", "norm_reward"}:
@@ -36,6 +40,7 @@ def check_compatible(config: TrainConfig, env: EnvFacts, construct: bool = True)
             ("env",), f"its observations can't be preprocessed so: {error} {advice}", config.env.label
         ) from None
     _check_hindsight(config, blueprint, env)
+    _check_replay(config, blueprint)
     _check_cnn(config, blueprint, env)
     _check_net_arch(config, blueprint)
     _check_train_freq(config, blueprint)
@@ -51,32 +56,71 @@ def check_compatible(config: TrainConfig, env: EnvFacts, construct: bool = True)
 
 
 def check_builds(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None:
-    """Builds the whole model once, on plain SB3 and the CPU, with next to no replay buffer."""
+    """Builds the whole model, and if SB3 can't, finds the key without which it can."""
+    if (error := _building_error(config, blueprint)) is None:
+        return
+    cause = f"SB3 can't build this for {env.observation_space} ({' '.join(cause_of(error).split())[:300]})."
+    keys: list[KeyPath] = [("policy_kwargs", key) for key in blueprint.kwargs.get("policy_kwargs") or {}]
+    keys += [(key,) for key in blueprint.kwargs if key != "policy_kwargs"]
+    # Where two keys conflict, the message tends to name the one that asks for the other.
+    for path in sorted(keys, key=lambda path: str(path[-1]) not in str(error)):
+        if _building_error(config, replace(blueprint, kwargs=_without(blueprint.kwargs, path))) is None:
+            advice = "Change it, or make it conditional with `when`."
+            raise SpecError(("hyperparams", *path), f"{cause} {advice}", tree.get(config.hyperparams, path))
+    at, value = (("policy",), config.policy) if config.policy else (("algo",), config.algo)
+    if config.hyperparams and _building_error(config, replace(blueprint, kwargs={})) is None:
+        at, value = ("hyperparams",), show(config.hyperparams)
+    raise SpecError(at, f"{cause} Change it.", value) from error
+
+
+def _without(arguments: dict[str, Any], path: KeyPath) -> dict[str, Any]:
+    rest = {key: value for key, value in arguments.items() if key != path[0]}
+    return rest | {str(path[0]): _without(arguments[str(path[0])], path[1:])} if path[1:] else rest
+
+
+def _building_error(config: TrainConfig, blueprint: Blueprint) -> Exception | None:
+    """On plain SB3 and the CPU, with next to no replay buffer."""
     small: dict[str, Any] = {"buffer_size": 100} if is_off_policy(config) else {}
-    policy_kwargs = blueprint.kwargs.get("policy_kwargs") or {}
+    small["policy_kwargs"] = arguments = dict(blueprint.kwargs.get("policy_kwargs") or {})
     # SB3's own optimiser needs no check, and making a first one imports torch's compiler, which takes over a second.
-    if blueprint.engine == "fast" and not {"optimizer_class", "optimizer_kwargs"} & policy_kwargs.keys():
-        small["policy_kwargs"] = policy_kwargs | {"optimizer_class": lambda *_, **__: None}
+    if blueprint.engine == "fast" and not {"optimizer_class", "optimizer_kwargs"} & arguments.keys():
+        arguments["optimizer_class"] = lambda *_, **__: None
     try:
         replace(
             blueprint, algorithm=algorithm_class(config), device="cpu", kwargs=blueprint.kwargs | small
         ).build(0)
     except Exception as error:
-        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        path, value = (
-            (("policy",), config.policy) if config.policy else (("hyperparams",), config.hyperparams)
-        )
-        raise SpecError(
-            path, f"SB3 can't build this for {env.observation_space} ({cause}). Change it.", value
-        ) from error
+        return error
+    return None
 
 
-def _check_spaces(config: TrainConfig, env: EnvFacts) -> None:
-    if isinstance(env.observation_space, gym.spaces.Tuple):
+def _check_action_bounds(config: TrainConfig, env: EnvFacts) -> None:
+    """For the policies that scale their output to the bounds."""
+    space, arguments = env.action_space, config.hyperparams.get("policy_kwargs")
+    is_squashed = is_off_policy(config) or (isinstance(arguments, dict) and arguments.get("squash_output"))
+    if is_squashed and isinstance(space, gym.spaces.Box):
+        widths = space.high.astype(float) / 2 - space.low.astype(float) / 2
+        if widths.max() > _WIDEST_ACTIONS or widths.min() == 0:
+            fault = "equal" if widths.min() == 0 else "vast"
+            problem = (
+                f"scales its actions to their bounds, and those of {space} are {fault}. "
+                "Give each action the bounds that it really has, such as -1 and 1."
+            )
+            raise SpecError(("algo",), problem, config.algo)
+
+
+def _check_replay(config: TrainConfig, blueprint: Blueprint) -> None:
+    n_steps = blueprint.kwargs.get("n_steps", 1)
+    if not is_off_policy(config) or n_steps == 1:
+        return
+    if blueprint.kwargs.get("replay_buffer_class") is not None:
+        problem = "SB3 ignores it where replay_buffer_class is given, as for HER. Remove one of the two."
+        raise SpecError(("hyperparams", "n_steps"), problem, n_steps)
+    if isinstance(blueprint.env.observation_space, gym.spaces.Dict):
         problem = (
-            "SB3 takes no Tuple observations. Add gymnasium.wrappers.FlattenObservation to `env.wrappers`."
+            "SB3 has no n-step returns for Dict observations. Set it to 1, or flatten them with a wrapper."
         )
-        raise SpecError(("env",), problem, config.env.label)
+        raise SpecError(("hyperparams", "n_steps"), problem, n_steps)
 
 
 def _check_net_arch(config: TrainConfig, blueprint: Blueprint) -> None:
@@ -108,9 +152,8 @@ def _construct(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None
         blueprint.build(0, _init_setup_model=False)
     except (AssertionError, ValueError, TypeError, NotImplementedError) as error:
         if "as action spaces" in str(error):
-            others = USUAL_ALGORITHMS[
-                "continuous" if isinstance(env.action_space, gym.spaces.Box) else "discrete"
-            ]
+            kind = "discrete" if isinstance(env.action_space, gym.spaces.Discrete) else "several"
+            others = USUAL_ALGORITHMS["continuous" if env.kind.continuous else kind]
             problem = (
                 f"does not work with the actions of {config.env.label}, {env.action_space}. Use {others}."
             )
@@ -119,10 +162,11 @@ def _construct(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None
         named = [
             key for key in hyperparams if key in str(error) or (key == "use_sde" and "gSDE" in str(error))
         ]
-        path, value = (
-            (("hyperparams", named[0]), hyperparams[named[0]]) if named else (("algo",), config.algo)
-        )
-        raise SpecError(path, f"SB3 refuses this: {error}", value) from None
+        if not named:
+            return check_builds(config, blueprint, env)
+        raise SpecError(
+            ("hyperparams", named[0]), f"SB3 refuses this: {error}", hyperparams[named[0]]
+        ) from None
 
 
 class _Spaces(gym.Env):

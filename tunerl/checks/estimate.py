@@ -1,15 +1,21 @@
 """Estimates a search's time and disk space, from a moment's training of a few of its configs."""
 
+import importlib
 import random
 import tempfile
+import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
 import numpy as np
 
+from tunerl import fast
 from tunerl.checks.preflight import Preflight
+from tunerl.envs.supervision import OutOfTimeError, supervised
 from tunerl.runs.costs import SECONDS_OF_A_REPORT, unit_costs
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
@@ -24,6 +30,9 @@ from tunerl.training.loop import Training
 _SECONDS_OF_TRAINING = 0.8
 _SECONDS_TO_START_AND_FINISH = 13
 _DRAWS = 60
+# What has not been timed by then is computed. A slow env has had much of the time already.
+_SECONDS_FOR_ALL, _SECONDS_WITH_A_SLOW_ENV = 12, 3
+_STEPS_OF_AN_UNSEEN_EPISODE, _BYTES_OF_A_MODEL = 1000, 200_000
 # Trainings side by side share caches and memory, and the driver needs a little time too.
 _CROWDING = 1.15
 _DOUBT = 1.3
@@ -56,12 +65,49 @@ class Estimate:
     baseline: Measurement
 
 
-def estimate(found: Preflight, code: CodeRoot, workers: int, has_gpu: bool) -> Estimate:
+def usual_seconds(found: Preflight, params: Params) -> Measurement:
+    """Without training: from a config's counts of work, and from the clock only if the env is slow."""
+    env, space = found.env, Space(found.spec)
+    costs = unit_costs(found.engine, env.kind)
+    costs[0] = env.step_seconds if env.kind.is_slow else costs[0]
+    lengths = [episode.length for episode in env.random_score.episodes] if env.random_score else []
+    length = fmean(lengths or [env.step_limit or _STEPS_OF_AN_UNSEEN_EPISODE])
+    evaluating = costs[0] * length * found.spec.eval.episodes * found.spec.n_evaluations
+    return Measurement(
+        float(work_of(space, params, env.kind) @ costs), evaluating, length, _BYTES_OF_A_MODEL, 0
+    )
+
+
+def seconds_of_test_seed(found: Preflight) -> float:
+    """Of the baseline and a likely winner together."""
+    space, rng = Space(found.spec), random.Random(0)
+    likely = found.openers or [space.sample(rng) for _ in range(_DRAWS)]
+    reports = 2 * SECONDS_OF_A_REPORT * found.spec.n_evaluations
+    return (
+        reports
+        + usual_seconds(found, found.baseline).seconds
+        + median(usual_seconds(found, each).seconds for each in likely)
+    )
+
+
+def estimate(
+    found: Preflight, code: CodeRoot, workers: int, has_gpu: bool, say: Callable[[str], None]
+) -> Estimate:
     spec, space, plan, rng = found.spec, Space(found.spec), CostEstimate(found.spec), random.Random(0)
+    if found.engine == "fast":
+        fast.load_kernels(spec.algo)
+    importlib.import_module("torch._dynamo")  # or each child process would
+    deadline = time.monotonic() + (_SECONDS_WITH_A_SLOW_ENV if found.env.kind.is_slow else _SECONDS_FOR_ALL)
 
     def measured(params: Params) -> Measurement:
         config = space.config(params)
-        return _measure(config if has_gpu else config.changed(resources={"gpus": 0}), code)
+        work = partial(_measure, config if has_gpu else config.changed(resources={"gpus": 0}), code)
+        with suppress(OutOfTimeError):
+            if (left := deadline - time.monotonic()) > 0:
+                return supervised(
+                    "Training for a moment", work, spec.search.trial_timeout, say=say, seconds=left
+                )
+        return usual_seconds(found, params)
 
     def counts(params: Params) -> np.ndarray:
         return np.array(work_of(space, params, found.env.kind))

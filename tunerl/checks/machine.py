@@ -5,6 +5,7 @@ import os
 import platform
 import re
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,10 @@ import psutil
 from tunerl.spec.model import Resources
 from tunerl.spec.problems import SpecError
 
+_CGROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# Trials that wait for a simulator can share a core, but each needs it at times.
+_LEAST_CPU_SHARE = 0.25
+_BYTES_OF_DRIVER_AND_RAY = 1_000_000_000
 _PACKAGES = (
     "tunerl",
     "stable-baselines3",
@@ -28,12 +33,42 @@ _PACKAGES = (
 
 
 def cpus() -> int:
-    """The cores that this process may use, within a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return max(1, min(cores, quota // period))
-    return cores
+    """The cores that this process may use, within the share of its container or its Slurm job."""
+    shares = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for folder in _control_groups("cpu"):
+        limit = _numbers(folder / "cpu.max") or _numbers(
+            folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"
+        )
+        shares += [limit[0] // limit[1]] if len(limit) == 2 else []
+    slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or ""
+    return max(1, min(shares + ([int(slurm)] if slurm.isdecimal() else [])))
+
+
+def memory() -> int:
+    """The bytes that this process and its children may use."""
+    names = ("memory.max", "memory.limit_in_bytes")
+    limits = [
+        limit for folder in _control_groups("memory") for name in names for limit in _numbers(folder / name)
+    ]
+    return min([psutil.virtual_memory().total, *limits])
+
+
+def _control_groups(controller: str) -> list[Path]:
+    """The folders of this process's group and of those above it, in either version of cgroups."""
+    own = [Path()]
+    with suppress(OSError):
+        for line in _OWN_GROUPS.read_text().splitlines():
+            group = Path(line.split(":", 2)[-1].lstrip("/"))
+            own += [group, *group.parents]
+    return [root / group for root in (_CGROUPS, _CGROUPS / controller) for group in set(own)]
+
+
+def _numbers(*files: Path) -> list[int]:
+    """Empty where a file is missing or says that there is no limit."""
+    with suppress(OSError):
+        words = [word for file in files for word in file.read_text().split()]
+        return list(map(int, words)) if all(map(str.isdecimal, words)) else []
+    return []
 
 
 def supply(need: Resources) -> tuple[int, int]:
@@ -47,7 +82,21 @@ def supply(need: Resources) -> tuple[int, int]:
 
 
 def trials_that_fit(need: Resources, cpus: float, gpus: float) -> int:
-    return math.floor(min(cpus / need.cpus, gpus / need.gpus if need.gpus else math.inf) + 1e-9)
+    """On one machine. A trial's share of a GPU can't be spread over two."""
+    by_gpus = gpus / need.gpus if need.gpus else math.inf
+    if 0 < need.gpus < 1:
+        by_gpus = gpus * math.floor(1 / need.gpus + 1e-9)
+    return math.floor(min(cpus / max(need.cpus, _LEAST_CPU_SHARE), by_gpus) + 1e-9)
+
+
+def within_memory(trials: int, trial_bytes: int, memory: float) -> int:
+    """One is always tried, as the estimate may be too high."""
+    return min(trials, max(int(memory // trial_bytes), 1)) if trial_bytes else trials
+
+
+@cache
+def memory_for_trials() -> int:
+    return memory() - _BYTES_OF_DRIVER_AND_RAY
 
 
 def too_large(need: Resources, cpus: float, gpus: float, where: str) -> SpecError:
@@ -57,10 +106,10 @@ def too_large(need: Resources, cpus: float, gpus: float, where: str) -> SpecErro
     return SpecError(("resources", key), problem, int(amount) if amount % 1 == 0 else amount)
 
 
-def local_workers(need: Resources) -> int:
+def local_workers(need: Resources, trial_bytes: int = 0) -> int:
     if not (fit := trials_that_fit(need, *supply(need))):
         raise too_large(need, *supply(need), "this machine")
-    return min(fit, need.max_concurrent or fit)
+    return within_memory(min(fit, need.max_concurrent or fit), trial_bytes, memory_for_trials())
 
 
 def hardware() -> dict[str, Any]:
@@ -68,11 +117,11 @@ def hardware() -> dict[str, Any]:
     with suppress(OSError):
         found = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
         name = found[1] if found else name
-    memory = round(psutil.virtual_memory().total / 2**30, 1)
+    gigabytes = round(memory() / 2**30, 1)
     return {
         "cpu": name,
         "cores": cpus(),
-        "memory_gb": memory,
+        "memory_gb": gigabytes,
         "system": f"{platform.system()} {platform.machine()}",
     }
 

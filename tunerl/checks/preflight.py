@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
@@ -9,28 +10,29 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from tunerl.checks.baseline import algorithm_defaults, env_defaults
 from tunerl.checks.compatibility import check_builds, check_compatible
-from tunerl.checks.probe import EnvFacts, check_env_arguments, check_same_spaces, probe
+from tunerl.checks.env_arguments import check_env_arguments
+from tunerl.checks.env_warnings import env_warnings, given_metrics
+from tunerl.checks.idle_keys import idle_key_warnings
+from tunerl.checks.pretrained import check_pretrained, with_pretrained_network
+from tunerl.checks.probe import EnvFacts, Prober
 from tunerl.checks.rollouts import rollout_warnings
+from tunerl.checks.trial_points import edge_points, is_env_argument
 from tunerl.envs import registrations
-from tunerl.errors import InputError, suggest
+from tunerl.errors import InputError
 from tunerl.spec.algorithms import ALGORITHMS
 from tunerl.spec.built_in_spaces import with_built_in_space
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.metric import Metric, info_metric
+from tunerl.spec.metric import Metric
 from tunerl.spec.model import Spec
 from tunerl.spec.portfolio import openers, portfolio
 from tunerl.spec.problems import SpecError, dotted
-from tunerl.spec.seeds import SeedPlan
+from tunerl.spec.seeds import LARGEST_SEED, SeedPlan, scoring_seed
 from tunerl.spec.space import Params, Space
 from tunerl.spec.validation import check_combinations
-from tunerl.spec.values import split_component
 from tunerl.training.isolation import Generators
 from tunerl.training.loop import make_callbacks
 from tunerl.training.models import Blueprint, algorithm_class
-from tunerl.training.snapshots import pretrained
-
-_MOST_VALUES_TRIED = 50
 
 
 @dataclass(frozen=True)
@@ -70,49 +72,48 @@ class Preflight:
         return [float(value) for value in values if math.isfinite(value)]
 
 
-def preflight(spec: Spec, code: CodeRoot, *, searching: bool) -> Preflight:
+def preflight(
+    spec: Spec, code: CodeRoot, *, searching: bool, say: Callable[[str], None] | None = None
+) -> Preflight:
     """Checks a spec against SB3 and its env, and settles what it left open.
 
-    Call it within `code.entered()`. Raises SpecError.
+    Call it within `code.entered()`. Raises SpecError. `say` is told of a slow env's progress.
     """
     callers = registrations.callers_registrations()
     algorithm_class(spec)
     check_env_arguments(spec)
-    space = Space(spec)
-    defaults = env_defaults(space)
-    wants_episodes = (
-        searching or spec.search.metric != "mean_reward" or "replay_buffer_class" in (spec.hyperparams or {})
-    )
-    seed = SeedPlan(spec.search.seed).random_policy
-    with registrations.noting_use(callers) as made:
-        env = probe(
-            space.config(space.baseline(defaults)), code, seed, spec.eval.episodes if wants_episodes else 0
-        )
-    spec = _with_registrations(space, [env.registered_id, *made], callers)
-    space = Space(spec)
-    if searching and spec.hyperparams is None:
+    env = _probed(Space(spec), code, searching, say)
+    spec = _with_registrations(Space(spec), env.made_ids, callers)
+    is_built_in = searching and spec.hyperparams is None
+    if is_built_in:
         spec = with_built_in_space(spec, env.kind)
         check_combinations(spec)
-        space = Space(spec)
-        defaults = env_defaults(space)
-    baseline = space.baseline(defaults | algorithm_defaults(space, env.observation_space))
+    space = Space(with_pretrained_network(spec))
+    baseline = space.baseline(env_defaults(space) | algorithm_defaults(space, env.observation_space))
     config = space.config(baseline)
     with Generators(0).active(), warnings.catch_warnings(action="ignore"):
         blueprint = _check_baseline(space, baseline, env)
-        _check_draws(space, baseline, env)
+        _check_draws(space, baseline, env, builds=not is_built_in or spec.policy is not None)
         _check_callbacks(config)
-        if config.algo in ALGORITHMS:
-            check_builds(config, blueprint, env)
-        if start := pretrained(config):
-            start.initialise(blueprint.build(0), str(config.init_from))
     _check_metric(spec, env)
-    if config.env.eval_kwargs:
-        check_same_spaces(config, code, env)
-    notes = _warnings(space, config, blueprint, env)
-    return Preflight(spec, baseline, env, blueprint.engine, blueprint.engine_reason, notes)
+    notes = env_warnings(space, config, env) + rollout_warnings(space, config, blueprint.algorithm)
+    notes += idle_key_warnings(space, baseline, blueprint.algorithm, env)
+    return Preflight(space.spec, baseline, env, blueprint.engine, blueprint.engine_reason, notes)
 
 
-def _with_registrations(space: Space, made: list[str | None], callers: registrations.Registry) -> Spec:
+def _probed(space: Space, code: CodeRoot, searching: bool, say: Callable[[str], None] | None) -> EnvFacts:
+    spec, config = space.spec, space.config(space.baseline(env_defaults(space)))
+    wants_episodes = (
+        searching or spec.search.metric != "mean_reward" or "replay_buffer_class" in (spec.hyperparams or {})
+    )
+    own_seeds = config.seed + config.env.n_envs, scoring_seed(config.eval.seed) + config.eval.episodes
+    prober = Prober(code, spec.search.trial_timeout, LARGEST_SEED if searching else max(own_seeds), say)
+    return prober.probe_both(
+        config, SeedPlan(spec.search.seed).random_policy, spec.eval.episodes * wants_episodes
+    )
+
+
+def _with_registrations(space: Space, made: list[str], callers: registrations.Registry) -> Spec:
     """Adds the ids that the env needs and that no import of its own would register."""
     spec = space.spec
     used = [*made, *spec.env.eval_kwargs.values()]
@@ -129,7 +130,7 @@ def _with_registrations(space: Space, made: list[str | None], callers: registrat
 
 def _check_baseline(space: Space, baseline: Params, env: EnvFacts) -> Blueprint:
     try:
-        return check_compatible(space.config(baseline), env)
+        return _checked(space.config(baseline), env, builds=True)
     except SpecError as error:
         for key in space.spec.baseline:
             if f".{key}." in f".{dotted(error.path)}.":
@@ -137,18 +138,23 @@ def _check_baseline(space: Space, baseline: Params, env: EnvFacts) -> Blueprint:
         raise
 
 
-def _check_draws(space: Space, baseline: Params, env: EnvFacts) -> None:
-    """Tries each choice, and both ends and the inside of each range, with the baseline for the rest."""
-    for parameter in space.parameters.values():
-        if parameter.path[0] == "hyperparams" or parameter.path[1] == "normalize":
-            inside = parameter.distribution.from_unit(2**-0.5)
-            for value in [*parameter.distribution.extremes()[:_MOST_VALUES_TRIED], inside]:
-                params = baseline | {parameter.name: value}
-                check_compatible(
-                    space.config(params),
-                    env,
-                    construct=parameter.distribution.kind == "choice" and space.allows(params),
-                )
+def _check_draws(space: Space, baseline: Params, env: EnvFacts, builds: bool) -> None:
+    """The built-in spaces are known to build with SB3's own policies, and building takes time."""
+    for parameter, params in edge_points(space, baseline):
+        if is_env_argument(parameter):
+            continue
+        is_drawn = space.allows(params)
+        construct = is_drawn and parameter.distribution.kind == "choice"
+        _checked(space.config(params), env, builds and is_drawn, construct)
+
+
+def _checked(config: TrainConfig, env: EnvFacts, builds: bool, construct: bool = True) -> Blueprint:
+    blueprint = check_compatible(config, env, construct or builds)
+    if builds and config.algo in ALGORITHMS:
+        check_builds(config, blueprint, env)
+    if builds:
+        check_pretrained(config, blueprint)
+    return blueprint
 
 
 def _check_callbacks(config: TrainConfig) -> None:
@@ -169,15 +175,8 @@ def _check_callbacks(config: TrainConfig) -> None:
             )
 
 
-def _given_metrics(env: EnvFacts) -> list[str]:
-    episodes = env.random_score.episodes if env.random_score else []
-    success = ["success_rate"] if any(episode.success is not None for episode in episodes) else []
-    keys = sorted({info_metric(key) for episode in episodes for key in episode.info})
-    return ["mean_reward", "mean_length", *success, *keys]
-
-
 def _check_metric(spec: Spec, env: EnvFacts) -> None:
-    given, metric = _given_metrics(env), spec.search.metric
+    given, metric = given_metrics(env), spec.search.metric
     if env.random_score and metric not in given:
         key = spec.metric.info_key or "is_success"
         problem = (
@@ -185,28 +184,8 @@ def _check_metric(spec: Spec, env: EnvFacts) -> None:
             f"It gives: {', '.join(given)}. Use one of these, or give the key in every episode."
         )
         raise SpecError(("search", "metric"), problem, metric)
-
-
-def _warnings(space: Space, config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> list[str]:
-    notes = []
-    for parameter in space.parameters.values():
-        if parameter.path[:2] == ("env", "kwargs") and parameter.path[2] not in config.env.eval_kwargs:
-            notes.append(
-                f"{parameter.name} is searched and reaches evaluation too, so trials are scored on different "
-                "tasks. Give it one value under env.eval_kwargs."
-            )
-        if parameter.path[:2] == ("env", "wrappers") and "TimeLimit" in parameter.name:
-            notes.append(
-                f"{parameter.name} is searched, so trials are scored on episodes of different lengths."
-            )
-    if any(split_component(wrapper)[0].endswith("NormalizeObservation") for wrapper in config.env.wrappers):
-        notes.append(
-            "NormalizeObservation keeps statistics of its own in each env, which reach neither evaluation nor "
-            "the export, so scores will be wrong. Use env.normalize in its place."
-        )
-    given = _given_metrics(env)
-    for key in config.log.info if isinstance(config.log.info, dict) and env.random_score else ():
-        if info_metric(key) not in given:
-            hint = suggest(key, filter(None, (Metric(name).info_key for name in given)))
-            notes.append(f"log.info.{key}: the env gave no such number under random actions. {hint}".strip())
-    return notes + rollout_warnings(space, config, blueprint.algorithm)
+    values = env.random_score.by_episode(spec.metric) if env.random_score else []
+    low, high = spec.env.score_range or (-math.inf, math.inf)
+    if values and math.isfinite(mean := fmean(values)) and not low <= mean <= high:
+        problem = f"random actions score {mean:g}, which lies outside of it. Give the limits of {metric}."
+        raise SpecError(("env", "score_range"), problem, spec.env.score_range)

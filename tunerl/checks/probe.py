@@ -1,53 +1,61 @@
-"""Opens a config's env once, to learn its spaces and what a random policy gets from it."""
+"""Opens a config's env, to check it and to learn its spaces, its behaviour and a random policy's score."""
 
-import math
-import time
-from contextlib import closing
-from dataclasses import dataclass, replace
+import inspect
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from statistics import median
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.preprocessing import is_image_space
 
-from tunerl.envs.building import EnvBuilder
-from tunerl.envs.episode_wrappers import EpisodePlayer
+from tunerl.checks.contract import Checked, ContractError, check_spaces, spaces_of
+from tunerl.checks.random_play import RandomPlayer, differences
+from tunerl.checks.reducers import fitting_reducers
+from tunerl.envs import registrations
+from tunerl.envs.adapters import Adapter
+from tunerl.envs.building import OLD_GYM_ADVICE, EnvBuilder
+from tunerl.envs.episode_wrappers import EpisodePlayer, layers
 from tunerl.envs.info import InfoRules
-from tunerl.envs.registrations import registered
-from tunerl.errors import InputError, missing_extra
-from tunerl.spec.code import CodeRoot, import_module, resolve
+from tunerl.envs.supervision import Call, call_env, supervised
+from tunerl.errors import InputError, cause_of, place_of
+from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.model import TrainingKeys
-from tunerl.spec.problems import KeyPath, SpecError
-from tunerl.spec.task import TaskKind
-from tunerl.spec.values import split_component
-from tunerl.training.arguments import check_names
+from tunerl.spec.problems import SpecError
+from tunerl.spec.seeds import LARGEST_SEED
+from tunerl.spec.task import EnvBehaviour, TaskKind
 from tunerl.training.evaluation import Score
 from tunerl.training.isolation import Generators
+from tunerl.training.models import algorithm_class
+from tunerl.training.policy_runner import takes_masks
 
-# A slow simulator gets fewer random episodes than an evaluation has.
-_SECONDS_OF_RANDOM_PLAY = 15.0
 _SLOW_STEP = 5e-4
-_TAKEN_BY_MAKE = ("max_episode_steps", "disable_env_checker")
-_EXTRAS = {"Box2D": "box2d", "MuJoCo": "mujoco"}
+_LABEL = "Trying the env with random actions"
 
 
 @dataclass(frozen=True)
 class EnvFacts:
+    """The spaces are those that the model gets."""
+
     observation_space: gym.Space
     action_space: gym.Space
-    registered_id: str | None
-    """The id that Gymnasium made it from, if it did."""
+    made_ids: list[str]
+    """The ids that Gymnasium made it, or a part of it, from."""
     reward_threshold: float | None
     step_limit: int | None
     has_masks: bool
     random_score: Score | None = None
     """None if no episode was played to its end."""
-    failure: Exception | None = None
-    """What the env raised under the random policy."""
+    failure: str | None = None
+    """What the env raised under the random policy, and on a second line where."""
     step_seconds: float = 0.0
     """The median over the random policy's steps."""
+    behaviour: EnvBehaviour = field(default_factory=EnvBehaviour)
+    reducers: dict[str, str] = field(default_factory=dict)
+    """For each number in the step infos, the reduction that suits it."""
 
     @property
     def may_give_success(self) -> bool:
@@ -68,112 +76,147 @@ class EnvFacts:
         return replace(kind, observations="image") if is_image_space(space) else kind
 
 
-def env_source(spec: TrainingKeys) -> tuple[Any, dict[str, Any]]:
-    """The class or function that makes the env, and the arguments that are registered with its id."""
-    if spec.env.factory is not None:
-        return resolve(spec.env.factory, ("env", "factory")), {}
-    at, label = ("env", "id"), spec.env.label
-    module, _, name = label.rpartition(":")
-    if module:
-        import_module(module, at, label)
-    try:
-        with registered(spec.env):
-            versions = [s for s in gym.registry.values() if s.id.rpartition("-v")[0] == name]
-            entry = max(versions, key=lambda s: s.version or 0) if versions else gym.spec(name)
-        creator = entry.entry_point
-        return gym.envs.registration.load_env_creator(creator) if isinstance(
-            creator, str
-        ) else creator, entry.kwargs
-    except (gym.error.Error, ImportError) as error:
-        for package, extra in _EXTRAS.items():
-            if f"{package} is not installed" in str(error):
-                raise SpecError(at, str(missing_extra("This env", extra)), label) from None
-        advice = "" if module or "Did you mean" in str(error) else " For your own env, write module:Id."
-        raise SpecError(at, f"{error}{advice}", label) from None
+@dataclass(frozen=True)
+class Prober:
+    """Opens envs in a child process, and holds them to the contract. Use it within `code.entered()`."""
 
+    code: CodeRoot
+    timeout: float | None = None
+    last_seed: int = LARGEST_SEED
+    """The largest that the env will be reset with."""
+    say: Callable[[str], None] | None = None
 
-def check_env_arguments(spec: TrainingKeys) -> None:
-    """The names under `kwargs`, `eval_kwargs` and each wrapper, whatever values they will get."""
-    creator, _ = env_source(spec)
-    for key in ("kwargs", "eval_kwargs"):
-        arguments = getattr(spec.env, key)
-        passed_on = {k: v for k, v in arguments.items() if spec.env.factory or k not in _TAKEN_BY_MAKE}
-        check_names(creator, passed_on, ("env", key))
-    if spec.env.index_kwarg is not None:
-        try:
-            check_names(creator, {spec.env.index_kwarg: 0}, ())
-        except SpecError as error:
-            raise SpecError(("env", "index_kwarg"), error.problem, spec.env.index_kwarg) from None
-    lists: list[tuple[KeyPath, list[Any]]] = [
-        (("env", "wrappers"), spec.env.wrappers),
-        (("callbacks",), spec.callbacks),
-    ]
-    for at, components in lists:
-        for index, (path, arguments) in enumerate(map(split_component, components)):
-            check_names(resolve(path, (*at, index)), arguments, (*at, index, path), hidden=("env",))
+    def spaces(self, config: TrainConfig) -> tuple[gym.Space, gym.Space]:
+        """As the env and its wrappers have them, usable or not."""
 
+        def look() -> tuple[gym.Space, gym.Space]:
+            with _building(config):
+                env = call_env(Call.CONSTRUCTOR, EnvBuilder(config, self.code, {}).unadapted)
+            with closing(env):
+                return spaces_of(env)
 
-def probe(config: TrainConfig, code: CodeRoot, seed: int, episodes: int) -> EnvFacts:
-    rules = replace(InfoRules.of(config), auto=True, skipped=())
-    with Generators(seed).active():
-        try:
-            env = EpisodePlayer(EnvBuilder.for_evaluation(config, code), rules, config.eval.max_episode_steps)
-        except InputError:
-            raise
-        except Exception as error:
-            problem = f"building it raised {type(error).__name__}: {error}. Check its arguments and wrappers."
-            raise SpecError(("env",), problem, config.env.label) from error
-        with closing(env):
-            entry = env.unwrapped.spec
-            facts = EnvFacts(
-                env.observation_space,
-                env.action_space,
-                entry.id if entry else None,
-                entry.reward_threshold if entry else None,
-                env.step_limit,
-                env.has_wrapper_attr("action_masks"),
-            )
+        return supervised(_LABEL, look, self.timeout, say=self.say)
+
+    def probe(
+        self, config: TrainConfig, seed: int = 0, episodes: int = 0, seconds: float | None = None
+    ) -> EnvFacts:
+        """With a random policy's score on so many episodes. Raises OutOfTimeError after `seconds`."""
+
+        def look() -> EnvFacts:
+            with (
+                registrations.noting_use(registrations.callers_registrations()) as made,
+                Generators(seed).active(),
+            ):
+                facts = self._look(config, seed, episodes)
+            return replace(facts, made_ids=facts.made_ids + made)
+
+        return supervised(_LABEL, look, self.timeout, say=self.say, seconds=seconds)
+
+    def probe_both(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
+        """Of the env that evaluation has. Where training has another, that is checked and fingerprinted too."""
+        facts = self.probe(config, seed, episodes)
+        if not config.env.eval_kwargs:
+            return facts
+        training = self.probe(config.changed(env={"eval_kwargs": {}}))
+        for kind in ("observation_space", "action_space"):
+            spaces = getattr(training, kind), getattr(facts, kind)
+            if gym.spaces.flatdim(spaces[0]) != gym.spaces.flatdim(spaces[1]):
+                problem = f"changes the {kind} from {spaces[0]} to {spaces[1]}. Leave out what does that."
+                raise SpecError(("env", "eval_kwargs"), problem, config.env.eval_kwargs)
+        own = {f"{name} in training": marks for name, marks in training.behaviour.fingerprint.items()}
+        return replace(
+            facts, behaviour=replace(facts.behaviour, fingerprint=facts.behaviour.fingerprint | own)
+        )
+
+    def _look(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
+        def build() -> gym.Env:
+            env = EnvBuilder.for_evaluation(config, self.code).unadapted()
             try:
-                score, step_seconds = _play_at_random(env, facts.has_masks, seed, episodes)
-                return replace(facts, random_score=score, step_seconds=step_seconds)
+                check_spaces(*spaces_of(env))
+            except ContractError:
+                env.close()
+                raise
+            return Adapter(env.observation_space, env.action_space).wrap(Checked(env))
+
+        rules = replace(InfoRules.of(config), auto=True, skipped=())
+        with _building(config):
+            env = call_env(Call.CONSTRUCTOR, EpisodePlayer, build, rules, config.eval.max_episode_steps)
+        try:
+            entry, has_masks = env.unwrapped.spec, env.has_wrapper_attr("action_masks")
+            made, threshold = ([entry.id], entry.reward_threshold) if entry else ([], None)
+            facts = EnvFacts(
+                env.observation_space, env.action_space, made, threshold, env.step_limit, has_masks
+            )
+            player = RandomPlayer(env, takes_masks(algorithm_class(config)))
+            try:
+                facts = replace(facts, random_score=player.score(seed, episodes) if episodes else None)
+                facts = replace(facts, behaviour=self._behaviour(player, config))
+            except InputError:
+                raise
             except Exception as error:
-                return replace(facts, failure=error)
+                self._refuse_small_seeds(env, seed if episodes else 0)
+                facts = replace(facts, failure=f"{cause_of(error)}\n{place_of(error)}")
+            seconds = median(player.step_seconds or [0])
+            return replace(facts, step_seconds=seconds, reducers=fitting_reducers(player.infos))
+        finally:
+            call_env(Call.CLOSE, env.close)
+
+    def _behaviour(self, player: RandomPlayer, config: TrainConfig) -> EnvBehaviour:
+        (first, varies), (second, _) = (player.trace(self.last_seed, config.metric) for _ in range(2))
+        unsteady = differences(first, second)
+        # What follows an episode of another length can't be lined up.
+        steady = (
+            {} if "episode lengths" in unsteady else {name: first[name] for name in first.keys() - unsteady}
+        )
+        fingerprint = {name: marks[: len(second.get(name, []))] for name, marks in sorted(steady.items())}
+        spaces = player.env.observation_space, player.env.action_space
+        fingerprint["spaces"] = [gym.spaces.flatdim(space) for space in spaces]
+        return EnvBehaviour(not unsteady, True if unsteady else varies, fingerprint, _source(player.env))
+
+    def _refuse_small_seeds(self, env: EpisodePlayer, seed: int) -> None:
+        """Where `reset` works with a small seed, and fails with one of ours."""
+
+        def failure(seed: int) -> Exception | None:
+            try:
+                call_env(Call.RESET, lambda: env.env.reset(seed=seed))
+            except Exception as error:
+                return error
+            return None
+
+        for large in (seed, self.last_seed):
+            if (error := failure(large)) and not (failure(0) and failure(1)) and failure(large):
+                raise ContractError(
+                    f"reset(seed={large}) raised {cause_of(error)}, though a small seed works. It must take any "
+                    "seed below 2**31. To choose a scenario, call super().reset(seed=seed), and draw its number "
+                    "with self.np_random.integers()."
+                )
 
 
-def check_same_spaces(config: TrainConfig, code: CodeRoot, evaluation: EnvFacts) -> None:
-    """A model that trains without `eval_kwargs` must be able to act with them."""
-    training = probe(config.changed(env={"eval_kwargs": {}}), code, 0, 0)
-    for kind in ("observation_space", "action_space"):
-        spaces = getattr(training, kind), getattr(evaluation, kind)
-        if gym.spaces.flatdim(spaces[0]) != gym.spaces.flatdim(spaces[1]):
-            problem = f"changes the {kind} from {spaces[0]} to {spaces[1]}. Leave out what does that."
-            raise SpecError(("env", "eval_kwargs"), problem, config.env.eval_kwargs)
+@contextmanager
+def _building(config: TrainConfig) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        advice = (
+            OLD_GYM_ADVICE if "Gym is incompatible" in str(error) else "Check its arguments and wrappers."
+        )
+        raise SpecError(
+            ("env",), f"building it raised {cause_of(error)}. {advice}", config.env.label
+        ) from error
 
 
-def _play_at_random(env: EpisodePlayer, masked: bool, seed: int, episodes: int) -> tuple[Score | None, float]:
-    deadline, seconds = time.monotonic() + _SECONDS_OF_RANDOM_PLAY, []
-    env.action_space.seed(seed)
-    env.assign(list(range(seed, seed + episodes)))
-    env.reset()
-    while not env.idle and time.monotonic() < deadline:
-        action = _legal_action(env) if masked else env.action_space.sample()
-        started = time.perf_counter()
-        has_ended = any(env.step(action)[2:4])
-        seconds.append(time.perf_counter() - started)
-        if has_ended:
-            env.reset()
-    played = env.take_episodes()
-    return Score(played) if played else None, median(seconds or [0])
-
-
-def _legal_action(env: gym.Env) -> Any:
-    space, mask = env.action_space, np.asarray(env.get_wrapper_attr("action_masks")(), dtype=np.int8).ravel()
-    if isinstance(space, gym.spaces.Discrete):
-        return space.sample(mask)
-    if isinstance(space, gym.spaces.MultiDiscrete):
-        return space.sample(tuple(np.split(mask, np.cumsum(space.nvec)[:-1])))
-    if isinstance(space, gym.spaces.MultiBinary):
-        # sb3-contrib has a pair (0 allowed, 1 allowed) for each bit. Gymnasium has 0, 1, or 2 for either.
-        pairs = mask.reshape(math.prod(space.shape), 2)
-        return space.sample(np.where(pairs.all(axis=1), 2, pairs[:, 1]).astype(np.int8).reshape(space.shape))
-    return space.sample()
+def _source(env: gym.Env) -> str:
+    """A checksum of the files that define its classes. Installed packages have their versions instead."""
+    files = set()
+    for kind in (kind for layer in layers(env) for kind in type(layer).__mro__):
+        with suppress(TypeError, OSError):
+            if kind.__module__.partition(".")[0] not in (
+                "tunerl",
+                "gymnasium",
+                "stable_baselines3",
+                "typing",
+            ):
+                files.add(Path(inspect.getfile(kind)).read_bytes())
+    return f"{zlib.crc32(b''.join(sorted(files))):08x}"

@@ -10,6 +10,7 @@ import tunerl
 from tunerl.cli import output
 from tunerl.cli.init import init
 from tunerl.cli.verbose import Verbose
+from tunerl.envs.supervision import supervised
 from tunerl.report import summary
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import read_run
@@ -63,20 +64,34 @@ def resume(
     run: RunPath,
     trials: Annotated[int | None, typer.Option(metavar="N", help="A new, larger total of trials.")] = None,
     time_budget: Annotated[str | None, typer.Option(metavar="T", help="Time from now, as in 30m.")] = None,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Run the crashed and timed-out trainings again.")
+    ] = False,
+    allow_changed_env: Annotated[
+        bool, typer.Option("--allow-changed-env", help="Go on though the env behaves otherwise than it did.")
+    ] = False,
     address: Address = None,
     dashboard: Dashboard = False,
     verbose: Verbose = False,
 ) -> None:
     """Continue a run after any interruption, or extend it."""
     with output.stdout_reserved():
-        tunerl.resume(run, trials=trials, time_budget=time_budget, address=address, dashboard=dashboard)
+        tunerl.resume(
+            run,
+            trials=trials,
+            time_budget=time_budget,
+            retry_failed=retry_failed,
+            allow_changed_env=allow_changed_env,
+            address=address,
+            dashboard=dashboard,
+        )
 
 
 @app.command()
 def check(space: Space, overrides: Overrides = None, json: Json = False, verbose: Verbose = False) -> None:
     """Validate a space, try its env, and estimate time and disk."""
     with output.stdout_reserved():
-        found = tunerl.check(space, overrides=overrides or ())
+        found = tunerl.check(space, overrides=overrides or (), progress=True)
     if json:
         output.print_json(found)
     else:
@@ -143,7 +158,9 @@ def evaluate(
 ) -> None:
     """Score an export."""
     with output.stdout_reserved():
-        metrics = tunerl.evaluate(folder, episodes=episodes, seed=seed, video=video)
+        metrics = supervised(
+            "Evaluation", lambda: tunerl.evaluate(folder, episodes=episodes, seed=seed, video=video)
+        )
     if json:
         output.print_json(metrics)
     else:

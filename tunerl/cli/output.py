@@ -15,6 +15,7 @@ from tunerl.report.wording import count, duration, number, trial_limit
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.state import RunState
 from tunerl.spec import json_io
+from tunerl.spec.metric import Metric, info_metric
 from tunerl.spec.space import short_name
 
 _MOST_ROWS = 50
@@ -75,12 +76,15 @@ def print_check(found: dict[str, Any]) -> None:
         f"  random   {chance or 'no episode ended in the time given'}",
         f"Algorithm: {found['algo']}",
         f"Engine:    {found['engine']} ({found['engine_reason']})",
+        *([f"Metric:    {found['metric']}"] if found["metric"] != "mean_reward" else []),
         f"Searched:  {', '.join(map(short_name, found['parameters'])) or 'nothing'}",
         f"Plan:      {first}",
         *(f"           {line}" for line in rest),
         f"Time:      about {duration(found['estimated_seconds'])}{spread}, "
         f"with {count(found['workers'], 'trial')} at a time",
         f"           one training of the baseline takes about {duration(found['seconds_per_training'])}",
+        f"Memory:    about {found['trial_memory_bytes'] / 1e9:,.1f} GB for each trial, without the env's own, "
+        f"of {found['machine_memory_bytes'] / 1e9:,.1f} GB",
         f"Disk:      about {found['estimated_bytes'] / 1e6:,.1f} MB",
     )
     for warning in found["warnings"]:
@@ -96,4 +100,7 @@ def score_lines(metrics: dict[str, Any]) -> list[str]:
         lines.append(f"Success rate {metrics['success_rate']:.0%}")
     if metrics["cut_episodes"]:
         lines.append(f"{count(metrics['cut_episodes'], 'episode')} cut at eval.max_episode_steps")
-    return lines + [f"info/{key} {number(value)}" for key, value in metrics["info"].items()]
+    reducers = metrics.get("info_reducers", {})
+    return lines + [
+        f"{Metric(info_metric(key)).label(reducers)} {number(v)}" for key, v in metrics["info"].items()
+    ]

@@ -2,25 +2,35 @@
 
 import copy
 import math
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
+import numpy as np
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, VecTransposeImage
 
+from tunerl.envs.adapters import Adapter
 from tunerl.envs.env_index import HoldsIndex, claim_index
-from tunerl.envs.episode_wrappers import EpisodeRecorder, RawEnv
+from tunerl.envs.episode_wrappers import EpisodeRecorder, RawEnv, WithoutEpisodeInfo, layers
 from tunerl.envs.info import InfoRules
 from tunerl.envs.registrations import registered
 from tunerl.envs.subprocess_envs import SubprocessEnvs
 from tunerl.fast import FastVecEnv
 from tunerl.spec.code import CodeRoot, resolve
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.problems import SpecError
+from tunerl.spec.problems import KeyPath, SpecError
 from tunerl.spec.values import split_component
+
+OLD_GYM_ADVICE = (
+    "It is from the old `gym` package. Port it to Gymnasium, or install shimmy and let env.factory return "
+    "shimmy.GymV21CompatibilityV0(env=...), or GymV26CompatibilityV0."
+)
 
 
 @dataclass(frozen=True)
@@ -36,16 +46,25 @@ class EnvBuilder:
         return cls(config, code, config.env.eval_kwargs | kwargs)
 
     def __call__(self) -> gym.Env:
+        env = self.unadapted()
+        return Adapter(env.observation_space, env.action_space).wrap(env)
+
+    def unadapted(self) -> gym.Env:
+        """With the user's wrappers, and the spaces that those give it."""
         self.code.enter()
         with registered(self.config.env):
-            env: gym.Env = RawEnv(self._bare_env())
+            raw = RawEnv(self._bare_env())
+        env: gym.Env = raw
         try:
-            for index, wrapper in enumerate(self.config.env.wrappers):
-                path, arguments = split_component(wrapper)
-                env = resolve(path, ("env", "wrappers", index))(env, **_fresh(arguments))
+            for index, (path, arguments) in enumerate(map(split_component, self.config.env.wrappers)):
+                at = ("env", "wrappers", index)
+                env = resolve(path, at)(env, **_wrapper_arguments(arguments, (*at, path)))
         except BaseException:
             env.close()
             raise
+        for layer in takewhile(lambda layer: layer is not raw, layers(env)):
+            if isinstance(layer, gym.wrappers.RecordEpisodeStatistics):
+                layer.env = WithoutEpisodeInfo(layer.env)
         return env
 
     def _bare_env(self) -> gym.Env:
@@ -66,16 +85,30 @@ class EnvBuilder:
         env = resolve(described.factory, ("env", "factory"))(**kwargs)
         if not isinstance(env, gym.Env):
             problem = f"returned a {type(env).__name__}. It must return one gymnasium.Env."
+            problem += f" {OLD_GYM_ADVICE}" * is_of_old_gym(env)
             raise SpecError(("env", "factory"), problem, described.factory)
         return env
 
 
-def _fresh(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A copy for one wrapper. YAML has no tuples, and Gymnasium's wrappers insist on one for a shape."""
-    return {
-        k: tuple(v) if k == "shape" and isinstance(v, list) else copy.deepcopy(v)
-        for k, v in arguments.items()
-    }
+def is_of_old_gym(value: object) -> bool:
+    return any(base.__module__.partition(".")[0] == "gym" for base in type(value).__mro__)
+
+
+def names_function(name: str, value: Any) -> bool:
+    """Whether a wrapper's argument is a function's import path."""
+    is_path = isinstance(value, str) and re.fullmatch(r"\w+([.:]\w+)+", value)
+    return bool(is_path and re.search("(^|_)(f|fn|func|function|trigger)$", str(name)))
+
+
+def _wrapper_arguments(arguments: dict[str, Any], at: KeyPath) -> dict[str, Any]:
+    """A copy for one wrapper, with what YAML has no word for: functions, and the tuple that a shape must be."""
+
+    def converted(name: str, value: Any) -> Any:
+        if names_function(name, value):
+            return resolve(value, (*at, name))
+        return tuple(value) if name == "shape" and isinstance(value, list) else copy.deepcopy(value)
+
+    return {name: converted(name, value) for name, value in arguments.items()}
 
 
 def vectorize(env_fns: Sequence[Callable[[], gym.Env]], kind: str) -> VecEnv:
@@ -104,7 +137,26 @@ def preprocessed(envs: VecEnv, config: TrainConfig, gamma: float | None, stack_f
         # A linear layer can't clip, so a folded model would act otherwise than the one that was scored.
         unclipped: dict[str, Any] = {"clip_obs": math.inf} if config.env.fold_normalize else {}
         arguments = discount | unclipped | ({} if normalize is True else normalize)
-        envs = VecNormalize(envs, **arguments)
+        envs = _normalized(envs, arguments, has_replay=stack_first)
     if config.env.frames > 1 and not stack_first:
         envs = VecFrameStack(envs, config.env.frames)
     return envs
+
+
+def _normalized(envs: VecEnv, arguments: dict[str, Any], has_replay: bool) -> VecNormalize:
+    space = envs.observation_space
+    parts: Any = dict(space) if isinstance(space, gym.spaces.Dict) else {None: space}
+    scaled = (arguments.get("norm_obs_keys") or list(parts)) if arguments.get("norm_obs", True) else []
+    images = [key for key, part in parts.items() if is_image_space(part)]
+    is_last = any(not is_image_space_channels_first(parts[key]) for key in images)
+    if has_replay and is_last and not set(images) & set(scaled):
+        # SB3 would do this above the normaliser, and then fill its replay buffer from below.
+        envs = VecTransposeImage(envs)
+    normalizer = VecNormalize(envs, **arguments)
+    # SB3 keeps the env's dtype, and its buffers would then round what has been normalised.
+    space = normalizer.observation_space
+    parts = dict(space) if isinstance(space, gym.spaces.Dict) else {None: space}
+    for key in (key for key in scaled if parts[key].dtype not in (np.float32, np.float64)):
+        parts[key] = gym.spaces.Box(-np.inf, np.inf, parts[key].shape, np.float32)
+        normalizer.observation_space = parts[None] if key is None else gym.spaces.Dict(list(parts.items()))
+    return normalizer

@@ -8,7 +8,9 @@ from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.utils import set_random_seed
 
+from tunerl.envs.adapters import ENV_SPACES
 from tunerl.envs.info import InfoReducer, InfoRules
 from tunerl.spec.model import DEFAULT_EPISODE_CAP
 
@@ -30,10 +32,23 @@ class RawEnv(Monitor):
     """Sits under the user's wrappers, where it sees the true rewards and the true resets."""
 
     resets = 0
+    owns_generators = False
+    """Set for the class where a process has just one env, whose seed then also seeds the global generators."""
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         self.resets += 1
+        if self.owns_generators and kwargs.get("seed") is not None:
+            set_random_seed(kwargs["seed"])
         return super().reset(**kwargs)
+
+
+class WithoutEpisodeInfo(gym.Wrapper):
+    """Gymnasium's RecordEpisodeStatistics refuses an info in which Monitor has left its key."""
+
+    def step(self, action: Any) -> Step:
+        step = self.env.step(action)
+        step[4].pop("episode", None)
+        return step
 
 
 def layers(env: gym.Env) -> Iterator[gym.Env]:
@@ -60,6 +75,7 @@ class EpisodeRecorder(gym.Wrapper):
         self._ending: tuple[float, Any, bool] | None = None
         self.reopen()
         super().__init__(self.env)
+        self.env_spaces = getattr(self.env, ENV_SPACES, None)
         # A space holds a random generator, and envs of one class often share their spaces.
         self.action_space = copy.deepcopy(self.env.action_space)
 

@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 
 from tunerl.spec.config import TrainConfig
+from tunerl.spec.metric import automatic_reduction
 
 _NEVER_AUTOMATIC = ("rec_*", "episode", "is_success", "terminal_observation", "TimeLimit.truncated")
 _PYTHON_NUMBERS = {bool, int, float}
 _USUAL_NUMBERS = _PYTHON_NUMBERS | {np.bool_, np.int32, np.int64, np.float32, np.float64}
 _COMBINE: dict[str, Callable[[Any], float]] = {"sum": sum, "mean": sum, "min": min, "max": max}
 _COMBINE["last"] = lambda values: values[-1]
-
-
-def automatic_reduction(key: str) -> str:
-    return "mean" if key.lower().endswith("count") else "sum"
 
 
 @dataclass(frozen=True)

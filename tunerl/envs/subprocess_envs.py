@@ -2,6 +2,8 @@
 
 import contextlib
 import multiprocessing
+import os
+import random
 import signal
 import sys
 import tempfile
@@ -9,19 +11,24 @@ import time
 import traceback
 import types
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 import gymnasium as gym
+from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 from stable_baselines3.common.vec_env.subproc_vec_env import _worker
 
-from tunerl.errors import InputError
+from tunerl.envs.episode_wrappers import RawEnv
+from tunerl.errors import InputError, cause_of
 
 _SECONDS_TO_CLOSE = 3.0
 # The fork server's socket lies in the temp folder, and a socket's path may have about 100 bytes.
 _LONGEST_TEMP_FOLDER = 70
+# A process that is forked later inherits the server's address, but can't use it.
+_fork_servers_owner = cache(os.getpid)
 
 
 class EnvProcessError(Exception):
@@ -32,15 +39,19 @@ class SubprocessEnvs(SubprocVecEnv):
     def __init__(self, env_fns: Sequence[Callable[[], gym.Env]]) -> None:
         self.waiting = self.closed = False
         can_fork = "forkserver" in multiprocessing.get_all_start_methods()
-        method = "forkserver" if can_fork and len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER else "spawn"
+        can_fork &= (
+            len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER and _fork_servers_owner() == os.getpid()
+        )
+        method = "forkserver" if can_fork else "spawn"
         context: Any = multiprocessing.get_context(method)
         if method == "forkserver":
             context.set_forkserver_preload(["tunerl.envs.building"])  # torch is then imported just once
         remotes, self.processes = [], []
-        with _main_module_hidden():
+        # The fork server's own output goes to where this process's did when it first needed one.
+        with _main_module_hidden(), Connection(os.dup(1)) as output, Connection(os.dup(2)) as errors:
             for env_fn in env_fns:
                 ours, theirs = context.Pipe()
-                arguments = (theirs, ours, CloudpickleWrapper(env_fn))
+                arguments = (theirs, ours, CloudpickleWrapper(env_fn), random.getrandbits(31), output, errors)
                 self.processes.append(context.Process(target=_serve, args=arguments, daemon=True))
                 self.processes[-1].start()
                 theirs.close()
@@ -79,14 +90,21 @@ def _main_module_hidden() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
-def _serve(remote: Connection, parents_end: Connection, env_fn: CloudpickleWrapper) -> None:
+def _serve(
+    remote: Connection, parents_end: Connection, env_fn: CloudpickleWrapper, seed: int, *streams: Connection
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for descriptor, stream in enumerate(streams, 1):
+        os.dup2(stream.fileno(), descriptor)
+    # Forks begin with the same global generators, from which an env may draw.
+    set_random_seed(seed)
+    RawEnv.owns_generators = True
     with contextlib.ExitStack() as stack, contextlib.suppress(ConnectionError, EOFError):
         try:
             env = env_fn.var()
             stack.callback(env.close)
             _worker(remote, parents_end, CloudpickleWrapper(lambda: env))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             parents_end.close()
             remote.send(_Failure(error))
             while True:  # stays reachable, so that the parent reads the failure and not a broken pipe
@@ -96,9 +114,9 @@ def _serve(remote: Connection, parents_end: Connection, env_fn: CloudpickleWrapp
 class _Failure:
     """Raises in the parent, as the answer to its request is unpickled."""
 
-    def __init__(self, error: Exception) -> None:
+    def __init__(self, error: BaseException) -> None:
         kept = next((kind for kind in (FloatingPointError, InputError) if isinstance(error, kind)), None)
-        message = str(error) if kept else f"{type(error).__name__}: {error}"
+        message = str(error) if kept else cause_of(error)
         self._arguments = kept or EnvProcessError, message, "".join(traceback.format_exception(error))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tunerl.checks.machine import too_large, trials_that_fit
+from tunerl.checks.machine import memory_for_trials, too_large, trials_that_fit, within_memory
 from tunerl.errors import InputError
 from tunerl.execution import ray_internals
 from tunerl.execution.ray_settings import connect, driver_settings, is_loopback
@@ -97,9 +97,17 @@ def can_grow() -> bool:
     return any(most.get(name, 0) > ray.cluster_resources().get(name, 0) for name in ("CPU", "GPU"))
 
 
-def workers(need: Resources, growing: bool) -> int:
+def workers(need: Resources, growing: bool, trial_bytes: int = 0) -> int:
     """How many trials to ask Ray for at a time. It is waiting ones that make a cluster grow."""
-    fit = sum(trials_that_fit(need, *_supply(node)) for node in _live_nodes())
+    nodes = _live_nodes()
+    # Ray's figure is what was free as the node started, which on a busy laptop is far less than can be had.
+    memories = (
+        [memory_for_trials()] if len(nodes) == 1 else [n["Resources"].get("memory", 1e15) for n in nodes]
+    )
+    fit = sum(
+        within_memory(trials_that_fit(need, *_supply(node)), trial_bytes, memory)
+        for node, memory in zip(nodes, memories, strict=True)
+    )
     if growing:
         return need.max_concurrent or fit + 1
     return min(fit, need.max_concurrent or fit)

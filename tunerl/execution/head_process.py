@@ -7,12 +7,14 @@ tests/execution/test_local_ray.py traces that neither happens here.
 
 import json
 import os
+import select
 import socket
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import psutil
 import ray
 
 from tunerl.errors import RunError
@@ -22,10 +24,14 @@ from tunerl.process import environment
 
 # Checkpoints go through the run folder, so the object store stays nearly empty.
 _OBJECT_STORE_BYTES = 80 * 2**20
+_VITAL_PROCESSES = ("raylet", "gcs_server")
 
 
 def hold(cpus: int, gpus: int, dashboard: bool, answer_to: int) -> None:
-    """Writes a line of JSON to that file descriptor, and returns when standard input closes."""
+    """Writes a line of JSON to that file descriptor, and returns when standard input closes.
+
+    If a process dies that Ray can't do without, its name follows on a second line.
+    """
     with ExitStack() as stack:
         try:
             answer = _start(stack, cpus, gpus, dashboard)
@@ -34,8 +40,11 @@ def hold(cpus: int, gpus: int, dashboard: bool, answer_to: int) -> None:
         except Exception as error:
             answer = {"error": f"Ray did not start: {type(error).__name__}: {error}"}
         os.write(answer_to, f"{json.dumps(answer)}\n".encode())
-        if "error" not in answer:
-            sys.stdin.read()
+        vital = [each for each in psutil.Process().children() if each.name() in _VITAL_PROCESSES]
+        while "error" not in answer and not select.select([sys.stdin], [], [], 0.3)[0]:
+            if dead := [each for each in vital if each.status() == psutil.STATUS_ZOMBIE]:
+                os.write(answer_to, f"{dead[0].name()}\n".encode())
+                sys.stdin.read()
 
 
 def _start(stack: ExitStack, cpus: int, gpus: int, dashboard: bool) -> dict[str, str | None]:

@@ -1,7 +1,6 @@
 """One job in a worker process."""
 
 import gc
-import time
 import traceback
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -57,13 +56,13 @@ class JobRunner:
         worker = this_worker()
         if not self._trainings:
             worker.prepare(self._config)
-        started = time.perf_counter()
+        started = worker.watchdog.now()
         self.store.path.mkdir(parents=True, exist_ok=True)
         with worker.watchdog.watching(self._seconds_left, self._job_file, self.store.hang):
             self._open()
             index = min(self._trainings[0].progress.index + 1, self._config.n_evaluations)
             results = advance(self._trainings, index, self.job.first_result_by if index == 1 else None)
-        seconds = time.perf_counter() - started
+        seconds = max(worker.watchdog.now() - started, 0)
         self._seconds_left = self._seconds_left and self._seconds_left - seconds
         return StepResult(
             "evaluated",

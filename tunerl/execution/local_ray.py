@@ -9,6 +9,7 @@ import logging
 import os
 import re
 import secrets
+import select
 import subprocess
 import sys
 import tempfile
@@ -65,6 +66,7 @@ class LocalHead:
     def __init__(self, cpus: int, gpus: int, *, dashboard: bool, preload: str | None = None) -> None:
         ray_internals.check_guard()
         self._token = _throwaway_token()
+        self._dead: str | None = None
         with ExitStack() as stack:
             # Last to be undone, so that the janitor has ended the process by the time that it is waited for.
             processes = stack.enter_context(ExitStack())
@@ -74,7 +76,7 @@ class LocalHead:
             if preload:
                 variables["RAY_preload_python_modules"] = preload
             reading, writing = os.pipe()
-            self._answer = stack.enter_context(open(reading, "rb"))
+            self._answer = stack.enter_context(open(reading, "rb", buffering=0))
             arguments = json.dumps([list(map(str, sys.path)), cpus, gpus, dashboard, writing])
             with open(writing, "wb"), signals.blocked_in_children():
                 process = subprocess.Popen(
@@ -117,6 +119,12 @@ class LocalHead:
             stack.callback(ray.shutdown)
             connect(address=started.address)
             yield started
+
+    def dead_process(self, seconds: float = 0) -> str | None:
+        """Once it has started: the name of a process of Ray's that has died, after waiting so long for one."""
+        if self._dead is None and select.select([self._answer], [], [], seconds)[0]:
+            self._dead = self._answer.readline().decode().strip() or "head process"
+        return self._dead
 
     def close(self) -> None:
         """Ends all its processes, and removes its folder. Safe to repeat."""

@@ -9,11 +9,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from tunerl.errors import cause_of
 from tunerl.execution.cluster import unreachable_storage
 from tunerl.execution.job_runner import JobRunner
 from tunerl.execution.trainable import Sb3Trainable
 from tunerl.execution.watchdog import Stopped, TimedOut
-from tunerl.execution.worker import send_output_to
+from tunerl.execution.worker import NoGpuError, send_output_to, this_worker
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.records import Evaluation
 from tunerl.runs.results import Result
@@ -38,13 +39,23 @@ def step_result(result: Result) -> StepResult:
 class SearchTrainable(Sb3Trainable):
     """Reports a failure and does not raise it, and leaves ending to the driver: either would cost the actor."""
 
+    _has_stepped = False
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._has_stepped = False
+        return super().reset_config(new_config)
+
     def step(self) -> Result:
+        if not self._has_stepped:
+            self._has_stepped = True
+            this_worker().check_fit()
         try:
             runner = self._runner or self._begin(is_restored=False)
             result = runner.step()
         except BaseException as error:
             result = self._failure(error)
             self.cleanup()
+            this_worker().has_failed |= result.outcome in ("crashed", "timed_out")
             # Ray turns SIGTERM into this. As the worker's death, it gets the trial tried again.
             if isinstance(error, SystemExit):
                 raise
@@ -74,6 +85,8 @@ class SearchTrainable(Sb3Trainable):
     def _failure(self, error: BaseException) -> StepResult:
         if not self._run.journal.exists():
             return StepResult("blocked", unreachable_storage(self._run.path, socket.gethostname()))
+        if isinstance(error, NoGpuError):
+            return StepResult("blocked", str(error))
         if isinstance(error, Stopped):
             return StepResult("stopped")
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -87,4 +100,4 @@ class SearchTrainable(Sb3Trainable):
             return StepResult("timed_out")
         if isinstance(error, FloatingPointError):
             return StepResult("diverged", str(error)[:_LONGEST_ERROR])
-        return StepResult("crashed", f"{type(error).__name__}: {error}"[:_LONGEST_ERROR])
+        return StepResult("crashed", cause_of(error)[:_LONGEST_ERROR])

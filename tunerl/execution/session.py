@@ -1,12 +1,14 @@
 """One command's work on a run: getting a Ray, running trials on it, and letting go."""
 
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 import ray
 
 from tunerl.checks import machine
-from tunerl.execution import cluster
+from tunerl.execution import cluster, lifeline
 from tunerl.execution.local_ray import LocalRay
 from tunerl.execution.signals import deferred_interrupts
 from tunerl.execution.tune_loop import run_jobs
@@ -28,8 +30,17 @@ def check_supply(need: Resources, address: str | None) -> None:
         machine.local_workers(need)
 
 
-def run_trials(coordinator: Coordinator, code: CodeRoot, venue: Venue, say: Callable[[str], None]) -> None:
-    """Runs all that the journal's state calls for. A Ray that the caller has started is used as it is."""
+def run_trials(
+    coordinator: Coordinator,
+    code: CodeRoot,
+    venue: Venue,
+    say: Callable[[str], None],
+    last_words: Callable[[str], None],
+) -> None:
+    """Runs all that the journal's state calls for. A Ray that the caller has started is used as it is.
+
+    `last_words` is told why, if the process must exit because its own Ray has died.
+    """
     journal = coordinator.journal
     spec, folder, need = journal.state.spec, journal.folder, journal.state.spec.resources
     remove(folder.scratch)
@@ -42,6 +53,7 @@ def run_trials(coordinator: Coordinator, code: CodeRoot, venue: Venue, say: Call
         if not coordinator.has_work():
             return
         interrupts = stack.enter_context(deferred_interrupts())
+        ray_has_died = threading.Event()
         if head is not None:
             started = head.started
             if venue.dashboard:
@@ -49,17 +61,21 @@ def run_trials(coordinator: Coordinator, code: CodeRoot, venue: Venue, say: Call
             # An exception in the midst of joining can crash Ray. Joining a cluster may take long, and stays breakable.
             interrupts.defer()
             stack.callback(head.close)
+            ray_has_died = stack.enter_context(lifeline.watching(head, last_words))
             stack.enter_context(head.joined())
         elif is_joined:
             stack.enter_context(cluster.joined(str(address), code))
         growing = head is None and _check_cluster(journal, address, say)
         interrupts.defer()
-        if not (workers := cluster.workers(need, growing)):
+        count_workers = partial(cluster.workers, need, growing, journal.state.trial_bytes)
+        if not (workers := count_workers()):
             raise cluster.refuse_need(need)
         journal.record(events.WorkersFound(count=workers))
         if not interrupts.received():
             project = Project.of(spec, code, folder.path, shipped=is_joined)
-            run_jobs(coordinator, project, lambda: cluster.workers(need, growing), interrupts.received)
+            run_jobs(
+                coordinator, project, count_workers, lambda: interrupts.received() or ray_has_died.is_set()
+            )
     # The time budget may have ended the loop before the search phase could be closed.
     coordinator.running.clear()
     coordinator.advance()

@@ -29,7 +29,7 @@ from tunerl.execution import ray_internals
 from tunerl.execution.ray_settings import ray_quieted
 from tunerl.execution.search_trainable import SearchTrainable, job_file, step_result
 from tunerl.execution.signals import handlers_kept
-from tunerl.execution.worker import Project
+from tunerl.execution.worker import Project, WornOut
 from tunerl.files import remove
 from tunerl.process import environment
 from tunerl.runs.trial_store import Checkpoint
@@ -168,7 +168,10 @@ class _Dispatcher:
             self._idle.remove(trial)
         if trial.trial_id in self._jobs:
             trial_id = self._forget(trial)
-            if failed and not self._stopping:
+            if failed and isinstance(getattr(ray_internals.pickled_error(trial), "cause", None), WornOut):
+                self._coordinator.reported(trial_id, StepResult("stopped"))
+                self._coordinator.released(trial_id)
+            elif failed and not self._stopping:
                 self._coordinator.lost(trial_id, *_cause(trial))
             else:
                 self._coordinator.released(trial_id)

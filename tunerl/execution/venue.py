@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import ray
 
 from tunerl.checks import machine
+from tunerl.errors import refuse_windows
 from tunerl.execution.local_ray import LocalHead
 from tunerl.spec.model import Resources
 
@@ -27,6 +28,7 @@ class Venue:
 @contextmanager
 def venue_for(need: Resources, address: str | None, dashboard: bool) -> Iterator[Venue]:
     """Begins to start a local Ray, if one is needed. Enter it before the slow imports, which then hide that time."""
+    refuse_windows()
     if address is not None or ray.is_initialized():
         yield Venue(address, None, dashboard)
         return

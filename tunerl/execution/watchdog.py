@@ -9,9 +9,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import IO
+
+from tunerl.runs.trial_store import TIMED_OUT
 
 _POLL_SECONDS = 0.1
 _SECONDS_UNTIL_FORCE = 5.0
+# A poll that comes so much later than that, with no work done meanwhile, shows that the process was stopped.
+_SECONDS_OF_A_PAUSE = 1.0
 
 
 class Stopped(BaseException):
@@ -25,32 +30,40 @@ class TimedOut(BaseException):
 class Watchdog:
     """Raises in the main thread, so that envs are closed and the worker lives on for the next trial.
 
-    Native code that never returns can't be interrupted. For that, `faulthandler`, which needs no GIL,
-    writes the stack and ends the process a little later.
+    Native code that never returns can't be interrupted. For that, the stack is written and the process is ended a
+    little later: by the polling thread, or where that gets no turn, by `faulthandler`, which needs no GIL.
     """
 
     def __init__(self) -> None:
         self._watch: tuple[float, Path | None] | None = None
+        self._force: tuple[float, IO[str]] | None = None
+        self._paused = 0.0
         # A local Ray starts with SIGTERM blocked, but an env must be able to end its own children with it.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         signal.signal(signal.SIGUSR2, self._raise_if_due)
         threading.Thread(target=self._poll, daemon=True).start()
 
+    def now(self) -> float:
+        """A clock that stands still while the process is stopped, as by Ctrl-Z or a job scheduler."""
+        return time.monotonic() - self._paused
+
     @contextmanager
     def watching(self, seconds: float | None, job_file: Path | None, hang_file: Path) -> Iterator[None]:
         """Raises TimedOut after `seconds`, and Stopped once the driver has removed `job_file`."""
+        deadline = self.now() + (math.inf if seconds is None else seconds)
         with ExitStack() as stack:
             if seconds is not None:
                 file = stack.enter_context(hang_file.open("w"))
                 stack.callback(hang_file.unlink)
                 stack.enter_context(
-                    ending_process_after(max(seconds, 0) + _SECONDS_UNTIL_FORCE, file.fileno())
+                    ending_process_after(max(seconds, 0) + _SECONDS_UNTIL_FORCE + 1, file.fileno())
                 )
-            self._watch = time.monotonic() + (math.inf if seconds is None else seconds), job_file
+                self._force = max(deadline, self.now()) + _SECONDS_UNTIL_FORCE, file
+            self._watch = deadline, job_file
             try:
                 yield
             finally:
-                self._watch = None
+                self._watch = self._force = None
 
     def _due(self) -> type[BaseException] | None:
         if (watch := self._watch) is None:
@@ -58,11 +71,19 @@ class Watchdog:
         deadline, job_file = watch
         if job_file is not None and not os.path.exists(job_file):
             return Stopped
-        return TimedOut if time.monotonic() > deadline else None
+        return TimedOut if self.now() > deadline else None
 
     def _poll(self) -> None:
+        wall, work = time.monotonic(), time.process_time()
         while True:
             time.sleep(_POLL_SECONDS)
+            idle = time.monotonic() - wall - (time.process_time() - work)
+            wall, work = time.monotonic(), time.process_time()
+            self._paused += idle if idle > _SECONDS_OF_A_PAUSE else 0
+            if (force := self._force) and self.now() > force[0]:
+                print(TIMED_OUT, end="", file=force[1], flush=True)
+                faulthandler.dump_traceback(force[1])
+                os._exit(1)
             if self._due():
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
 

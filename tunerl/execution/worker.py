@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import socket
 import sys
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -10,12 +11,27 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import psutil
+import torch
+
 from tunerl import fast
+from tunerl.errors import RunError
 from tunerl.execution.watchdog import Watchdog
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.model import Spec
+from tunerl.spec.model import Resources, Spec
 from tunerl.training.isolation import compute_settings
+
+# Bytes of memory, open files and child processes.
+_MOST_GROWTH = (400_000_000, 50, 4)
+
+
+class WornOut(Exception):
+    """The worker gives its job back, and a new process takes its place."""
+
+
+class NoGpuError(RunError):
+    """A node has given a trial a GPU that torch can't use."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +64,24 @@ class Worker:
         self._first_directory = Path(os.environ.get("TUNE_ORIG_WORKING_DIR") or Path.cwd())
         self._settings = ExitStack()
         self._threads: int | None = None
+        self._first_use: tuple[int, int, int] | None = None
+        self.has_failed = False
+
+    def check_fit(self) -> None:
+        """Call it between jobs. Raises WornOut if the earlier ones may have left something that harms the next."""
+        if self._threads is None:
+            return
+        process = psutil.Process()
+        now = process.memory_info().rss, process.num_fds(), len(process.children())
+        # What the first job leaves, such as a simulator's library, is there to stay.
+        self._first_use = self._first_use or now
+        growth = (new - old for new, old in zip(now, self._first_use, strict=True))
+        if self.has_failed or any(each > most for each, most in zip(growth, _MOST_GROWTH, strict=True)):
+            raise WornOut
 
     def prepare(self, config: TrainConfig) -> None:
         """Compiles and imports ahead of a trial, on whose time its timeout and the time budget rest."""
+        require_cuda(config.resources)
         if config.engine != "sb3" and not config.resources.gpus:
             fast.load_kernels(config.algo)
         importlib.import_module("torch._dynamo")  # making the first optimiser would
@@ -75,6 +106,15 @@ class Worker:
 
 
 this_worker = cache(Worker)
+
+
+def require_cuda(resources: Resources) -> None:
+    """SB3 would fall back to the CPU without a word."""
+    if resources.gpus and not torch.cuda.is_available():
+        raise NoGpuError(
+            f"resources.gpus = {resources.gpus:g}: torch has no CUDA on {socket.gethostname()}, so trials "
+            "would train on the CPU. Install a CUDA build of torch there, or set it to 0."
+        )
 
 
 def send_output_to(path: Path) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from tunerl.envs.adapters import Adapter
 from tunerl.errors import InputError
 from tunerl.export.folder import Export
 
@@ -15,6 +16,7 @@ class Agent:
 
     def __init__(self, export: Export) -> None:
         self._runner = export.runner()
+        self._adapter = Adapter.of(self._runner.model)
         self._deterministic = export.config.eval.deterministic
         self.reset()
 
@@ -37,6 +39,7 @@ class Agent:
         runner = self._runner
         if runner.takes_masks and action_masks is None:
             raise InputError("This agent was trained with masks. Pass action_masks=env.action_masks().")
+        observation = self._adapter.to_model(observation)
         if isinstance(observation, dict):
             batch: Any = {key: np.asarray(part)[None] for key, part in observation.items()}
         else:
@@ -45,9 +48,8 @@ class Agent:
             runner.begin(1, _space_of(batch, self.model.observation_space) if runner.frames > 1 else None)
         starts, self._starting = np.array([self._starting]), False
         masks = None if action_masks is None else np.asarray(action_masks)[None]
-        return runner.act(
-            batch, starts, self._deterministic if deterministic is None else deterministic, masks
-        )[0]
+        deterministic = self._deterministic if deterministic is None else deterministic
+        return self._adapter.to_env(runner.act(batch, starts, deterministic, masks)[0])
 
 
 def _space_of(batch: Any, model_space: Any) -> spaces.Space:

@@ -33,7 +33,7 @@ def require_onnx() -> None:
 
 def write_onnx(export: Export) -> Path:
     require_onnx()
-    from tunerl.checks.probe import check_env_arguments
+    from tunerl.checks.env_arguments import check_env_arguments
     from tunerl.envs.building import EnvBuilder
     from tunerl.export.agent import Agent
     from tunerl.export.onnx_graph import PolicyGraph
@@ -42,15 +42,12 @@ def write_onnx(export: Export) -> Path:
 
     runner = export.runner()
     if not list(weights(runner.model)):
-        raise _refusal(export, f"the policy of {export.config.algo} keeps its weights outside PyTorch")
+        raise _refusal(f"the policy of {export.config.algo} keeps its weights outside PyTorch")
     with export.code.entered(), export.origin.locating(), compute_settings(1), Generators(0).active():
         check_env_arguments(export.config)
-        with EnvBuilder.for_evaluation(export.config, export.code)() as env:
+        with EnvBuilder.for_evaluation(export.config, export.code).unadapted() as env:
             graph = PolicyGraph(runner, env.observation_space).eval()
-            names = [each.name for each in graph.inputs] + graph.outputs
-            if taken := {name for name in names if names.count(name) > 1}:
-                raise _refusal(export, f"the graph needs the name of the observation's key '{min(taken)}'")
-            model = _traced(graph, export)
+            model = _traced(graph)
             _check(model, graph, Agent(export), env, export)
     write_atomically(export.path / ONNX_FILE, model)
     readme = export.path / "README.md"
@@ -59,15 +56,15 @@ def write_onnx(export: Export) -> Path:
     return export.path / ONNX_FILE
 
 
-def _refusal(export: Export, reason: str) -> InputError:
-    return InputError(f"{export.path} can't be exported to ONNX: {reason}. {_ADVICE}")
+def _refusal(reason: str) -> InputError:
+    return InputError(f"This agent can't be exported to ONNX: {reason}. {_ADVICE}")
 
 
 def _first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0][:300].rstrip('.')}"
 
 
-def _traced(graph: "PolicyGraph", export: Export) -> bytes:
+def _traced(graph: "PolicyGraph") -> bytes:
     import torch
 
     names, file = [each.name for each in graph.inputs], io.BytesIO()
@@ -76,7 +73,7 @@ def _traced(graph: "PolicyGraph", export: Export) -> bytes:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             torch.onnx.export(
                 graph,
-                tuple(torch.from_numpy(each.zeros(1)) for each in graph.inputs),
+                tuple(torch.from_numpy(each.zeros(1) + each.start) for each in graph.inputs),
                 file,  # type: ignore[arg-type]
                 input_names=names,
                 output_names=graph.outputs,
@@ -85,7 +82,7 @@ def _traced(graph: "PolicyGraph", export: Export) -> bytes:
                 dynamo=False,
             )
     except Exception as error:
-        raise _refusal(export, f"PyTorch can't trace its policy ({_first_line(error)})") from error
+        raise _refusal(f"PyTorch can't trace its policy ({_first_line(error)})") from error
     return file.getvalue()
 
 
@@ -93,7 +90,7 @@ def _check(model: bytes, graph: "PolicyGraph", agent: "Agent", env: "gym.Env", e
     """Plays the env with `predict`, and gives the graph the same observations, in a batch of two."""
     import numpy as np
 
-    run = _runner(model, export)
+    run = _runner(model)
     states: dict[str, Any] = {}
     mismatches, over = 0, True
     for step in range(_STEPS_CHECKED):
@@ -120,12 +117,12 @@ def _check(model: bytes, graph: "PolicyGraph", agent: "Agent", env: "gym.Env", e
             mismatches += 1
             if actions.dtype.kind == "f" or mismatches > _DISCRETE_MISMATCHES_ALLOWED:
                 found = f"at step {step} the graph gives {actions[0]} where predict gives {expected}"
-                raise _refusal(export, f"{found}. A policy that branches on its input can't be traced")
+                raise _refusal(f"{found}. A policy that branches on its input can't be traced")
         observation, _, terminated, truncated, _ = env.step(expected)
         over = terminated or truncated
 
 
-def _runner(model: bytes, export: Export) -> Any:
+def _runner(model: bytes) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -133,14 +130,14 @@ def _runner(model: bytes, export: Export) -> Any:
     try:
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:
-        raise _refusal(export, f"onnxruntime can't load the graph ({_first_line(error)})") from error
+        raise _refusal(f"onnxruntime can't load the graph ({_first_line(error)})") from error
     used = _inputs_kept(model)
 
     def run(inputs: dict[str, Any]) -> list[Any]:
         try:
             return session.run(None, {name: value for name, value in inputs.items() if name in used})
         except Exception as error:
-            raise _refusal(export, f"onnxruntime can't run the graph ({_first_line(error)})") from error
+            raise _refusal(f"onnxruntime can't run the graph ({_first_line(error)})") from error
 
     return run
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv
 
-from tunerl.checks.probe import check_env_arguments
+from tunerl.checks.env_arguments import check_env_arguments
 from tunerl.export.folder import Export
 from tunerl.export.writing import metrics_of
 from tunerl.training.evaluation import Evaluator

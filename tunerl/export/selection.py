@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tunerl.errors import InputError
-from tunerl.export.writing import write_export
+from tunerl.export.writing import traits, write_export
 from tunerl.runs import ranking
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import read_run
@@ -31,18 +31,19 @@ def export_config(
     folder: RunFolder, state: RunState, code: CodeRoot, trial: Trial, to: Path
 ) -> dict[str, Any]:
     """Exports the best of all the models that were trained with this trial's config."""
-    trials = [trial]
-    if not state.spec.search.scheduler.changes_values:
-        repeats = [t for t in state.trials.values() if t.source and t.candidate == trial.candidate]
-        trials += [repeat for repeat in repeats if repeat.state == "completed"]
-    return export_trials(folder, state, code, trials, to)
+    return export_trials(folder, state, code, _trainings_of(state, trial), to)
 
 
 def export_trials(
     folder: RunFolder, state: RunState, code: CodeRoot, trials: list[Trial], to: Path
 ) -> dict[str, Any]:
     """Exports the best model of these trials, which share a config. Returns the export's metrics."""
-    models = [model for trial in trials for model in _models(folder, trial)]
+    found = [model for trial in trials for model in _models(folder, trial)]
+    models = [model for model in found if model.snapshot.is_whole]
+    if found and not models:
+        raise InputError(
+            f"The model of trial {trials[0].id} is damaged. `tunerl resume` trains the winner's again."
+        )
     if not models:
         raise InputError(f"Trial {trials[0].id} is {trials[0].state} and has no model. Name another trial.")
     models.sort(key=lambda model: -_gain(state, _peak(state, model)))
@@ -58,7 +59,35 @@ def export_trials(
     if winner and winner.test and winner.params == params:
         about["test"] = winner.test.to_json()
     config = state.space.config(params).seeded(chosen.seed, trial.eval_seed)
-    return write_export(to, chosen.snapshot, config, code, about | {"params": params})
+    return write_export(
+        to, chosen.snapshot, config, code, about | {"params": params} | traits(state.env_behaviour, config)
+    )
+
+
+def has_model(folder: RunFolder, state: RunState, trial: Trial) -> bool:
+    """Whether this trial's config can be exported."""
+    return any(
+        model.snapshot.is_whole for each in _trainings_of(state, trial) for model in _models(folder, each)
+    )
+
+
+def replayed(
+    folder: RunFolder, state: RunState, code: CodeRoot, trial: Trial
+) -> tuple[Evaluation, float] | None:
+    """A trial's best evaluation, and the mean return of the same model on the same episodes now."""
+    for model in (model for model in _models(folder, trial) if model.snapshot.is_whole):
+        config = state.space.config(trial.params)
+        with closing(Evaluator.beside_training(config, code)) as evaluator:
+            score = evaluator.score(model.snapshot.runner(config), config.eval.episodes, trial.eval_seed)
+        return _peak(state, model), score.summary()["mean_reward"]
+    return None
+
+
+def _trainings_of(state: RunState, trial: Trial) -> list[Trial]:
+    if state.spec.search.scheduler.changes_values:
+        return [trial]
+    repeats = [t for t in state.trials.values() if t.source and t.candidate == trial.candidate]
+    return [trial, *(repeat for repeat in repeats if repeat.state == "completed")]
 
 
 def _gain(state: RunState, evaluation: Evaluation) -> float:

@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tunerl.checks.probe import env_source
+from tunerl.checks.env_arguments import env_source
 from tunerl.errors import InputError, RunError, missing_extra
 from tunerl.export.folder import Export
 from tunerl.export.scoring import score_export

@@ -6,13 +6,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from tunerl.envs.info import InfoRules
 from tunerl.export.layout import CONFIG_FILE, EXPORT_FORMAT, METRICS_FILE, README_FILE
 from tunerl.export.readme import readme
-from tunerl.files import remove
+from tunerl.files import partial_of, remove
+from tunerl.runs.trial_store import NORMALIZER_FILE
 from tunerl.spec import json_io, yaml_io
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.seeds import scoring_seed
+from tunerl.spec.task import EnvBehaviour
 from tunerl.training.evaluation import Evaluator, Score
 from tunerl.training.loop import KeepModel
 from tunerl.training.snapshots import Snapshot
@@ -24,6 +27,7 @@ def metrics_of(score: Score, seed: int, config: TrainConfig) -> dict[str, Any]:
         "returns": [episode.raw_return for episode in score.episodes],
         "lengths": [episode.length for episode in score.episodes],
         "seed": seed,
+        "info_reducers": {key: InfoRules.of(config).reduction(key) for key in score.summary()["info"]},
         "deterministic": config.eval.deterministic,
     }
 
@@ -31,16 +35,33 @@ def metrics_of(score: Score, seed: int, config: TrainConfig) -> dict[str, Any]:
 def write_export(
     folder: Path, snapshot: Snapshot, config: TrainConfig, code: CodeRoot, about: dict[str, Any]
 ) -> dict[str, Any]:
-    """Makes or replaces the whole folder at once. Returns its metrics, into which `about` goes."""
-    partial = folder.with_name(f".{folder.name}.partial")
+    """Makes the folder, or replaces an export's own files in it. Returns its metrics, into which `about` goes."""
+    partial = partial_of(folder)
     remove(partial)
     try:
         metrics = fill_export(partial, snapshot, config, code, about)
-        remove(folder)
-        os.replace(partial, folder)
+        _move_into(folder, partial)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     return metrics
+
+
+def _move_into(folder: Path, written: Path) -> None:
+    """A folder without `metrics.json` is no export, so that goes first and comes last."""
+    if not folder.exists():
+        os.replace(written, folder)
+        return
+    for name in (METRICS_FILE, NORMALIZER_FILE):
+        (folder / name).unlink(missing_ok=True)
+    for path in sorted(written.iterdir(), key=lambda path: path.name == METRICS_FILE):
+        if path.is_file():
+            shutil.move(path, folder / path.name)
+
+
+def traits(behaviour: EnvBehaviour, config: TrainConfig) -> dict[str, bool | None]:
+    """What an export's metrics say of how far its episodes can be trusted."""
+    varies = behaviour.varies if config.eval.deterministic else True
+    return {"episodes_vary": varies, "episodes_repeat": behaviour.repeats}
 
 
 def fill_export(
@@ -53,12 +74,12 @@ def fill_export(
     (folder / CONFIG_FILE).write_text(
         yaml_io.dump(config.to_file() | {"root": code.roots_from(folder)}), encoding="utf-8"
     )
-    seed = scoring_seed(config.eval.seed)
+    seed, runner = scoring_seed(config.eval.seed), snapshot.runner(config)
     with closing(Evaluator.of(config, code)) as evaluator:
-        score = evaluator.score(snapshot.runner(config), config.eval.episodes, seed)
+        score = evaluator.score(runner, config.eval.episodes, seed)
     metrics = {"format": EXPORT_FORMAT} | metrics_of(score, seed, config) | about
     (folder / METRICS_FILE).write_text(json_io.valid(metrics, indent=2) + "\n", encoding="utf-8")
-    (folder / README_FILE).write_text(readme(config, metrics), encoding="utf-8")
+    (folder / README_FILE).write_text(readme(config, metrics, runner), encoding="utf-8")
     return metrics
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def require_finite(value: float, what: str) -> None:
     if not math.isfinite(value):
-        raise FloatingPointError(f"Training diverged: NaN or infinity in the {what}")
+        raise FloatingPointError(f"NaN or infinity in the {what}")
 
 
 class Learner(ABC):

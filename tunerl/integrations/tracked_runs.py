@@ -137,7 +137,7 @@ def _row(state: RunState, trial: Trial, position: int) -> Row:
 
 def summary_run(state: RunState, folder: RunFolder, shown_as: str) -> TrackedRun:
     """It names a winner only together with its export, so an extended search shows the earlier one until it ends."""
-    config = _setting(state) | {"metric": state.metric.name, "mode": state.metric.mode}
+    config = _setting(state) | {"metric": state.spec.metric_label, "mode": state.metric.mode}
     times, notes = (_time(state, 0), _time(state, state.elapsed)), {"error": state.error}
     best = ranking.best(state) if shown_as != RUNNING and state.exported else None
     if best is None:

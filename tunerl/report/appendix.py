@@ -1,16 +1,16 @@
 """The report's account of the method, with what a paper's appendix needs."""
 
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
+from tunerl.report.verdict import env_caveats, failed_seeds, reliability, score_text
 from tunerl.report.wording import (
     NOTHING,
     count,
     duration,
     number,
     setting,
-    tied_seeds,
     trial_limit,
     with_interval,
 )
@@ -108,11 +108,11 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         "Trials": f"{len(state.in_phase('search')):,}{trial_limit(state)}"
         + ended_by.get(state.search_ended_by or "", ""),
         "Each trial": f"up to {spec.total_timesteps:,} steps, on {count(search.seeds_per_trial, 'seed')}",
-        "Searcher": _with_options(search.searcher),
+        "Searcher": "" if search.scheduler.changes_values else _with_options(search.searcher),
         "Scheduler": _with_options(search.scheduler),
         "Stopper": _with_options(search.stopper) if search.stopper else "",
         "Evaluation": f"{count(spec.eval.episodes, f'{actions} episode')} every {spec.eval_every:,} steps",
-        "Score": f"{search.metric} of {_OBJECTIVES[search.objective]}; "
+        "Score": f"{spec.metric_label} of {_OBJECTIVES[search.objective]}; "
         f"{'higher' if search.mode == 'max' else 'lower'} is better",
         "Target": "" if search.target is None else number(search.target),
         "Confirm": _confirmation(state),
@@ -148,7 +148,18 @@ def _listed(seeds: Iterable[int]) -> str:
 
 def hardware_rows(state: RunState) -> list[tuple[str, str]]:
     labels = {"cpu": "CPU", "memory_gb": "Memory, GB"}
-    return [(labels.get(key, key.capitalize()), setting(value)) for key, value in state.hardware.items()]
+    return [(labels.get(key, key.capitalize()), text) for key, text in _in_turn(state.hardware)]
+
+
+def version_rows(state: RunState) -> list[tuple[str, str]]:
+    return _in_turn(state.versions)
+
+
+def _in_turn(commands: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    """Each key's value, or its values in turn where a resume had another."""
+    keys = dict.fromkeys(key for each in commands for key in each)
+    values = {key: groupby(setting(each[key]) for each in commands if key in each) for key in keys}
+    return [(key, ", then ".join(value for value, _ in runs)) for key, runs in values.items()]
 
 
 def space_file(state: RunState) -> str:
@@ -164,22 +175,20 @@ def quotation(state: RunState, best: Best | None) -> str | None:
         return None
     spec, search = state.spec, state.spec.search
     trials = count(len(state.in_phase("search")), "trial")
+    method = f"scheduler: {search.scheduler.label}"
+    method = method if search.scheduler.changes_values else f"searcher: {search.searcher.label}; {method}"
     text = (
         f"We tuned {spec.algo} on {spec.env.label} with tunerl, in {trials} of up to "
-        f"{spec.total_timesteps:,} steps (searcher: {search.searcher.label}; scheduler: "
-        f"{search.scheduler.label}). Trained again on {len(best.test.scores)} seeds that played no "
-        f"part in the choice, the chosen settings scored a {search.metric} of "
-        f"{with_interval(best.test.interval)}"
+        f"{spec.total_timesteps:,} steps ({method}). Trained again on {len(best.test.scores)} seeds that played no "
+        f"part in the choice, the chosen settings scored a {spec.metric_label} of {score_text(best.test)}"
     )
     if best.is_baseline:
         text += ". They are the baseline's."
     else:
-        text += f", against {with_interval(best.baseline.interval)} for the baseline."
-        text += f" The difference, by Welch's method, is {with_interval(best.difference)}."
-    text = " ".join([text, *tied_seeds(best)])
+        text += f", against {score_text(best.baseline)} for the baseline."
+        how = "seed by seed" if best.is_paired else "by Welch's method"
+        if best.difference.low < best.difference.high:
+            text += f" The difference, {how}, is {with_interval(best.difference)}."
     if search.scheduler.changes_values:
         text += " The settings tested were the final values of the population's schedule, held constant."
-    failed = best.test.scores.count(None) + (0 if best.is_baseline else best.baseline.scores.count(None))
-    return text + (
-        f" {count(failed, 'seed')} failed, and counted as the worst result seen." if failed else ""
-    )
+    return " ".join([text, *reliability(best), *failed_seeds(best), *env_caveats(state)])

@@ -45,7 +45,7 @@ def chart_data(state: RunState, best: Best | None) -> Data:
     ]
     columns += [*_FITNESS_COLUMNS.values(), *((short_name(name), name) for name in state.space.parameters)]
     return {
-        "metric": spec.search.metric,
+        "metric": spec.metric_label,
         "sign": spec.metric.sign,
         "steps": spec.total_timesteps,
         "rungs": [spec.mark(index) for index in rungs],

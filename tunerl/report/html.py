@@ -16,6 +16,7 @@ from tunerl.files import write_atomically
 from tunerl.report import appendix, wording
 from tunerl.report.chart_data import chart_data
 from tunerl.report.failure_groups import failures
+from tunerl.report.verdict import verdict_sentences
 from tunerl.runs import insights, ranking
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.state import RunState
@@ -37,7 +38,7 @@ def page_content(state: RunState) -> dict[str, Any]:
         "spec": state.spec,
         "best": best,
         "states": Counter(trial.state for trial in state.in_phase("search")),
-        "sentences": wording.verdict_sentences(state, best),
+        "sentences": verdict_sentences(state, best),
         "steps": ranking.steps_saved(state),
         "importance": insights.importance(state),
         "why_no_importance": insights.why_no_importance(state),

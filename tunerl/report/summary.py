@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tunerl.report.terminal_board import tally
-from tunerl.report.wording import count, duration, number, setting, verdict_sentences
+from tunerl.report.verdict import verdict_sentences
+from tunerl.report.wording import count, duration, number, setting
 from tunerl.runs import ranking
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.records import FAILED_STATES
@@ -46,6 +47,7 @@ def opening(state: RunState, folder: RunFolder, engine: str | None) -> list[str]
     method += f", stopper {spec.search.stopper.label}" if spec.search.stopper else ""
     searched = count(len(state.space.parameters), "parameter")
     lines = [f"{spec.algo} on {spec.env.label}: {searched}, {method}"]
+    lines += [f"Metric: {spec.metric_label}"] if spec.metric.name != "mean_reward" else []
     lines += [f"Run:    {shown(folder.path)}", *([f"Engine: {engine}"] if engine else [])]
     first, *rest = CostEstimate.of(spec, state.trial_limit).describe()
     lines += [f"Plan:   {first}", *(f"        {line}" for line in rest)]
@@ -64,7 +66,7 @@ def result(state: RunState) -> list[str]:
     for side, scores in (("winner", best.test), ("baseline", None if best.is_baseline else best.baseline)):
         if scores:
             each = ", ".join("failed" if score is None else number(score) for score in scores.scores)
-            lines.append(f"  {side:<8} by seed: {each}")
+            lines += textwrap.wrap(f"  {side:<8} by seed: {each}", _WIDTH, subsequent_indent=" " * 20)
     lines += [
         "",
         f"Winner: trial {best.trial}{', the baseline' * best.is_baseline} (search score {number(best.search_score)})",
@@ -78,9 +80,14 @@ def closing(state: RunState, folder: RunFolder) -> list[str]:
 
     saved, full = ranking.steps_saved(state)
     lines = [*result(state), "", f"Trials: {tally(state)}, in {duration(state.elapsed)}."]
-    lines.append(f"Early stopping saved {saved:,} of {full:,} steps ({saved / max(full, 1):.0%}).")
+    if saved:
+        lines.append(f"Early stopping saved {saved:,} of {full:,} steps ({saved / full:.0%}).")
     if failed := [trial for trial in state.trials.values() if trial.state in FAILED_STATES]:
         lines.append(f"First failure: trial {failed[0].id}: {failed[0].error}")
+    if any(trial.state != "diverged" for trial in failed):
+        lines.append(
+            f"To run what crashed or timed out again: {command('resume', folder.path, '--retry-failed')}"
+        )
     if shares := importance(state):
         top = [f"{short_name(name)} {share:.0%}" for name, share in list(shares.items())[:3]]
         lines.append(f"Mattered most: {', '.join(top)}.")

@@ -31,6 +31,11 @@ class Terminal:
             with suppress(OSError):
                 print(text, file=sys.stderr, flush=True)
 
+    def end(self) -> None:
+        """Gives the terminal back at once, for a process that can't leave in good order."""
+        if self._live is not None:
+            self._live.stop()
+
     def warn(self, message: str) -> None:
         self.say(f"Warning: {message}")
 

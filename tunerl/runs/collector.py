@@ -17,9 +17,9 @@ class Collector(Listener):
             folder.trial(trial.id).collect(trial)
 
     def on_event(self, event: events.Event, state: RunState) -> None:
-        if isinstance(event, events.Restarted):
+        if isinstance(event, events.Restarted | events.TrialCreated):
             self._folder.trial(event.trial).forget_results()
-        if isinstance(event, events.Evaluated | events.Ended | events.Restarted):
+        if isinstance(event, events.Evaluated | events.Ended | events.Restarted | events.TrialCreated):
             self._folder.trial(event.trial).collect(state.trials[event.trial])
         elif isinstance(event, events.Generation):
             for exploit in event.exploits:

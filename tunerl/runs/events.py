@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from tunerl.runs.records import Evaluation, Phase, RunStatus, TrialState
 from tunerl.spec import json_io
 from tunerl.spec.space import Params
-from tunerl.spec.task import TaskKind
+from tunerl.spec.task import EnvBehaviour, TaskKind
 
 FORMAT = 2
 SearchEnd = Literal["trials", "target", "time_budget", "searcher", "stopper"]
@@ -43,6 +43,9 @@ class Header:
     """The baseline's."""
     openers: list[Params] = field(default_factory=list)
     """The configs that the `auto` searcher tries first."""
+    env_behaviour: EnvBehaviour = field(default_factory=EnvBehaviour)
+    trial_bytes: int = 0
+    """The memory that a trial is expected to take at most."""
 
     kind: ClassVar[str] = "run"
 
@@ -77,6 +80,10 @@ class Opened(Event, kind="opened"):
     """Of the lines that this command writes."""
     versions: dict[str, str] | None = None
     hardware: dict[str, Any] | None = None
+    retried: list[str] = field(default_factory=list)
+    """Ended trials that are to start again."""
+    changed_env: EnvBehaviour | None = None
+    """Where the user has let the run go on with an env that behaves otherwise."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,10 @@ class RunFolder:
         return self.path / "journal.jsonl"
 
     @property
+    def space(self) -> Path:
+        return self.path / "space.yaml"
+
+    @property
     def lock(self) -> Path:
         return self.path / ".lock"
 

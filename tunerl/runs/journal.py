@@ -69,6 +69,8 @@ def _fold(folder: RunFolder, content: bytes) -> RunState:
         raise InputError(f"{folder.path} has format {error}. Upgrade tunerl to open it.") from None
     except (ValueError, LookupError, TypeError):
         advice = "Restore the file, or cut it off before that line to keep the earlier results."
+        if number == 1:
+            advice = f"Restore the file, or start again from {folder.space}."
         raise InputError(f"{folder.journal}:{number}: this line is damaged. {advice}") from None
     return state
 

@@ -1,13 +1,13 @@
 """Who wins, and on what evidence. Leaderboard, report and export all ask here."""
 
 import heapq
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from tunerl.analysis.intervals import Interval, Verdict, verdict, welch
+from tunerl.runs.comparison import Comparison, compare
 from tunerl.runs.race import Race, race
 from tunerl.runs.records import FAILED_STATES, Trial, score_curve
-from tunerl.runs.seed_scores import SeedScores, repeats, seed_scores
+from tunerl.runs.seed_scores import repeats, seed_scores
 from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.space import Params
 
@@ -20,16 +20,12 @@ _STATE_ORDER = ("completed", "running", "pending", "pruned", "timed_out", "diver
 
 
 @dataclass(frozen=True)
-class Best:
-    """The winning config. `test`, `baseline` and `verdict` are None until both have two test seeds."""
+class Best(Comparison):
+    """The winning config, and how it did in the test."""
 
     trial: str
     params: Params
     search_score: float
-    test: SeedScores | None = None
-    baseline: SeedScores | None = None
-    difference: Interval | None = None
-    verdict: Verdict | None = None
     is_baseline: bool = False
     timesteps: int = 0
     """That its search trial truly trained, which a last rollout or the time budget can make more or fewer."""
@@ -117,23 +113,22 @@ def best(state: RunState) -> Best | None:
     if winner is None:
         return None
     score = score_curve([point.value for point in winner.curve], state.spec)
-    untested = Best(
-        winner.id, winner.params, score, is_baseline=is_baseline(state, winner), timesteps=winner.timesteps
+    has_won = is_baseline(state, winner)
+    test = None if has_won else seed_scores(state, winner_tests(state, winner))
+    result = (
+        compare(state, test, seed_scores(state, baseline_tests(state)))
+        if state.completed_scores
+        else Comparison()
     )
-    test = seed_scores(state, winner_tests(state, winner))
-    baseline = seed_scores(state, baseline_tests(state))
-    if min(len(test.scores), len(baseline.scores)) < 2:
-        return untested
-    difference = Interval(0, 0, 0) if untested.is_baseline else welch(test.counted, baseline.counted)
-    outcome = verdict(difference, state.metric.mode)
-    return replace(untested, test=test, baseline=baseline, difference=difference, verdict=outcome)
+    return Best(winner.id, winner.params, score, has_won, winner.timesteps, **vars(result))
 
 
 def steps_saved(state: RunState) -> tuple[int, int]:
     """The steps that early stopping saved, and those that the ended search trials would have taken."""
     total = state.spec.total_timesteps
     trials = [trial for trial in state.in_phase("search") if trial.state in ("completed", "pruned")]
-    saved = sum(max(total - trial.timesteps, 0) * len(trial.seeds) for trial in trials)
+    stopped = [trial for trial in trials if trial.stopped_early]
+    saved = sum(max(total - trial.timesteps, 0) * len(trial.seeds) for trial in stopped)
     return saved, sum(total * len(trial.seeds) for trial in trials)
 
 

@@ -108,6 +108,8 @@ class Trial:
     deaths: int = 0
     """How often its worker has died since its last evaluation."""
     restarted: bool = False
+    stopped_early: bool = False
+    """Whether a scheduler or a stopper ended it, and not its steps, a callback or the end of the search."""
     ended_at: float | None = None
     """On the run's clock, which stands still between a stop and a resume."""
     exploits: list[Exploit] = field(default_factory=list)

@@ -3,9 +3,19 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tunerl.analysis.intervals import Interval, student
+from tunerl.analysis.intervals import UNBOUNDED, Bounds, Interval, mean_interval
 from tunerl.runs.records import Phase, Trial
 from tunerl.runs.state import RunState
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """How many of the seeds reached a level. `low` is the exact lower bound of that share, one-sided at 95%."""
+
+    level: float
+    reached: int
+    share: float
+    low: float
 
 
 @dataclass(frozen=True)
@@ -15,6 +25,10 @@ class SeedScores:
     seeds: list[int]
     scores: list[float | None]
     failed_as: float | None
+    extremes: Bounds | None = None
+    """The lowest and the highest score at which a seed that was not drawn might end. By default, its own."""
+    limits: Bounds = UNBOUNDED
+    reliability: Reliability | None = None
 
     @property
     def counted(self) -> list[float]:
@@ -22,8 +36,17 @@ class SeedScores:
         return [score for score in counted if score is not None]
 
     @property
+    def failed_seeds(self) -> list[int]:
+        return [seed for seed, score in zip(self.seeds, self.scores, strict=True) if score is None]
+
+    @property
+    def all_tie(self) -> bool:
+        return len(set(self.counted)) == 1
+
+    @property
     def interval(self) -> Interval:
-        return student(self.counted)
+        counted = self.counted
+        return mean_interval(counted, self.extremes or (min(counted), max(counted))).within(self.limits)
 
     @property
     def mean(self) -> float:
@@ -38,7 +61,10 @@ class SeedScores:
         return self.interval.high
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self.interval) | asdict(self)
+        fields = asdict(self)
+        return asdict(self.interval) | {
+            key: fields[key] for key in ("seeds", "scores", "failed_as", "reliability")
+        }
 
 
 def repeats(state: RunState, phase: Phase, source: str) -> list[Trial]:

@@ -39,7 +39,10 @@ class RunState:
         self.random_policy_error = header.random_policy_error
         """The standard error of that result, in the search's metric."""
         self.reward_threshold = header.reward_threshold
-        self.versions, self.hardware = header.versions, header.hardware
+        self.versions, self.hardware = [header.versions], [header.hardware]
+        """Of the first command, and of each resume."""
+        self.env_behaviour, self.env_was_changed = header.env_behaviour, False
+        self.trial_bytes = header.trial_bytes
         self.task, self.engine, self.openers = header.task, header.engine, header.openers
         self._candidates: dict[Hashable, Candidate] = {}
         self.baseline = self._register(header.baseline, None)
@@ -65,6 +68,8 @@ class RunState:
         self.exported: events.Exported | None = None
         self.to_repeat: list[str] = []
         """Trials that failed one after another and so stopped the search. A resume runs them again."""
+        self.to_retry: set[str] = set()
+        """Ended trials that a resume has asked to run again, until they have restarted."""
         self.trials: dict[str, Trial] = {}
         self._by_phase: dict[Phase, dict[str, Trial]] = {phase: {} for phase in PHASES}
         self.warnings: list[str] = []
@@ -191,6 +196,7 @@ class RunState:
             case events.Evaluated():
                 _add_result(trial, event)
                 self._move(trial, event.state)
+                trial.stopped_early = trial.ended and trial.index < self.spec.n_evaluations
             case events.Paused():
                 trial.state = "pending"
             case events.Died():
@@ -198,6 +204,7 @@ class RunState:
             case events.Restarted():
                 same = trial.id, trial.phase, trial.candidate, trial.parts, trial.eval_seed, trial.source
                 self._put(Trial(*same, restarted=True))
+                self.to_retry.discard(trial.id)
             case events.Ended():
                 trial.error = event.error
                 self._move(trial, event.state)
@@ -213,6 +220,10 @@ class RunState:
 
     def _open(self, event: events.Opened) -> None:
         self.halt("running")
+        self.versions += [event.versions] if event.versions else []
+        self.hardware += [event.hardware] if event.hardware else []
+        if event.changed_env:
+            self.env_behaviour, self.env_was_changed = event.changed_env, True
         if event.deadline != self.deadline:
             self.budget_began, self.planned = (
                 event.elapsed,
@@ -221,6 +232,9 @@ class RunState:
         self.trial_limit, self.deadline = event.trials, event.deadline
         self.confirmation_closed = False
         self.may_reopen_search |= event.more_time
+        self.to_retry |= set(event.retried)
+        if any(self.trials[trial_id].phase == "search" for trial_id in event.retried):
+            self._reopen_search()
         if event.extended:
             self.target = None if self.target_reached else self.target
             self._reopen_search()

@@ -13,6 +13,7 @@ resume-history-<seed>.jsonl   the rows from which a resumed training's logs go o
 
 import json
 import os
+import re
 import shutil
 import zlib
 from dataclasses import dataclass
@@ -24,7 +25,10 @@ from tunerl.runs.records import Trial
 MODEL_FILE = "model.zip"
 NORMALIZER_FILE = "vecnormalize.pkl"
 EPISODES_FILE = "episodes.jsonl"
+# Begins the stack that a worker leaves where it knows that it has worked past its time, and was not just paused.
+TIMED_OUT = "No end within search.trial_timeout. It was here:\n"
 _CHECKSUMS = "checksums.json"
+_RESUME_STATE = re.compile(r"resume-(\d+(-from-\d+)*|(replay|history)-\d+\..+)")
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,7 @@ class TrialStore:
     def best_model(self, trial: Trial, seed: int) -> Path | None:
         """The folder with the model from this seed's best evaluation so far."""
         checkpoint = self.checkpoint(trial)
-        places = [self.path / "best" / str(seed), *([checkpoint.best(seed)] if checkpoint else [])]
+        places = [*([checkpoint.best(seed)] if checkpoint else []), self.path / "best" / str(seed)]
         return next((place for place in places if (place / MODEL_FILE).is_file()), None)
 
     def commit(self, written: Checkpoint, index: int) -> str:
@@ -151,30 +155,34 @@ class TrialStore:
 
     def collect(self, trial: Trial) -> None:
         """Removes the resume state that the journal no longer names. Safe to repeat after a crash."""
-        if trial.restarted and not trial.curve:
-            remove(self.path / "best")
+        if not trial.curve:  # after a restart, or in the folder of a trial that was cut from the journal
+            self._remove_best_models()
         if trial.ended:
             self._keep_best(trial)
-        for path in self.path.glob("resume-*"):
+        for path in (path for path in self.path.glob("resume-*") if _RESUME_STATE.fullmatch(path.name)):
             if trial.ended or trial.checkpoint is None or (path.is_dir() and path.name != trial.checkpoint):
                 remove(path)
+
+    def _remove_best_models(self) -> None:
+        for name in (MODEL_FILE, NORMALIZER_FILE):
+            for path in self.path.glob(f"best/[0-9]*/{name}"):
+                path.unlink()
 
     def _keep_best(self, trial: Trial) -> None:
         checkpoint = self.checkpoint(trial)
         if checkpoint is None or not checkpoint.path.is_dir():
             return
-        if (checkpoint.path / "best").is_dir():
-            (checkpoint.path / "best").rename(self.path / "best")
-        elif len(trial.seeds) == 1 and (checkpoint.path / MODEL_FILE).is_file():
-            # One rename, so that the model and its normaliser never lie apart.
-            for path in list(checkpoint.path.iterdir()):
-                if path.name not in (MODEL_FILE, NORMALIZER_FILE):
-                    remove(path)
-            (self.path / "best").mkdir(exist_ok=True)
-            checkpoint.path.rename(self.path / "best" / str(trial.seeds[0]))
+        for seed in trial.seeds:
+            kept = self.path / "best" / str(seed)
+            # The model goes last, so that it is never found without its normaliser.
+            for name in (NORMALIZER_FILE, MODEL_FILE):
+                if (checkpoint.best(seed) / name).is_file():
+                    kept.mkdir(parents=True, exist_ok=True)
+                    move = Path.replace if name == MODEL_FILE else shutil.copyfile
+                    move(checkpoint.best(seed) / name, kept / name)
 
     def forget_results(self) -> None:
         """For a trial that starts again: removes the logs that its next training would not overwrite."""
         stale = [self.error, self.tune_callback_logs, *self.path.glob("**/events.out.*")]
-        for path in [*stale, *self.path.glob("**/checkpoints")]:
+        for path in [*stale, *(each.parent for each in self.path.glob("**/checkpoints/[0-9]*/metrics.json"))]:
             remove(path)

@@ -17,6 +17,7 @@ from tunerl.spec import yaml_io
 from tunerl.spec.algorithms import ALGORITHMS, family
 from tunerl.spec.built_in_spaces import with_built_in_space
 from tunerl.spec.code import CodeRoot, MissingModuleError, import_module
+from tunerl.spec.config import TrainConfig
 from tunerl.spec.distributions import KINDS
 from tunerl.spec.loading import load_spec
 from tunerl.spec.model import Spec
@@ -116,21 +117,53 @@ def _check_arguments(spec: Spec, origin: Origin) -> None:
 
 
 def _from_env(env: str, algo: str | None) -> _Draft:
+    from tunerl.checks.env_arguments import check_env_arguments
     from tunerl.checks.preflight import preflight
-    from tunerl.checks.probe import check_env_arguments, probe
+    from tunerl.checks.probe import Prober
+
+    def config_of(described: dict[str, Any]) -> TrainConfig:
+        return Space(load_spec({"env": described, "algo": "ppo", "total_timesteps": 1}).spec).config({})
 
     code, origin = CodeRoot(Path.cwd(), Path.cwd()), Origin("init")
     with code.entered(), origin.locating():
         source = _source(with_module(env))
-        bare = load_spec({"env": source, "algo": "ppo", "total_timesteps": 1}).spec
-        check_env_arguments(bare)
-        facts = probe(Space(bare).config({}), code, 0, _RANDOM_EPISODES)
+        check_env_arguments(config_of(source))
+        wrappers, reason = _wrappers_for(Prober(code).spaces(config_of(source))[0])
+        source |= {"wrappers": wrappers} if wrappers else {}
+        facts = Prober(code).probe(config_of(source), 0, _RANDOM_EPISODES)
         if facts.failure is not None:
-            problem = f"raised {type(facts.failure).__name__} under random actions: {facts.failure}"
-            raise InputError(f"{env} {problem}. Mend the env, or narrow its action space.")
+            raise InputError(
+                f"{env} failed under random actions: {facts.failure} Mend it, or narrow its action space."
+            )
         draft = _suited(source, algo, facts)
+        draft.comments |= {("env", "wrappers"): reason} if wrappers else {}
         preflight(validate(draft.data, origin), code, searching=True)
     return draft
+
+
+def _wrappers_for(space: Any) -> tuple[list[Any], str]:
+    """Those that make the observations fit for SB3, and why."""
+    from gymnasium import spaces
+    from stable_baselines3.common.preprocessing import is_image_space
+
+    from tunerl.checks.contract import USABLE_SPACES, is_flattenable
+
+    parts = dict(space) if isinstance(space, spaces.Dict) else {"": space}
+    kept = {key: part for key, part in parts.items() if is_flattenable(part)}
+    wrappers: list[Any] = []
+    reasons = []
+    if kept and len(kept) < len(parts):
+        wrappers.append({"gymnasium.wrappers.FilterObservation": {"filter_keys": list(kept)}})
+        reasons.append(f"SB3 can't take {', '.join(key for key in parts if key not in kept)}")
+    has_small_image = any(
+        is_image_space(x) and sorted(x.shape or ())[1] < _SMALLEST_CNN_IMAGE for x in kept.values()
+    )
+    if has_small_image or not all(isinstance(part, USABLE_SPACES) for part in kept.values()):
+        wrappers.append("gymnasium.wrappers.FlattenObservation")
+        reasons.append(
+            "the image is too small for SB3's CNN" if has_small_image else "SB3 takes no nested spaces"
+        )
+    return wrappers, "; ".join(reasons)
 
 
 def _source(env: str) -> dict[str, Any]:
@@ -172,9 +205,11 @@ def _suited(source: dict[str, Any], algo: str | None, facts: "EnvFacts") -> _Dra
         draft.data["search"]["metric"] = "success_rate"
         draft.data.setdefault("eval", {})["episodes"] = 30
         draft.comments["search", "metric"] = "the env gives is_success; or mean_reward"
-    if keys := sorted({key for episode in episodes for key in episode.info}):
-        draft.data["log"] = {"info": "auto"}
-        draft.comments["log", "info"] = f"{', '.join(keys[:6])}; info/<key> can be the search's metric"
+    if facts.reducers:
+        draft.data["log"] = {"info": facts.reducers}
+        draft.comments["log", "info"] = (
+            "sum, mean, min, max or last of each episode; info/<key> can be the metric"
+        )
     return draft
 
 
@@ -190,12 +225,6 @@ def _suit_observations(draft: _Draft, facts: "EnvFacts") -> None:
         if "ALE/" in env["id"]:
             env["kwargs"], draft.comments["env", "kwargs"] = {"frameskip": 1}, "AtariWrapper skips frames"
         draft.data["eval"] = {"deterministic": False, "max_episode_steps": ATARI_EPISODE_STEPS}
-    elif any(isinstance(part, spaces.Dict | spaces.Tuple) for part in parts):
-        env["wrappers"] = ["gymnasium.wrappers.FlattenObservation"]
-        draft.comments["env", "wrappers"] = "SB3 takes no tuples or nested dicts"
-    elif any(sorted(image.shape or ())[1] < _SMALLEST_CNN_IMAGE for image in images):
-        env["wrappers"] = ["gymnasium.wrappers.FlattenObservation"]
-        draft.comments["env", "wrappers"] = "the image is too small for SB3's CNN"
     elif not images and all(isinstance(part, spaces.Box) for part in parts):
         if algo == "ars":
             env["normalize"] = {"norm_reward": False}

@@ -55,7 +55,7 @@ ALGORITHMS = {
     "trpo": Algorithm("sb3_contrib:TRPO", "on_policy", defaults=_TRPO),
 }
 # What an error offers in place of an algorithm that does not take the env's actions.
-USUAL_ALGORITHMS = {"continuous": "ppo, sac or td3", "discrete": "ppo, a2c or dqn"}
+USUAL_ALGORITHMS = {"continuous": "ppo, sac or td3", "discrete": "ppo, a2c or dqn", "several": "ppo or a2c"}
 
 
 def import_path(algo: str) -> str:

@@ -7,7 +7,9 @@ from tunerl.spec.methods import Asha
 from tunerl.spec.model import MAX_TRIALS, Spec
 from tunerl.spec.space import Params, Space
 
-_USUAL_TEST_SEEDS = 5
+LEAST_TEST_SEEDS, MOST_TEST_SEEDS = 5, 20
+# Seeds beyond the least are taken while the whole test costs no more than this, on one core.
+SECONDS_FOR_TEST = 240
 _TRIALS_FOR_EACH_CONFIRMATION = 5
 _LEAST_CONFIRMATIONS = 4
 MOST_CONFIRMATIONS = 60
@@ -34,7 +36,7 @@ class Repeats:
         confirmations = (
             max(confirmations, 2 * finalists) if confirm.seeds == "auto" else finalists * confirm.seeds
         )
-        test_seeds = _USUAL_TEST_SEEDS if confirm.test_seeds == "auto" else confirm.test_seeds
+        test_seeds = LEAST_TEST_SEEDS if confirm.test_seeds == "auto" else confirm.test_seeds
         # Confirmation chooses among finalists, so a single one needs none.
         return cls(finalists, confirmations if finalists > 1 else 0, test_seeds)
 
@@ -133,6 +135,17 @@ def with_trial_count(spec: Spec, baseline: Params) -> Spec:
     elif not given:
         trials = search.scheduler.default_trials or trials
     return with_trials(spec, trials)
+
+
+def with_test_seeds(spec: Spec, seconds_of_pair: float) -> Spec:
+    """Settles `confirm.test_seeds: auto`, from the cost of one seed of winner and baseline.
+
+    With a time budget, that is done as the test begins.
+    """
+    if not spec.confirm or spec.confirm.test_seeds != "auto" or spec.search.time_budget:
+        return spec
+    seeds = min(max(int(SECONDS_FOR_TEST / seconds_of_pair), LEAST_TEST_SEEDS), MOST_TEST_SEEDS)
+    return spec.model_copy(update={"confirm": spec.confirm.model_copy(update={"test_seeds": seeds})})
 
 
 def with_trials(spec: Spec, trials: int) -> Spec:

@@ -1,6 +1,6 @@
 """The quantity that a search optimises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +14,11 @@ def info_metric(key: str) -> str:
     return f"{_INFO_PREFIX}{key}"
 
 
+def automatic_reduction(key: str) -> str:
+    """How the values of a key that `log.info` does not list become one for each episode."""
+    return "mean" if key.lower().endswith("count") else "sum"
+
+
 @dataclass(frozen=True)
 class Metric:
     """A metric's name, and whether a high or a low value is good."""
@@ -25,6 +30,13 @@ class Metric:
     def info_key(self) -> str | None:
         """The key of the step infos that it is made from. None for a metric of the episodes themselves."""
         return self.name.removeprefix(_INFO_PREFIX) if self.name.startswith(_INFO_PREFIX) else None
+
+    def label(self, reductions: Mapping[str, str] | str) -> str:
+        """Its name, and for a key of the step infos how an episode's values become one. Give it `log.info`."""
+        if not (key := self.info_key):
+            return self.name
+        listed = {} if isinstance(reductions, str) else reductions
+        return f"{self.name} ({listed.get(key, automatic_reduction(key))} of each episode)"
 
     @property
     def sign(self) -> int:

@@ -20,6 +20,7 @@ from tunerl.spec.values import (
     Seed,
     Word,
     lower_case,
+    parse_limits,
 )
 
 DEFAULT_EPISODE_CAP = 10_000
@@ -60,6 +61,8 @@ class Env(Section):
     """Never have two envs alive in one trial."""
     max_open: Annotated[Count, Field(ge=2)] | None = None
     """The most envs that a training and its evaluation have open together. Evaluation gets what `n_envs` leaves."""
+    score_range: Annotated[list[float], BeforeValidator(parse_limits)] | None = None
+    """The natural limits of the search's metric, as [low, high]. No interval reaches past them."""
     registrations: str | None = None
     """Written by tunerl: the import path of the Gymnasium ids that the calling program had registered."""
 
@@ -147,7 +150,7 @@ class Confirm(Section):
     seeds: Annotated[_Seeds | Literal["auto"], _or_auto(_Seeds)] = "auto"
     """Fresh seeds for each of them. `auto` goes by the budget, and drops clear losers on the way."""
     test_seeds: Annotated[_TestSeeds | Literal["auto"], _or_auto(_TestSeeds)] = "auto"
-    """Further seeds for the winner and for the baseline. `auto` is 5, or with a time budget up to 20."""
+    """Further seeds for the winner and for the baseline. `auto` takes 5 to 20, by what they cost."""
 
     @model_validator(mode="before")
     @classmethod
@@ -283,6 +286,10 @@ class Spec(TrainingKeys):
     @property
     def metric(self) -> Metric:
         return Metric(self.search.metric, self.search.mode)
+
+    @property
+    def metric_label(self) -> str:
+        return self.metric.label(self.log.info)
 
     @property
     def races(self) -> bool:

@@ -39,8 +39,8 @@ class SpecError(InputError):
         subject = dotted(path) + ("" if value is ABSENT else f" = {show(value)}")
         super().__init__(f"{subject}: {problem}" if subject else problem)
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return InputError, (str(self),)
+    def __reduce__(self) -> tuple[type, tuple[KeyPath, str, object]]:
+        return type(self), (self.path, self.problem, self.value if self.value is ABSENT else show(self.value))
 
 
 @dataclass

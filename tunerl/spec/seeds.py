@@ -15,6 +15,7 @@ _SELECTION_SEED = 1_500_000_000
 _RANDOM_POLICY_SEED = 1_600_000_000
 # Below 2**31 with room to spare, as some simulators keep a seed in a signed 32-bit integer.
 _MODULUS = 2_100_000_000
+LARGEST_SEED = _MODULUS + _EVALUATION_WIDTH
 _STRIDE_BETWEEN_SEARCHES = 1_297_871_377
 
 

@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from tunerl.envs.building import EnvBuilder, vectorize
 from tunerl.envs.episode_wrappers import Episode, EpisodePlayer
 from tunerl.envs.info import InfoRules
+from tunerl.envs.supervision import Call, call_env
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.metric import Metric
@@ -104,7 +105,7 @@ class Evaluator:
         """`on_step` is called with the envs before each of their steps."""
         if self._envs is None:
             with Generators(seed).active():
-                self._envs = vectorize(self._env_fns, self._vec_env)
+                self._envs = call_env(Call.CONSTRUCTOR, vectorize, self._env_fns, self._vec_env)
         envs, n_envs = self._envs, self._envs.num_envs
         for slot in range(n_envs):
             envs.env_method("assign", list(range(seed + slot, seed + episodes, n_envs)), indices=slot)
@@ -114,19 +115,18 @@ class Evaluator:
         return Score([played[number % n_envs][number // n_envs] for number in range(episodes)])
 
     def _play(self, runner: PolicyRunner, envs: VecEnv, on_step: Callable[[VecEnv], None] | None) -> None:
-        observations: Any = envs.reset()
+        observations: Any = call_env(Call.RESET, envs.reset)
         starts = np.ones(envs.num_envs, dtype=bool)
         runner.begin(envs.num_envs, envs.observation_space)
         while not (starts.any() and all(envs.get_attr("idle"))):
             if on_step is not None:
                 on_step(envs)
             masks = np.stack(envs.env_method("action_masks")) if runner.takes_masks else None
-            observations, _, starts, _ = envs.step(
-                runner.act(observations, starts, self._deterministic, masks)
-            )
+            actions = runner.act(observations, starts, self._deterministic, masks)
+            observations, _, starts, _ = call_env(Call.STEP, envs.step, actions)
 
     def close(self) -> None:
         """The next score opens new envs."""
         envs, self._envs = self._envs, None
         if envs is not None:
-            envs.close()
+            call_env(Call.CLOSE, envs.close)

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from tunerl.envs.supervision import is_supervised
+
 
 class Generators:
     """A private copy of the global random generators of Python, NumPy and torch."""
@@ -53,6 +55,7 @@ def compute_settings(threads: int) -> Iterator[None]:
     speed. They are what would raise on NaN, so `Training` looks for that itself.
     """
     threads_before = torch.get_num_threads()
+    threads = 1 if is_supervised() else threads
     checks_before = torch.distributions.Distribution._validate_args
     torch.set_num_threads(threads)
     torch.distributions.Distribution.set_default_validate_args(False)

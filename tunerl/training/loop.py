@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
+from tunerl.envs.adapters import ENV_SPACES
 from tunerl.envs.building import training_envs
 from tunerl.runs.records import Evaluation
 from tunerl.runs.trial_store import Checkpoint
@@ -85,8 +86,10 @@ class Training:
         blueprint = Blueprint.of(config, self._envs)
         self.engine, self.engine_reason = blueprint.engine, blueprint.engine_reason
         self.model: Any = self._resumed(blueprint, saved) if saved else blueprint.build(self.seed)
-        if saved is None and (start := pretrained(config)):
+        if saved is None and (start := pretrained(config.init_from)):
             start.initialise(self.model, str(config.init_from))
+        if env_spaces := self._envs.get_attr(ENV_SPACES, 0)[0]:
+            setattr(self.model, ENV_SPACES, env_spaces)
         self.model.set_logger(self.logs.logger)
         self._runner = PolicyRunner.in_training(self.model)
         self._callbacks = make_callbacks(config)

@@ -74,6 +74,9 @@ class PolicyRunner:
             observations = self._stacked(self._stack, observations, starts)
         if self.normalizer is not None and self.normalize_stack:
             observations = self.normalizer.normalize_obs(observations)
+        for part in observations.values() if isinstance(observations, dict) else [observations]:
+            if part.dtype.kind == "f" and not np.isfinite(part).all():
+                raise FloatingPointError("the env gave an observation with NaN or infinity")
         if deterministic and self._quick is not None:
             return self._quick(observations)
         extra = {"action_masks": masks} if self.takes_masks else {}

@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import pickle
+import warnings
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
+from tunerl.errors import cause_of
 from tunerl.runs.trial_store import MODEL_FILE, NORMALIZER_FILE
 from tunerl.spec.algorithms import ALGORITHMS
 from tunerl.spec.config import TrainConfig
@@ -28,6 +30,7 @@ _PROGRESS = {"num_timesteps", "_n_updates", "_n_calls", "_episode_num", "_curren
 _PROGRESS |= {"exploration_rate"}
 # Acting needs no replay buffer. One of images may not fit in memory, and HER's would ask for an env.
 _NO_REPLAY: dict[str, Any] = {"buffer_size": 1, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
+_NO_REPLAY |= {"n_steps": 1}
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,12 @@ class Snapshot:
         return cls(
             (folder / MODEL_FILE).read_bytes(), statistics.read_bytes() if statistics.exists() else None
         )
+
+    @property
+    def is_whole(self) -> bool:
+        """False for a file that was cut off."""
+        has_normalizer = self.normalizer is None or self.normalizer.endswith(pickle.STOP)
+        return zipfile.is_zipfile(self._archive()) and has_normalizer
 
     def exported(self, config: TrainConfig) -> "Snapshot":
         """As an export holds it."""
@@ -113,6 +122,16 @@ class Snapshot:
         _refresh_flat_weights(model)
         return model
 
+    def settings(self, source: str | None) -> dict[str, Any]:
+        """The attributes that SB3 has saved beside the weights."""
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of a schedule that another Python has pickled
+                return load_from_zip_file(self._archive(), device="cpu")[0] or {}
+        except Exception as error:
+            raise SpecError(
+                ("init_from",), f"can't be loaded ({cause_of(error)}). Name a whole SB3 model.", source
+            ) from None
+
     def initialise(self, model: Any, source: str) -> None:
         """Gives a new model these weights and statistics, and leaves its optimiser and counters new."""
         if not list(weights(model)):
@@ -151,20 +170,17 @@ class Snapshot:
             )
 
 
-def pretrained(config: TrainConfig) -> Snapshot | None:
-    """What `init_from` names."""
-    if config.init_from is None:
+def pretrained(init_from: str | None) -> Snapshot | None:
+    """The model in this folder or file. An export's model.zip brings the statistics that lie beside it."""
+    if init_from is None:
         return None
-    path = Path(config.init_from).expanduser()
+    path = Path(init_from).expanduser()
+    folder = path.parent if path.name == MODEL_FILE else path
     try:
-        snapshot = Snapshot.read(path) if path.is_dir() else Snapshot(path.read_bytes(), None)
+        return Snapshot.read(folder) if folder.is_dir() else Snapshot(path.read_bytes(), None)
     except OSError as error:
         problem = f"can't read {error.filename}: {error.strerror}. Name an export folder or an SB3 zip."
-        raise SpecError(("init_from",), problem, config.init_from) from None
-    if snapshot.normalizer and pickle.loads(snapshot.normalizer).norm_obs and config.env.normalize is False:
-        problem = "was trained on normalised observations. Set `env.normalize: true`."
-        raise SpecError(("init_from",), problem, config.init_from)
-    return snapshot
+        raise SpecError(("init_from",), problem, init_from) from None
 
 
 def _refresh_flat_weights(model: Any) -> None:

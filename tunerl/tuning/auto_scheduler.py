@@ -14,6 +14,8 @@ from tunerl.tuning.schedulers import AshaScheduler, Decision, like_results
 _DEAR = 1.5
 # As a share of the way from a usual first result to the best score.
 _FAR_BEHIND = 0.1
+# As a share of a training.
+_LATEST_START = 0.7
 
 
 def leaders_weight(leaders: list[Trial], costs: CostModel) -> float | None:
@@ -36,6 +38,8 @@ class AutoScheduler(AshaScheduler):
         if not self._grace <= trial.index < state.spec.n_evaluations:
             return "running"
         leaders = ranking.leaders(state)
+        if len(leaders) < ranking.LEADERS and _may_learn_late(state, trial):
+            return "running"
         if _is_far_behind(state, trial, leaders):
             return "pruned"
         self._costs = CostModel.following(state, self._costs)
@@ -45,6 +49,22 @@ class AutoScheduler(AshaScheduler):
         if passing == 1 or self._judged(state, trial, passing) == "running":
             return "running"
         return "running" if is_too_early(state, trial.index) else "pruned"
+
+
+def _may_learn_late(state: RunState, trial: Trial) -> bool:
+    """Whether it is an opener that is still at the level of random play.
+
+    Until trials have completed, nothing shows whether a rival's early score is more than the luck of its first weights.
+    """
+    value, chance = trial.curve[-1].value, state.random_policy.get(state.metric.name)
+    is_at_chance = chance is not None and (
+        state.could_be_chance(value) or state.metric.reaches(chance, value)
+    )
+    return (
+        is_at_chance
+        and trial.index <= _LATEST_START * state.spec.n_evaluations
+        and trial.params in state.openers
+    )
 
 
 def _is_far_behind(state: RunState, trial: Trial, leaders: list[Trial]) -> bool:

@@ -9,14 +9,14 @@ from tunerl.runs import ranking
 from tunerl.runs.costs import CostModel
 from tunerl.runs.records import Candidate, Trial
 from tunerl.runs.state import RunState
-from tunerl.spec.cost import MOST_CONFIRMATIONS, Repeats, finalists_for
+from tunerl.spec.cost import MOST_CONFIRMATIONS, MOST_TEST_SEEDS, SECONDS_FOR_TEST, Repeats, finalists_for
 from tunerl.spec.model import MOST_MODELS_COMPARED
 
 # Shares of the budget.
 _FOR_TEST, _FOR_SMALLEST_TEST, _FOR_RACE, _FOR_ALL_REPEATS = 0.3, 0.45, 0.15, 0.6
+_FOR_LARGER_TEST = 0.2
 # A training that is cut just before its end is lost, so the test may run so far past the budget.
 _OVERRUN = 0.04
-_MOST_TEST_SEEDS = 20
 _LEAST_RACE = 3
 # Stopping Ray and writing the report.
 _SECONDS_TO_FINISH = 2.5
@@ -104,6 +104,12 @@ class Budget:
         seeds = _most(usual.test_seeds, lambda n: self._side_by_side(each * n) <= _FOR_TEST * whole)
         if seeds < 2:
             seeds = 2 if self._side_by_side(each * 2) <= _FOR_SMALLEST_TEST * whole else 0
+        if state.spec.confirm.test_seeds == "auto":
+            spare = _FOR_LARGER_TEST * whole
+            seeds = max(
+                seeds,
+                _most(MOST_TEST_SEEDS, lambda n: self._side_by_side(each * n) <= spare),
+            )
         room = _FOR_ALL_REPEATS * whole - self._side_by_side(each * seeds)
         room = min(room, _FOR_RACE * whole) if state.spec.races else room
         return self._with_confirmations(replace(usual, test_seeds=seeds), room, grows=state.is_open_ended)
@@ -124,8 +130,9 @@ class Budget:
         is_free = state.spec.confirm and state.spec.confirm.test_seeds == "auto"
         usual = state.usual_repeats.test_seeds
         seeds = _most(usual, lambda n: self._testing(n, winner) <= left + _OVERRUN / 2 * self._whole)
-        if is_free and (fills_time or self._fills_time):
-            seeds = max(seeds, _most(_MOST_TEST_SEEDS, lambda n: self._testing(n, winner) <= left))
+        if is_free:
+            left = left if fills_time or self._fills_time else min(left, SECONDS_FOR_TEST / state.workers)
+            seeds = max(seeds, _most(MOST_TEST_SEEDS, lambda n: self._testing(n, winner) <= left))
         return seeds if seeds > 1 else 0
 
     @property

@@ -10,7 +10,7 @@ from tunerl.runs import events
 from tunerl.runs.journal import Journal
 from tunerl.runs.records import Trial, TrialState
 from tunerl.runs.state import RunState
-from tunerl.runs.trial_store import Checkpoint
+from tunerl.runs.trial_store import TIMED_OUT, Checkpoint
 from tunerl.spec.methods import Population
 from tunerl.spec.space import Params
 from tunerl.tuning.budget import Budget
@@ -55,7 +55,9 @@ class Coordinator:
         confirm = ConfirmPhase(self._state, self.budget)
         self._phases: list[Phase] = [self._search, confirm, TestPhase(self._state, self.budget, confirm)]
         for trial in list(self._state.trials.values()):
-            if trial.id in self._state.to_repeat and not trial.restarted:
+            if trial.id in self._state.to_retry or (
+                trial.id in self._state.to_repeat and not trial.restarted
+            ):
                 journal.record(events.Restarted(trial=trial.id))
             elif not trial.ended:
                 self._restart_if_damaged(trial)
@@ -230,7 +232,9 @@ class Coordinator:
             return
         if re.search("No space left|quota exceeded", cause):
             raise RunError("The disk is full. Free some space.")
-        if store.hang.exists() and store.hang.stat().st_size:
+        stack = store.hang.read_text(errors="replace") if store.hang.exists() else ""
+        # A worker that was ended by the clock alone may just have been paused, so it gets a second chance.
+        if stack.startswith(TIMED_OUT) or (stack and trial.deaths):
             store.hang.replace(store.error)
             self._fail(trial_id, "timed_out", None)
         elif not worker_died:

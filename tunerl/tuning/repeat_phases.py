@@ -1,5 +1,6 @@
 """The phases that train configs of the search again: confirmation, and then the test."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from tunerl.runs import events, ranking
@@ -161,15 +162,19 @@ def repeats_are_done(state: RunState) -> bool:
     return not state.repeats_were_shrunk and is_confirmed and TestPhase(state, budget, confirm).done()
 
 
-def opening(state: RunState, trials: int, seconds: float | None) -> events.Opened:
+def opening(
+    state: RunState, trials: int, seconds: float | None, retried: Sequence[str] = ()
+) -> events.Opened:
     """The event with which a resume begins, given its total of trials and the time that it adds.
 
     More trials reopen the search at once. Time alone goes first to a confirmation or test that was cut short,
     and reopens only a search that had run out of it.
     """
     grown, deadline = trials != state.trial_limit, state.deadline
-    if seconds is not None or (grown and deadline is not None):
+    if seconds is not None or ((grown or retried) and deadline is not None):
         deadline = state.elapsed + (seconds or state.spec.search.time_budget or deadline or 0)
     more_time = seconds is not None and state.search_ended_by == "time_budget"
     at_once = grown or (more_time and (not state.completed_scores or repeats_are_done(state)))
-    return events.Opened(trials=trials, deadline=deadline, extended=at_once, more_time=more_time)
+    return events.Opened(
+        trials=trials, deadline=deadline, extended=at_once, more_time=more_time, retried=list(retried)
+    )

@@ -1,0 +1,117 @@
+"""One command's work on a run, from its first line in the journal to the export and the report."""
+
+import sys
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from tunerl.api.run import Run
+from tunerl.envs.supervision import supervised
+from tunerl.errors import RunError, TunerlError, explained
+from tunerl.execution.signals import sigterm_as_ctrl_c
+from tunerl.files import partial_of, remove
+from tunerl.integrations.slots import Slots
+from tunerl.report import summary
+from tunerl.report.terminal import Terminal
+from tunerl.runs import events, ranking
+from tunerl.runs.collector import Collector
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.journal import Journal
+from tunerl.runs.records import RunStatus
+from tunerl.runs.results import TuneFiles
+from tunerl.spec.code import CodeRoot
+from tunerl.tuning.conclusion import conclude
+from tunerl.tuning.coordinator import Coordinator
+
+if TYPE_CHECKING:
+    from tunerl.execution.venue import Venue
+
+
+def open_command(journal: Journal, event: events.Opened) -> None:
+    from tunerl.checks import machine
+
+    journal.record(
+        replace(event, format=events.FORMAT, versions=machine.versions(), hardware=machine.hardware())
+    )
+
+
+def work(journal: Journal, slots: Slots, terminal: Terminal, venue: "Venue", notes: list[str]) -> None:
+    from tunerl.execution.session import run_trials
+
+    state, folder = journal.state, journal.folder
+    code, resume_command = CodeRoot.of(state.spec, folder.path), summary.resume_command(folder, venue.address)
+
+    def last_words(cause: str) -> None:
+        terminal.end()
+        print(f"Error: {cause}\nTo go on: {resume_command}", file=sys.stderr, flush=True)
+        journal.record(events.Closed(state="failed", error=cause))
+        remove(folder.scratch)
+
+    with ExitStack() as stack:
+        stack.enter_context(sigterm_as_ctrl_c())
+        if venue.dashboard:
+            _serve_dashboard(stack, folder, terminal)
+        with terminal.following(journal), journal.listening(Collector(), TuneFiles(), *slots.listeners):
+            try:
+                with explained("The search", folder.path / "error.txt"):
+                    for note in notes:
+                        journal.warn(note)
+                    run_trials(Coordinator(journal, slots.methods), code, venue, terminal.say, last_words)
+                    conclude(journal)
+                    _export_winner(journal, code)
+                    journal.record(events.Closed(state="finished"))
+            except KeyboardInterrupt:
+                _close(journal, "interrupted", None)
+                terminal.say(
+                    "Interrupted. Nothing that was finished is lost. To go on:", f"  {resume_command}"
+                )
+                raise
+            except TunerlError as error:
+                _close(journal, "failed", str(error))
+                if not isinstance(error, RunError):
+                    raise
+                raise RunError(f"{error}\nTo go on: {resume_command}") from error
+        Run(folder.path).report()
+        terminal.say("", *summary.closing(state, folder))
+
+
+def _export_winner(journal: Journal, code: CodeRoot) -> None:
+    from tunerl.export.selection import export_config
+    from tunerl.training.isolation import compute_settings
+
+    state = journal.state
+
+    def export() -> dict[str, Any]:
+        with code.entered(), compute_settings(state.spec.resources.threads):
+            return export_config(journal.folder, state, code, ranking.ranked(state)[0], journal.folder.best)
+
+    try:
+        metrics = supervised("The export", export, state.spec.search.trial_timeout)
+    finally:
+        remove(partial_of(journal.folder.best))
+    journal.record(
+        events.Exported(
+            trial=metrics["trial"], seed=metrics["training_seed"], mean_reward=metrics["mean_reward"]
+        )
+    )
+
+
+def _close(journal: Journal, status: RunStatus, error: str | None) -> None:
+    from tunerl.runs.tables import write_tables
+
+    # The disk may be full. A journal without its last line reads as interrupted, and resumes all the same.
+    with suppress(OSError):
+        journal.record(events.Closed(state=status, error=error))
+        if status == "failed":
+            Run(journal.folder.path).report()
+        else:
+            write_tables(journal.folder, journal.state)
+
+
+def _serve_dashboard(stack: ExitStack, folder: RunFolder, terminal: Terminal) -> None:
+    from tunerl.report.dashboard import serving
+
+    try:
+        terminal.say(*summary.addresses(stack.enter_context(serving(folder.path, None))))
+    except (TunerlError, OSError) as error:
+        terminal.warn(f"The search goes on without its dashboard: {error}")

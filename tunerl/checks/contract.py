@@ -1,0 +1,212 @@
+"""What an env must give, checked on each call. A breach is refused with the method, what it gave and what it must."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from tunerl.envs.building import OLD_GYM_ADVICE, is_of_old_gym
+from tunerl.spec.problems import SpecError, show
+from tunerl.training.arguments import parameters_of
+
+USABLE_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_FLATTEN = "Add gymnasium.wrappers.FlattenObservation to `env.wrappers`."
+_OLD_API = "Gymnasium's API differs from the old gym's here."
+
+
+class ContractError(SpecError):
+    def __init__(self, problem: str) -> None:
+        super().__init__(("env",), problem)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:  # type: ignore[override]
+        return ContractError, (self.problem,)
+
+
+def spaces_of(env: gym.Env) -> tuple[spaces.Space, spaces.Space]:
+    for name in ("observation_space", "action_space"):
+        space = getattr(env, name, None)
+        if any(map(is_of_old_gym, [space, *(space.values() if isinstance(space, spaces.Dict) else ())])):
+            raise ContractError(f"{name} is {space}. {OLD_GYM_ADVICE}")
+        if not isinstance(space, spaces.Space):
+            raise ContractError(f"{name} is {_described(space)}. Set it to a Gymnasium space in __init__.")
+    return env.observation_space, env.action_space
+
+
+def check_spaces(observations: spaces.Space, actions: spaces.Space) -> None:
+    for key, part in (
+        observations.items() if isinstance(observations, spaces.Dict) else [(None, observations)]
+    ):
+        where = "observation_space" if key is None else f"observation_space[{key!r}]"
+        if not isinstance(part, USABLE_SPACES):
+            advice = "Turn it into a Box of a fixed size, in the env or a wrapper."
+            advice += " Or leave it out, with gymnasium.wrappers.FilterObservation." * (key is not None)
+            advice = _FLATTEN if is_flattenable(part) else advice
+            raise ContractError(
+                f"{where} is a {type(part).__name__} space, which SB3 does not take. {advice}"
+            )
+        if not spaces.flatdim(part):
+            raise ContractError(f"{where} is {part}, which holds nothing. Give it a size.")
+    if isinstance(observations, spaces.Dict) and not observations.spaces:
+        raise ContractError("observation_space is an empty Dict. Give it a key.")
+    if not isinstance(actions, USABLE_SPACES) or not spaces.flatdim(actions):
+        raise ContractError(
+            f"action_space is {show(str(actions))}, and SB3 takes one Box, Discrete, MultiDiscrete or MultiBinary "
+            "that is not empty. Give the env one of those, or add a wrapper that translates from one."
+        )
+    if isinstance(actions, spaces.Box) and not (np.isfinite(actions.low) & np.isfinite(actions.high)).all():
+        raise ContractError(
+            f"action_space is {actions}, and SB3 needs finite bounds. Give it some, such as -1 and 1."
+        )
+
+
+def is_flattenable(space: spaces.Space) -> bool:
+    """Whether it has only numbers, and a fixed count of them."""
+    if isinstance(space, spaces.Dict | spaces.Tuple | spaces.OneOf):
+        return all(map(is_flattenable, space.values() if isinstance(space, spaces.Dict) else space.spaces))
+    return isinstance(space, USABLE_SPACES)
+
+
+class Checked(gym.Wrapper[Any, Any, Any, Any]):
+    """Sits on top of the user's wrappers.
+
+    One of those may mend what the env gives. So the env's own result is looked at only where a wrapper fails on it.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._takes, self._takes_any = parameters_of(env.unwrapped.reset)
+        self._own: list[Any] = []
+        for name in ("reset", "step"):
+            setattr(env.unwrapped, name, self._noting(getattr(env.unwrapped, name)))
+
+    def _noting(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        def noted(*arguments: Any, **named: Any) -> Any:
+            self._own[:] = [method(*arguments, **named)]
+            return self._own[0]
+
+        return noted
+
+    def reset(self, **kwargs: Any) -> Any:
+        try:
+            return self._checked("reset()", _check_reset, lambda: self.env.reset(**kwargs))
+        except TypeError as error:
+            missing = [
+                name for name in ("seed", "options") if name not in self._takes and f"'{name}'" in str(error)
+            ]
+            if self._takes_any or not missing:
+                raise
+            raise ContractError(
+                f"reset() takes no `{missing[0]}`. It must be reset(self, *, seed=None, options=None), and call "
+                "super().reset(seed=seed)."
+            ) from None
+
+    def step(self, action: Any) -> Any:
+        return self._checked("step()", _check_step, lambda: self.env.step(action))
+
+    def _checked(self, method: str, check: Callable[[Any], None], call: Callable[[], Any]) -> Any:
+        self._own.clear()
+        try:
+            result = call()
+        except Exception:
+            for own in self._own:
+                check(own)
+            raise
+        check(result)
+        _check_observation(result[0], self.observation_space, f"{method} gave an observation")
+        return result
+
+
+def _check_reset(result: Any) -> None:
+    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
+        raise ContractError(
+            f"reset() gave {_described(result)}. It must give (observation, info). {_OLD_API}"
+        )
+
+
+def _check_step(result: Any) -> None:
+    wanted = "(observation, reward, terminated, truncated, info)"
+    if not (isinstance(result, tuple | list) and len(result) == 5):
+        raise ContractError(f"step() gave {_described(result)}. It must give 5: {wanted}. {_OLD_API}")
+    _, reward, terminated, truncated, info = result
+    if not (isinstance(reward, numbers.Real) or getattr(reward, "shape", None) == ()):
+        raise ContractError(
+            f"step() gave {_described(reward)} as the reward. It must be one number: use float()."
+        )
+    for name, flag in (("terminated", terminated), ("truncated", truncated)):
+        if isinstance(flag, Mapping) or np.size(flag) != 1 or flag not in (True, False, None):
+            raise ContractError(
+                f"step() gave {_described(flag)} as `{name}`. It must be a bool, in {wanted}."
+            )
+    if not isinstance(info, dict):
+        raise ContractError(f"step() gave {_described(info)} as the info. It must be a dict, such as {{}}.")
+
+
+def _check_observation(value: Any, space: Any, what: str) -> None:
+    if isinstance(space, spaces.Dict):
+        if not isinstance(value, Mapping) or not space.keys() <= value.keys():
+            raise ContractError(
+                f"{what} that is {_described(value)}. It must be a dict of {list(space.keys())}."
+            )
+        for key, part in space.items():
+            _check_observation(value[key], part, f"{what} with a {key!r}")
+        return
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf" or _significant(array.shape) != _significant(space.shape):
+        raise ContractError(
+            f"{what} that is {_described(value)}. It must be numbers of shape {space.shape}, as observation_space says."
+        )
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        raise FloatingPointError(f"{what} with NaN")
+    if space.dtype.kind == "f":
+        return
+    with np.errstate(invalid="ignore"):
+        whole = array.astype(space.dtype).reshape(space.shape)
+    is_counted = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    if (whole != array.reshape(space.shape)).any() or (is_counted and not space.contains(whole[()])):
+        raise ContractError(
+            f"{what} of {show(array.tolist())}, which {space} can't hold. Mend the one or the other."
+        )
+
+
+def _significant(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Without leading axes of one, which NumPy adds or drops as SB3 stores a value."""
+    return _significant(shape[1:]) if shape[:1] == (1,) else shape
+
+
+def checked_masks(env: gym.Env) -> list[np.ndarray]:
+    """The env's masks, with one for each choice within an action."""
+    space: Any = env.action_space
+    method = env.get_wrapper_attr("action_masks")
+    if not callable(method):
+        raise ContractError(
+            f"action_masks is {_described(method)}. It must be a method that gives the masks."
+        )
+    given, sizes = method(), [2] * spaces.flatdim(space)
+    if not isinstance(space, spaces.MultiBinary):
+        sizes = list(getattr(space, "nvec", [getattr(space, "n", 0)]))
+    is_nested = isinstance(given, list | tuple) and given and np.ndim(given[0]) > 0
+    mask = np.concatenate(given, axis=None) if is_nested else np.ravel(given)
+    if mask.size != sum(sizes) or not set(mask.tolist()) <= {True, False}:
+        raise ContractError(
+            f"action_masks() gave {_described(given)}. For {space} it must give {sum(sizes)} booleans."
+        )
+    masks = np.split(mask.astype(np.int8), np.cumsum(sizes)[:-1])
+    if not all(each.any() for each in masks):
+        raise ContractError(
+            "action_masks() left no legal action. It must leave one, or step() must end the episode."
+        )
+    return masks
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return f"{len(value)} values"
+    if isinstance(value, Mapping):
+        return f"a dict of {list(value)}"
+    return f"an array of shape {tuple(value.shape)}" if getattr(value, "shape", None) else show(repr(value))

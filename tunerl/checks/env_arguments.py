@@ -1,0 +1,61 @@
+"""Finds the code that makes an env, and checks the names of its arguments without opening it."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from tunerl.envs.registrations import registered
+from tunerl.errors import missing_extra
+from tunerl.spec.code import import_module, resolve
+from tunerl.spec.model import TrainingKeys
+from tunerl.spec.problems import KeyPath, SpecError
+from tunerl.spec.values import split_component
+from tunerl.training.arguments import check_names
+
+_TAKEN_BY_MAKE = ("max_episode_steps", "disable_env_checker")
+_EXTRAS = {"Box2D": "box2d", "MuJoCo": "mujoco"}
+
+
+def env_source(spec: TrainingKeys) -> tuple[Any, dict[str, Any]]:
+    """The class or function that makes the env, and the arguments that are registered with its id."""
+    if spec.env.factory is not None:
+        return resolve(spec.env.factory, ("env", "factory")), {}
+    at, label = ("env", "id"), spec.env.label
+    module, _, name = label.rpartition(":")
+    if module:
+        import_module(module, at, label)
+    try:
+        with registered(spec.env):
+            versions = [s for s in gym.registry.values() if s.id.rpartition("-v")[0] == name]
+            entry = max(versions, key=lambda s: s.version or 0) if versions else gym.spec(name)
+        creator = entry.entry_point
+        return gym.envs.registration.load_env_creator(creator) if isinstance(
+            creator, str
+        ) else creator, entry.kwargs
+    except (gym.error.Error, ImportError) as error:
+        for package, extra in _EXTRAS.items():
+            if f"{package} is not installed" in str(error):
+                raise SpecError(at, str(missing_extra("This env", extra)), label) from None
+        advice = "" if module or "Did you mean" in str(error) else " For your own env, write module:Id."
+        raise SpecError(at, f"{error}{advice}", label) from None
+
+
+def check_env_arguments(spec: TrainingKeys) -> None:
+    """The names under `kwargs`, `eval_kwargs` and each wrapper, whatever values they will get."""
+    creator, _ = env_source(spec)
+    for key in ("kwargs", "eval_kwargs"):
+        arguments = getattr(spec.env, key)
+        passed_on = {k: v for k, v in arguments.items() if spec.env.factory or k not in _TAKEN_BY_MAKE}
+        check_names(creator, passed_on, ("env", key))
+    if spec.env.index_kwarg is not None:
+        try:
+            check_names(creator, {spec.env.index_kwarg: 0}, ())
+        except SpecError as error:
+            raise SpecError(("env", "index_kwarg"), error.problem, spec.env.index_kwarg) from None
+    lists: list[tuple[KeyPath, list[Any]]] = [
+        (("env", "wrappers"), spec.env.wrappers),
+        (("callbacks",), spec.callbacks),
+    ]
+    for at, components in lists:
+        for index, (path, arguments) in enumerate(map(split_component, components)):
+            check_names(resolve(path, (*at, index)), arguments, (*at, index, path), hidden=("env",))

@@ -1,0 +1,104 @@
+"""Checks that a model which starts from `init_from` acts as the one that it starts from."""
+
+import pickle
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
+
+from tunerl.spec import carrier
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.model import Spec
+from tunerl.spec.problems import SpecError, show
+from tunerl.spec.space import Space
+from tunerl.training import folding
+from tunerl.training.arguments import default_of, parameters_of
+from tunerl.training.models import Blueprint
+from tunerl.training.snapshots import pretrained
+
+# Arguments of a policy that change what it computes from the same weights.
+_SHAPING = (
+    "activation_fn",
+    "squash_output",
+    "use_expln",
+    "clip_mean",
+    "normalize_images",
+    "features_extractor_class",
+    "share_features_extractor",
+)
+_SET_BY_WEIGHTS = ("log_std_init", "ortho_init")
+
+
+def with_pretrained_network(spec: Spec) -> Spec:
+    """Takes from the model what the file leaves open about its network."""
+    if (start := pretrained(spec.init_from)) is None:
+        return spec
+    for parameter in Space(spec).parameters.values():
+        if parameter.path[0] == "hyperparams" and parameter.path[-1] in _SET_BY_WEIGHTS:
+            problem = "only sets first weights, and those come from init_from. Remove it."
+            raise SpecError(parameter.path, problem, parameter.distribution.extremes())
+    saved, hyperparams = start.settings(spec.init_from), dict(spec.hyperparams or {})
+    arguments, own = saved.get("policy_kwargs") or {}, hyperparams.get("policy_kwargs") or {}
+    taken = {
+        key: arguments[key]
+        for key in ("net_arch", "squash_output", "use_expln")
+        if arguments.get(key) is not None
+    }
+    if getattr(activation := arguments.get("activation_fn"), "__module__", "").startswith("torch.nn"):
+        taken["activation_fn"] = carrier.import_path_of(activation)
+    if taken and isinstance(own, dict) and "choice" not in own:
+        hyperparams["policy_kwargs"] = taken | own
+    if saved.get("use_sde"):
+        hyperparams.setdefault("use_sde", True)
+    return spec.model_copy(update={"hyperparams": hyperparams})
+
+
+def check_pretrained(config: TrainConfig, blueprint: Blueprint) -> None:
+    if (start := pretrained(config.init_from)) is None:
+        return
+    saved, model = start.settings(config.init_from), blueprint.build(0)
+    start.initialise(model, str(config.init_from))
+    _check_normalization(config, blueprint, start.normalizer, saved)
+    for key in (key for key in _SHAPING if key in parameters_of(blueprint.policy)[0]):
+        usual = default_of(blueprint.policy, key, None)
+        ours, theirs = (
+            (each.get("policy_kwargs") or {}).get(key, usual) for each in (blueprint.kwargs, saved)
+        )
+        if _name(ours) != _name(theirs):
+            problem = f"the model of init_from has {_name(theirs)}, and would act otherwise. Use that."
+            raise SpecError(("hyperparams", "policy_kwargs", key), problem, _name(ours))
+    before, now = saved.get("action_space"), model.action_space
+    if model.policy.squash_output and isinstance(before, spaces.Box) and before != now:
+        problem = f"scales its actions to {before}, and this env has {now}. Rescale the env's actions."
+        raise SpecError(("init_from",), problem, config.init_from)
+
+
+def _check_normalization(
+    config: TrainConfig, blueprint: Blueprint, stored: bytes | None, saved: dict[str, Any]
+) -> None:
+    ours, theirs = (
+        each if each and each.norm_obs else None
+        for each in (unwrap_vec_normalize(blueprint.env), stored and pickle.loads(stored))
+    )
+    if theirs and not ours:
+        problem = "was trained on normalised observations. Set `env.normalize: true`."
+        raise SpecError(("init_from",), problem, config.init_from)
+    if ours and not theirs and not saved.get(folding.STATISTICS):
+        problem = (
+            "the model of init_from comes with no statistics, so it takes raw observations. Write false, or "
+            "{norm_obs: false}. If it was normalised, name a folder with its model.zip and vecnormalize.pkl."
+        )
+        raise SpecError(("env", "normalize"), problem, config.env.normalize)
+    for key in ("clip_obs", "epsilon", "norm_obs_keys") if ours and theirs else ():
+        if getattr(ours, key) != getattr(theirs, key) and not (
+            key == "clip_obs" and np.isinf(getattr(ours, key))
+        ):
+            problem = (
+                f"the model of init_from has {show(getattr(theirs, key))}, and would act otherwise. Use that."
+            )
+            raise SpecError(("env", "normalize", key), problem, getattr(ours, key))
+
+
+def _name(value: Any) -> str:
+    return getattr(value, "__name__", None) or show(value)

@@ -1,0 +1,129 @@
+"""Plays an env with random actions: for a score, and for a fingerprint of its behaviour."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tunerl.checks.contract import ContractError, checked_masks
+from tunerl.envs.episode_wrappers import EpisodePlayer, Step
+from tunerl.envs.supervision import Call, call_env
+from tunerl.spec.metric import Metric
+from tunerl.training.evaluation import Score
+from tunerl.training.isolation import Generators
+
+Fingerprint = dict[str, list[float]]
+# A slow simulator gets fewer random episodes than an evaluation has.
+_SECONDS_FOR_SCORE, _SECONDS_FOR_TRACE = 9.0, 1.0
+_TRACED_STEPS, _TRACED_EPISODES, _EPISODES_TO_SHOW_SAMENESS = 2000, 6, 16
+_INFOS_KEPT = 3000
+
+
+@dataclass
+class RandomPlayer:
+    env: EpisodePlayer
+    needs_masks: bool
+    step_seconds: list[float] = field(default_factory=list)
+    infos: list[list[dict[str, float]]] = field(default_factory=list)
+    """The numbers in the step infos of the first episodes."""
+
+    def score(self, seed: int, episodes: int) -> Score | None:
+        """None if no episode was played to its end."""
+        deadline = time.monotonic() + _SECONDS_FOR_SCORE
+        self.env.action_space.seed(seed)
+        for _ in self._steps(list(range(seed, seed + episodes))):
+            if time.monotonic() > deadline:
+                break
+        played = self.env.take_episodes()
+        return Score(played) if played else None
+
+    def trace(self, last_seed: int, metric: Metric) -> tuple[Fingerprint, bool | None]:
+        """Running totals at steps 1, 2, 4, ... and at the end of a few episodes. And whether those differ.
+
+        Each episode gets the same actions, until one has differed.
+        """
+        marks: Fingerprint = defaultdict(list)
+        deadline, left, varies, first = time.monotonic() + _SECONDS_FOR_TRACE, _TRACED_STEPS, False, None
+        with Generators(last_seed).active():
+            for number in range(_EPISODES_TO_SHOW_SAMENESS):
+                if varies and number >= _TRACED_EPISODES:
+                    break
+                self.env.action_space.seed(number if varies else 0)
+                totals: dict[str, float] = defaultdict(float)
+                for length, step in enumerate(self._steps([last_seed - number]), 1):
+                    self._add(totals, step, metric)
+                    if length.bit_count() == 1 or step[2] or step[3]:
+                        for name, total in totals.items():
+                            marks[name].append(float(f"{total:.7g}"))
+                    if (left := left - 1) == 0 or time.monotonic() > deadline:
+                        return dict(marks), varies or (False if number > 2 else None)
+                marks["returns"] += [each.raw_return for each in self.env.take_episodes()]
+                first = first or totals
+                varies |= totals != first
+        return dict(marks), varies
+
+    @staticmethod
+    def _add(totals: dict[str, float], step: Step, metric: Metric) -> None:
+        totals["episode lengths"] += 1
+        totals["rewards"] += float(step[1])
+        totals["observations"] += _checksum(step[0])
+        if metric.name == "success_rate" or metric.info_key:
+            value: Any = step[4].get(metric.info_key or "is_success")
+            totals[f"values of {metric.name}"] += _checksum(value) if np.isreal(value) and value else 0
+
+    def _steps(self, seeds: list[int]) -> Iterator[Step]:
+        env = self.env
+        env.assign(seeds)
+        call_env(Call.RESET, env.reset)
+        self.infos.append([])
+        while not env.idle:
+            action, started = self._action(), time.perf_counter()
+            step = call_env(Call.STEP, env.step, action)
+            self.step_seconds.append(time.perf_counter() - started)
+            if len(self.step_seconds) < _INFOS_KEPT:
+                self.infos[-1].append({k: float(v) for k, v in step[4].items() if isinstance(v, _NUMBERS)})
+            yield step
+            if step[2] or step[3]:
+                self.infos.append([])
+                call_env(Call.RESET, env.reset)
+
+    def _action(self) -> Any:
+        space: Any = self.env.action_space
+        if isinstance(space, gym.spaces.Box) or not self.env.has_wrapper_attr("action_masks"):
+            return space.sample()
+        try:
+            masks = checked_masks(self.env)
+        except ContractError:
+            if self.needs_masks:
+                raise
+            return space.sample()
+        if isinstance(space, gym.spaces.MultiBinary):
+            # sb3-contrib has a pair (0 allowed, 1 allowed) for each bit. Gymnasium has 0, 1, or 2 for either.
+            return space.sample(np.array([2 if pair.all() else pair[1] for pair in masks], np.int8))
+        return space.sample(masks[0] if isinstance(space, gym.spaces.Discrete) else tuple(masks))
+
+
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+
+
+def _checksum(value: Any) -> float:
+    """A sum that a change of order alters too, and that another machine's rounding hardly does."""
+    if isinstance(value, Mapping):
+        return sum(_checksum(part) for part in value.values() if np.asarray(part).dtype.kind in "biuf")
+    flat = np.nan_to_num(np.ravel(value).astype(float), posinf=0, neginf=0)
+    return float(flat @ np.linspace(1, 2, len(flat)))
+
+
+def differences(first: Fingerprint, second: Fingerprint) -> list[str]:
+    """The names of the sequences that differ, as far as both reach."""
+
+    def are_alike(a: list[float], b: list[float]) -> bool:
+        rounding = 1e-5 * max(map(abs, a), default=0)
+        return all(math.isclose(x, y, rel_tol=1e-3, abs_tol=rounding) for x, y in zip(a, b, strict=False))
+
+    return [name for name in first if name in second and not are_alike(first[name], second[name])]

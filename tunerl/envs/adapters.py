@@ -1,0 +1,86 @@
+"""Puts the spaces that SB3 would misread into a form that it reads rightly.
+
+SB3 counts discrete values from 0, takes them in one dimension, needs an axis in a Box, and gives only floats there.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+# On a wrapped env and on its saved model, where there is something to adapt: the env's own two spaces.
+ENV_SPACES = "env_spaces"
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """Between the values of one of the env's spaces, and those of the space that the model has for it."""
+
+    env_space: Any
+    model_space: Any
+    offset: Any = 0
+    rounds: bool = False
+
+    def to_model(self, value: Any) -> Any:
+        shifted = np.subtract(value, self.offset).reshape(self.model_space.shape)
+        return shifted.astype(self.model_space.dtype)[()]
+
+    def to_env(self, value: Any) -> Any:
+        shaped = np.reshape(np.rint(value) if self.rounds else value, self.env_space.shape)
+        return np.asarray(shaped + self.offset).astype(self.env_space.dtype)[()]
+
+
+def _conversion(space: spaces.Space, is_action: bool) -> Conversion | None:
+    if isinstance(space, spaces.Discrete) and space.start:
+        return Conversion(space, spaces.Discrete(space.n), space.start)
+    if isinstance(space, spaces.MultiDiscrete) and (space.start.any() or space.nvec.ndim != 1):
+        return Conversion(space, spaces.MultiDiscrete(space.nvec.ravel()), space.start)
+    if isinstance(space, spaces.MultiBinary) and is_action and not isinstance(space.n, int):
+        return Conversion(space, spaces.MultiBinary(int(np.prod(space.shape))))
+    if isinstance(space, spaces.Box):
+        rounds = is_action and not np.issubdtype(space.dtype, np.floating)
+        if rounds or not space.shape:
+            low, high = (np.atleast_1d(bound).astype(np.float32) for bound in (space.low, space.high))
+            return Conversion(space, spaces.Box(low, high), rounds=rounds)
+    return None
+
+
+class Adapter:
+    """The conversions for an env's spaces. Those of the observation are by a Dict's key, or else under None."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        parts: Any = (
+            observation_space if isinstance(observation_space, spaces.Dict) else {None: observation_space}
+        )
+        self.observations = {key: found for key, part in parts.items() if (found := _conversion(part, False))}
+        self.action = _conversion(action_space, True)
+        self._env_spaces = observation_space, action_space
+        changed = {key: each.model_space for key, each in self.observations.items()}
+        self.observation_space = changed.get(None, observation_space)
+        if changed and None not in changed:
+            self.observation_space = spaces.Dict(list((dict(parts) | changed).items()))
+
+    @classmethod
+    def of(cls, model: object) -> "Adapter":
+        """The one that the model was trained with."""
+        return cls(*getattr(model, ENV_SPACES, None) or (spaces.Space(), spaces.Space()))
+
+    def to_model(self, observation: Any) -> Any:
+        if None in self.observations:
+            return self.observations[None].to_model(observation)
+        converted = {key: each.to_model(observation[key]) for key, each in self.observations.items()}
+        return dict(observation) | converted if converted else observation
+
+    def to_env(self, action: Any) -> Any:
+        return self.action.to_env(action) if self.action else action
+
+    def wrap(self, env: gym.Env) -> gym.Env:
+        if self.observations:
+            env = gym.wrappers.TransformObservation(env, self.to_model, self.observation_space)
+        if self.action:
+            env = gym.wrappers.TransformAction(env, self.to_env, self.action.model_space)
+        if self.observations or self.action:
+            setattr(env, ENV_SPACES, self._env_spaces)
+        return env

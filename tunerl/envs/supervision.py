@@ -1,0 +1,195 @@
+"""Runs work that opens the user's env in a child process, so that an exit, a crash or a hang in it has a message.
+
+The child is a fork: it needs no imports, and has all that the caller has registered or defined.
+"""
+
+import ctypes
+import faulthandler
+import mmap
+import multiprocessing
+import os
+import re
+import signal
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from enum import IntEnum
+from multiprocessing.connection import Connection
+from typing import IO, Any, TypeVar
+
+import cloudpickle
+import psutil
+
+from tunerl.errors import RunError, explained
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.1
+_SECONDS_BETWEEN_SIGNS = 5
+_SECONDS_TO_CLOSE = 2
+_LEAST_TIMEOUT = 5
+_PR_SET_PDEATHSIG = 1
+
+
+class Call(IntEnum):
+    """What the child is waiting for."""
+
+    NOTHING = 0
+    CONSTRUCTOR = 1
+    RESET = 2
+    STEP = 3
+    CLOSE = 4
+
+
+# Without `search.trial_timeout`. A simulator may take minutes to start.
+_USUAL_TIMEOUTS = {Call.CONSTRUCTOR: 300, Call.RESET: 300, Call.STEP: 60, Call.CLOSE: 60}
+# The present call and the count of calls. In a child, its parent reads this memory.
+_calls: Any = [Call.NOTHING, 0]
+
+
+class OutOfTimeError(Exception):
+    """The work was sound, but was stopped at the time that its caller had set."""
+
+
+def call_env(call: Call, function: Callable[..., T], *arguments: Any) -> T:
+    """Calls the function, and lets a supervising process know how long that takes."""
+    _calls[0], _calls[1] = call, _calls[1] + 1
+    try:
+        return function(*arguments)
+    finally:
+        _calls[0] = Call.NOTHING
+
+
+def is_supervised() -> bool:
+    """Whether this is such a child. It must keep to one thread, as OpenMP would wait for those of its parent."""
+    return isinstance(_calls, memoryview)
+
+
+def supervised(
+    label: str,
+    work: Callable[[], T],
+    timeout: float | None = None,
+    *,
+    say: Callable[[str], None] | None = None,
+    seconds: float | None = None,
+) -> T:
+    """Returns what `work` does. Raises its TunerlError, and RunError for any other way in which it ends.
+
+    :param label: What the work is, to begin a sentence.
+    :param timeout: The longest that one call of the env may take.
+    :param say: Is told now and then that the work goes on.
+    :param seconds: The time after which to raise OutOfTimeError.
+    """
+    if is_supervised() or not _can_fork():
+        with explained(label):
+            return work()
+    calls = memoryview(mmap.mmap(-1, 16)).cast("q")
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe(duplex=False)
+    with ours, tempfile.TemporaryFile("w+") as stack:
+        child = context.Process(target=_serve, args=(label, work, theirs, calls, stack))
+        with theirs, warnings.catch_warnings(action="ignore"):  # Python warns of a fork beside threads
+            child.start()
+        try:
+            fault = _wait(
+                child, ours, calls, timeout, seconds, say and (lambda text: say(f"{label}: {text}"))
+            )
+            if fault is None:
+                with suppress(EOFError):
+                    is_error, value = cloudpickle.loads(ours.recv_bytes())
+                    child.join(_SECONDS_TO_CLOSE)
+                    if is_error:
+                        raise value
+                    return value
+                child.join(_SECONDS_TO_CLOSE)
+        finally:
+            _end(child)
+        raise RunError(f"{label} failed: {fault or _cause_of_death(child.exitcode or 0)}{_place(stack)}")
+
+
+def _can_fork() -> bool:
+    """CUDA and JAX do not survive a fork, and a daemon may have no children."""
+    has_cuda = "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
+    is_daemon = multiprocessing.current_process().daemon
+    return sys.platform == "linux" and not (has_cuda or is_daemon or "jax" in sys.modules)
+
+
+def _serve(label: str, work: Callable[[], Any], parent: Connection, calls: Any, stack: IO[str]) -> None:
+    global _calls
+    _calls = calls
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGINT, lambda *_: None)  # the parent gets it too, and answers with SIGTERM
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    faulthandler.enable(stack, all_threads=False)
+    faulthandler.register(signal.SIGTERM, stack, all_threads=False, chain=True)
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)
+    try:
+        with explained(label):
+            answer = cloudpickle.dumps((False, work()))
+    except KeyboardInterrupt:
+        return
+    except Exception as error:
+        answer = cloudpickle.dumps((True, error))
+    ctypes.CDLL(None).fflush(None)
+    parent.send_bytes(answer)
+
+
+def _wait(
+    child: Any,
+    answer: Connection,
+    calls: Any,
+    timeout: float | None,
+    seconds: float | None,
+    say: Callable[[str], None] | None,
+) -> str | None:
+    """Returns when the child has answered or died, or else with the call that hangs."""
+    started = last_sign = time.monotonic()
+    # Time is counted in polls, so that a pause of the whole command is no hang.
+    number = polls = 0
+    while not answer.poll(_POLL_SECONDS):
+        if not child.is_alive():
+            return None if answer.poll() else _cause_of_death(child.exitcode)
+        call, now = Call(calls[0]), time.monotonic()
+        number, polls = calls[1], polls + 1 if call and calls[1] == number else 0
+        limit = max(timeout, _LEAST_TIMEOUT) if timeout else _USUAL_TIMEOUTS.get(call, 0)
+        if polls * _POLL_SECONDS > limit:
+            advice = "Mend the env, or allow more with search.trial_timeout."
+            return f"the env's {call.name.lower()} did not return within {limit:g} s. {advice}"
+        if seconds is not None and now - started > seconds:
+            raise OutOfTimeError
+        if say and now - last_sign > _SECONDS_BETWEEN_SIGNS:
+            last_sign = now
+            say(f"{number:,} calls of the env in {now - started:.0f} s")
+    return None
+
+
+def _end(child: Any) -> None:
+    """Lets it close its envs, and then kills it with all that it has started."""
+    if not child.is_alive():
+        return
+    with suppress(psutil.Error):
+        offspring = psutil.Process(child.pid).children(recursive=True)
+        child.terminate()
+        child.join(_SECONDS_TO_CLOSE)
+        for process in offspring:
+            with suppress(psutil.Error):
+                process.kill()
+    child.kill()
+    child.join()
+
+
+def _cause_of_death(status: int) -> str:
+    if status >= 0:
+        return f"the env ended its process, with status {status}. It must raise an error instead."
+    hint = " The machine may be out of memory." * (status == -signal.SIGKILL)
+    return f"its process died of {signal.Signals(-status).name} ({signal.strsignal(-status)}).{hint}"
+
+
+def _place(stack: IO[str]) -> str:
+    stack.seek(0)
+    frames = re.findall(r'File "(.+)", line (\d+)', stack.read())
+    own = [frame for frame in frames if not frame[0].startswith(os.path.dirname(os.__file__))] or frames
+    return f"\nIt was at {':'.join(own[0])}." if own else ""

@@ -1,0 +1,200 @@
+"""What a run found and how far to trust it, in sentences."""
+
+import math
+from statistics import fmean
+
+from tunerl.analysis.intervals import MOST_UNSEEN, unseen_share
+from tunerl.report.wording import count, number, with_interval
+from tunerl.runs import ranking
+from tunerl.runs.insights import head_start
+from tunerl.runs.ranking import Best, confirmation
+from tunerl.runs.seed_scores import SeedScores
+from tunerl.runs.state import RunState
+
+_LIKE_STEPS = 0.1
+
+
+def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
+    """What the run found and how far to trust it. The first sentence holds the score to quote."""
+    if best is None:
+        so_far = "has completed yet" if state.status in ("running", "interrupted") else "completed"
+        return [f"No trial {so_far}, so there is no winner."]
+    if not state.completed_scores:
+        steps = f"{best.timesteps:,} of its {state.spec.total_timesteps:,} steps"
+        return [
+            f"No trial completed in the time. Trial {best.trial} has the best model so far, after {steps}."
+        ]
+    sentences = _tested(state, best, best.test) if best.test else _untested(state, best)
+    sentences += failed_seeds(best) + env_caveats(state)
+    return sentences + _true_steps(state, best) + _short_confirmation(state) + _after_population(state)
+
+
+def _true_steps(state: RunState, best: Best) -> list[str]:
+    """Where a last rollout, or the time budget, took a side far from the steps that the file asks for."""
+    asked, sides = state.spec.total_timesteps, {"The winner": best.timesteps}
+    tests = [trial.timesteps for trial in ranking.baseline_tests(state) if trial.state == "completed"]
+    if tests and not best.is_baseline:
+        sides["the baseline"] = round(fmean(tests))
+    if state.spec.search.stopper or all(
+        abs(steps - asked) <= _LIKE_STEPS * asked for steps in sides.values()
+    ):
+        return []
+    trained = ", and ".join(f"{side} trained {steps:,} steps" for side, steps in sides.items())
+    cause = ": training ends only with a whole rollout" if max(sides.values()) > asked else ""
+    return [f"{trained}, where total_timesteps is {asked:,}{cause}."]
+
+
+def _head_start(state: RunState, best: Best) -> list[str]:
+    if (found := head_start(state, state.trials[best.trial])) is None:
+        return []
+    level, steps, baseline_steps = found
+    reaches = f"The winner reaches {number(level)} in {steps:,.0f} steps"
+    if math.isinf(baseline_steps):
+        return [f"{reaches}, and most of the baseline's seeds never do."]
+    return [f"{reaches}, {steps / baseline_steps:.0%} of the baseline's {baseline_steps:,.0f}."]
+
+
+def _short_confirmation(state: RunState) -> list[str]:
+    race, usual = confirmation(state), state.usual_repeats
+    if state.status != "finished" or not usual.confirmations or len(state.completed_scores) < 2:
+        return []
+    if not race.rounds and (race.runners or not state.repeats.confirmations):
+        return ["Confirmation was cut short, so the winner was chosen on the search scores alone."]
+    seeds = usual.confirmations // usual.finalists
+    if state.spec.races or len(race.order) < 2 or race.rounds >= seeds:
+        return []
+    return [f"Confirmation was cut short, so the winner was chosen on {race.rounds} of its {seeds} seeds."]
+
+
+def _baseline_on_top(state: RunState) -> tuple[str, str]:
+    """The baseline is tested while the search still runs, so a test score does not mean that it won."""
+    if state.status == "finished":
+        return "The baseline won", "the search found nothing better"
+    return "The baseline leads", "the search has found nothing better so far"
+
+
+def score_text(side: SeedScores) -> str:
+    """Equal scores have no spread from which an interval could be made."""
+    return f"{number(side.mean)} (all seeds alike)" if side.all_tie else with_interval(side.interval)
+
+
+def _tested(state: RunState, best: Best, test: SeedScores) -> list[str]:
+    metric = "" if state.metric.name == "mean_reward" else f" in {state.spec.metric_label}"
+    score = f"{score_text(test)}{metric} on {count(len(test.scores), 'fresh seed')}"
+    if best.is_baseline:
+        sentences = [f"{': '.join(_baseline_on_top(state))}. It scores {score}."]
+    elif best.baseline is None:
+        sentences = [
+            f"Trial {best.trial} scores {score}.",
+            "There is no verdict, as the baseline has no score.",
+        ]
+    else:
+        sentences = [f"Trial {best.trial} scores {score}, and the baseline {score_text(best.baseline)}."]
+        sentences += [_outcome(best, len(test.scores)), *_head_start(state, best)]
+    sentences += reliability(best)
+    planned = max(state.repeats.test_seeds, state.usual_repeats.test_seeds)
+    if min(len(side.scores) for side in (test, best.baseline) if side) < planned:
+        sentences.append(f"Not all {planned} test seeds have ended{_why_unfinished(state)}.")
+    return sentences
+
+
+def _outcome(best: Best, seeds: int) -> str:
+    if best.difference is None or best.difference.low == best.difference.high:
+        return "The two scored the same on every seed."
+    outcome = {
+        "better": "The winner is better than the baseline",
+        "worse": "The winner is worse than the baseline, so keep the baseline",
+    }.get(best.verdict or "", f"{seeds} seeds are too few to tell the winner from the baseline")
+    return f"{outcome}: the difference is {with_interval(best.difference)}."
+
+
+def reliability(best: Best) -> list[str]:
+    """How many seeds reach the level, and what so many seeds can't rule out."""
+    sentences = []
+    for name, side in (("winner", None if best.is_baseline else best.test), ("baseline", best.baseline)):
+        if side is None:
+            continue
+        seeds, found = len(side.scores), side.reliability
+        if side.all_tie and not side.failed_seeds:
+            sentences.append(
+                f"All {seeds} seeds of the {name} reached {number(side.mean)}; "
+                f"up to {unseen_share(seeds):.0%} of seeds may not."
+            )
+        elif found and (found.reached or not sentences):
+            least = f"; at least {math.floor(100 * found.low)}% of seeds would" * bool(found.reached)
+            sentences.append(
+                f"{found.reached} of the {name}'s {seeds} seeds reached {number(found.level)}{least}."
+            )
+    if best.test and (unseen := unseen_share(len(best.test.scores))) > MOST_UNSEEN:
+        sentences.append(
+            f"{len(best.test.scores)} seeds are too few to rule out that {unseen:.0%} of seeds fail, and the "
+            f"intervals allow for {MOST_UNSEEN:.0%}. From 19 test seeds on, they hold for any share."
+        )
+    return sentences
+
+
+def failed_seeds(best: Best) -> list[str]:
+    sentences = []
+    for name, seeds in best.failed_seeds.items():
+        side = best.test if name == "winner" else best.baseline
+        which = f"{'seed' if len(seeds) == 1 else 'seeds'} {', '.join(map(str, seeds))}"
+        if side is None:
+            sentences.append(f"{count(len(seeds), 'test seed')} of the {name} failed ({which}).")
+        else:
+            sentences.append(
+                f"{len(seeds)} of the {name}'s {len(side.scores)} test seeds failed ({which}), and "
+                f"{'counts' if len(seeds) == 1 else 'each counts'} as {number(side.failed_as)}: the worst "
+                "result of the search, of the test and of a random policy."
+            )
+    return sentences
+
+
+def env_caveats(state: RunState) -> list[str]:
+    """What the env takes from the meaning of any score."""
+    caveats = {
+        "Every episode of this env is the same, so fresh seeds test the training and not other episodes.": (
+            state.env_behaviour.varies is False
+        ),
+        "The env was changed during the run, so its scores are from more than one env.": state.env_was_changed,
+    }
+    return [sentence for sentence, applies in caveats.items() if applies]
+
+
+def _untested(state: RunState, best: Best) -> list[str]:
+    metric = "" if state.metric.name == "mean_reward" else f" in {state.spec.metric_label}"
+    score = f"a search score of {number(best.search_score)}{metric}"
+    verb = "won" if state.status == "finished" else "leads"
+    lead = f"Trial {best.trial} {verb}, with {score}."
+    if best.is_baseline:
+        standing, meaning = _baseline_on_top(state)
+        lead = f"{standing}, with {score}: {meaning}."
+    reason = _why_unfinished(state) if state.spec.confirm else ", as `confirm` is off"
+    if ("baseline" if best.is_baseline else "winner") in best.failed_seeds and state.status == "finished":
+        reason = ", as its test failed"
+    return [
+        lead,
+        f"It has not been tested on fresh seeds{reason}.",
+        "A search score is optimistic: it was picked for being the best, luck included.",
+    ]
+
+
+def _why_unfinished(state: RunState) -> str:
+    if state.status == "running":
+        return " yet"
+    if state.status == "finished" and state.deadline is not None:
+        return ", as the time budget ran out"
+    return ", as the run stopped early; `tunerl resume` goes on with it"
+
+
+def _after_population(state: RunState) -> list[str]:
+    scheduler = state.spec.search.scheduler
+    if not scheduler.changes_values:
+        return []
+    sentences = [f"With {scheduler.label}, the settings changed during training; these are the final values."]
+    if state.spec.confirm:
+        sentences.append(
+            "Confirm and test train those values from scratch and hold them constant, "
+            "so they do not confirm the schedule."
+        )
+    holds = "holds" if state.status == "finished" else "will hold"
+    return [*sentences, f"best/ {holds} the population's own model, which was trained on the schedule."]

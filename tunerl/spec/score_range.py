@@ -1,0 +1,50 @@
+"""The natural limits of a search's metric, past which no interval reaches."""
+
+import math
+
+from tunerl.spec.model import Spec
+
+_INF = math.inf
+# For Gymnasium's own envs: the least and the most reward in a step, and the limit of steps.
+_BY_STEP = {
+    "Acrobot-v1": (-1, 0, 500),
+    "CartPole-v0": (0, 1, 200),
+    "CartPole-v1": (0, 1, 500),
+    "InvertedDoublePendulum-v4": (-_INF, 10, 1000),
+    "InvertedDoublePendulum-v5": (-_INF, 10, 1000),
+    "InvertedPendulum-v4": (0, 1, 1000),
+    "InvertedPendulum-v5": (0, 1, 1000),
+    "MountainCar-v0": (-1, 0, 200),
+    "Pendulum-v1": (-16.2737, 0, 200),
+}
+# And for all versions of these, the least and the most return.
+_BY_EPISODE = {
+    "Blackjack": (-1, 1.5),
+    "CliffWalking": (-_INF, 0),
+    "CliffWalkingSlippery": (-_INF, 0),
+    "FrozenLake": (0, 1),
+    "FrozenLake8x8": (0, 1),
+    "MountainCarContinuous": (-_INF, 100),
+    "Pusher": (-_INF, 0),
+    "Reacher": (-_INF, 0),
+    "Taxi": (-_INF, 20),
+}
+
+
+def score_range(spec: Spec) -> tuple[float, float]:
+    """`env.score_range`, or else what is known of the metric. An end that has no limit is infinite."""
+    env, metric = spec.env, spec.metric.name
+    if env.score_range is not None:
+        return env.score_range[0], env.score_range[1]
+    if metric == "success_rate":
+        return 0, 1
+    kwargs = env.kwargs | env.eval_kwargs
+    name = "" if env.registrations or any("reward" in key for key in kwargs) else env.id or ""
+    least, most, steps = _BY_STEP.get(name, (-_INF, _INF, _INF))
+    steps = kwargs.get("max_episode_steps", steps)
+    steps = steps if isinstance(steps, int) and steps > 0 else _INF
+    if metric == "mean_length":
+        return 0, min(steps, spec.eval.max_episode_steps or _INF)
+    if metric != "mean_reward":
+        return -_INF, _INF
+    return _BY_EPISODE.get(name.rpartition("-v")[0], (least and least * steps, most and most * steps))
