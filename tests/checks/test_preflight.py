@@ -112,7 +112,7 @@ def test_a_searched_env_argument_warns_unless_evaluation_has_its_own():
 def test_wrappers_that_would_spoil_the_scores_are_warned_of():
     limit = {"gymnasium.wrappers.TimeLimit": {"max_episode_steps": {"int": [2, 4]}}}
 
-    lengths, statistics = prepared(
+    lengths, statistics, *_ = prepared(
         load_spec(tiny(env_keys={"wrappers": [limit, "gymnasium.wrappers.NormalizeObservation"]}))
     ).warnings
 

@@ -15,9 +15,10 @@ from scripted_search import UNIT, X, drive, journal_of, rising
 from tracker_stores import QUIET, mlflow_client, mlflow_runs, wandb_runs
 
 import tunerl
+from tunerl.api import resuming
 from tunerl.integrations import tracker
 from tunerl.integrations.tracker_process import MOST_OPEN_RUNS
-from tunerl.process import environment
+from tunerl.process import environment, replaced
 from tunerl.runs import events, ranking
 from tunerl.runs.journal import read_run
 from tunerl.tuning.job import StepResult
@@ -246,8 +247,8 @@ def test_resuming_a_finished_run_sends_what_a_failed_tracker_missed(tmp_path):
     # As in format 1, which has no id.
     first, rest = (path / "journal.jsonl").read_text().split("\n", 1)
     (path / "journal.jsonl").write_text(json.dumps(json.loads(first) | {"id": None}) + "\n" + rest)
-
-    tunerl.resume(path, progress=False)
+    with replaced(resuming, "_is_whole_export", lambda _: True):  # the model here is made up
+        tunerl.resume(path, progress=False)
 
     sent, state = wandb_runs(path / "trackers"), read_run(path)
     state.warnings.remove(warning)

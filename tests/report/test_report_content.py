@@ -102,14 +102,15 @@ def test_there_is_nothing_to_quote_until_the_run_has_finished(tmp_path):
         run.close()
     method = page_content(run.state)["slots"]["method"]
     assert "To quote" in method
-    assert "seeds all tied" in method
+    assert "All 2 seeds of the baseline reached 200" in method
+    assert "95% interval" not in method
 
 
 def test_failed_seeds_stand_beside_the_headline_score(tmp_path):
     with scripted_run(tmp_path) as run:
         baseline, winner = run.trial([100] * 4), run.trial([500] * 4)
         run.repeats("test", winner, [400, 410])
-        run.repeats("test", baseline, [None, None])
+        run.repeats("test", baseline, [None, 100])
     verdict = page_content(run.state)["slots"]["verdict"]
     assert verdict.count("seeds failed") == 1
-    assert "2 of 2 seeds failed" in verdict.partition("Baseline, test score")[2]
+    assert "1 of 2 seeds failed" in verdict.partition("Baseline, test score")[2]

@@ -6,7 +6,7 @@ from statistics import median
 import pytest
 from scripted_search import UNIT, X, coordinator_of, drive, journal_of, outcomes, report, rising
 
-from tunerl.report.wording import verdict_sentences
+from tunerl.report.verdict import verdict_sentences
 from tunerl.runs import insights, ranking
 from tunerl.runs.costs import CostModel
 from tunerl.runs.forecast import seconds_left

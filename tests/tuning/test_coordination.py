@@ -200,14 +200,14 @@ def test_a_failed_seed_never_beats_a_real_result(tmp_path):
     def score(x, index, seed):
         if seed < 1_300_000_000:
             return x
-        return StepResult("diverged", "NaN") if x == 200 else -50 - seed % 7
+        return StepResult("diverged", "NaN") if x == 200 and seed > 1_300_000_000 else -50 - x / 100
 
     with journal_of(
         tmp_path, {"choice": [100, 200]}, 100, search={"searcher": "grid"}, confirm={}
     ) as journal:
         best = ranking.best(drive(journal, score))
 
-    assert best.test.scores == [None] * 5
+    assert best.test.scores == [-52] + [None] * 4
     assert best.difference.mean < 0
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from scripted_search import UNIT, X, coordinator_of, drive, journal_of, report, rising
 
-from tunerl.report.wording import verdict_sentences
+from tunerl.report.verdict import verdict_sentences
 from tunerl.runs import ranking
 from tunerl.tuning.conclusion import conclude
 

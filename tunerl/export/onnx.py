@@ -73,7 +73,9 @@ def _traced(graph: "PolicyGraph") -> bytes:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             torch.onnx.export(
                 graph,
-                tuple(torch.from_numpy(each.zeros(1) + each.start) for each in graph.inputs),
+                tuple(
+                    torch.from_numpy((each.zeros(1) + each.start).astype(each.dtype)) for each in graph.inputs
+                ),
                 file,  # type: ignore[arg-type]
                 input_names=names,
                 output_names=graph.outputs,

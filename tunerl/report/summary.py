@@ -80,7 +80,7 @@ def closing(state: RunState, folder: RunFolder) -> list[str]:
 
     saved, full = ranking.steps_saved(state)
     lines = [*result(state), "", f"Trials: {tally(state)}, in {duration(state.elapsed)}."]
-    if saved:
+    if saved or (full and state.spec.search.scheduler.rungs(state.spec.n_evaluations)):
         lines.append(f"Early stopping saved {saved:,} of {full:,} steps ({saved / full:.0%}).")
     if failed := [trial for trial in state.trials.values() if trial.state in FAILED_STATES]:
         lines.append(f"First failure: trial {failed[0].id}: {failed[0].error}")

@@ -71,6 +71,8 @@ def _off_policy_counts(settings: dict[str, Any], steps: int, n_envs: int) -> tup
 
 
 def _network_size(net_arch: Any, task: TaskKind) -> float:
+    if isinstance(net_arch, list) and isinstance(net_arch[0], dict):
+        net_arch = net_arch[0]  # the form before SB3 1.8
     networks = list(net_arch.values()) if isinstance(net_arch, dict) else [net_arch]
     inputs, first = (
         (512, task.inputs * _CNN_WORK_PER_INPUT) if task.observations == "image" else (task.inputs, 0)
