@@ -5,7 +5,8 @@
 Tests are drawn, with replacement, from the final scores of 50 real seeds of each task, which are kept in
 seed_scores.jsonl and recorded again if that is deleted. The mixtures are simulated: a share of the seeds ends at the
 level of random play. A winner that is no better meets two baselines, and the worse result counts: one with the
-same scores, and a steady one with the same mean. The better winner leads that one by 30% of its gain over random play.
+same scores, and a steady one with the same mean. The better winner leads that one by 30% of its distance from
+random play.
 """
 
 import argparse
@@ -34,7 +35,7 @@ _QUICK_PPO = {"n_steps": 256, "batch_size": 64, "gamma": 0.9, "learning_rate": 1
 _QUICK_DQN = {"train_freq": 64, "gradient_steps": 16, "batch_size": 256, "learning_rate": 4e-3, "n_steps": 5}
 _QUICK_DQN |= {"target_update_interval": 100, "learning_starts": 1000}
 TASKS = {
-    "PPO CartPole": ({"id": "CartPole-v1"}, "ppo", 50_000, {}),
+    "PPO CartPole": ({"id": "CartPole-v1"}, "ppo", 30_000, {}),
     "PPO Pendulum": ({"id": "Pendulum-v1", "n_envs": 4}, "ppo", 80_000, _QUICK_PPO),
     "DQN CartPole": ({"id": "CartPole-v1"}, "dqn", 15_000, _QUICK_DQN),
     "PPO LunarLander": ({"id": "LunarLander-v3"}, "ppo", 40_000, {}),
@@ -77,7 +78,7 @@ def state_of(env: Any, chance: float, search_score: float) -> RunState:
 
 def shares(state: RunState, draw: Draw, true: float, seeds: int, draws: int) -> list[float]:
     """Covered by Student's interval and by ours, called better though no better, and called better when it is."""
-    rng, gain = np.random.default_rng(seeds), true - state.random_policy["mean_reward"]
+    rng, gain = np.random.default_rng(seeds), abs(true - state.random_policy["mean_reward"])
     rows = []
     for _ in range(draws):
         steady = true + 0.01 * gain * rng.normal(size=seeds)

@@ -2,7 +2,7 @@
 
     python benchmarks/versus_recipes.py [ROW ...] [--searches 3]
 
-Each search has every default. The recipe is then trained on that search's five test seeds, and scored on the same
+Each search has every default, but only five test seeds. The recipe is then trained on those, and scored on the same
 episodes. Cells have the mean and the range over the searches. Stop at any time, and the same command continues.
 """
 
@@ -37,7 +37,10 @@ _TEST_SEEDS = 5
 
 def searched(task: Task, seed: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        timed_search(task.three_lines | {"search": {"seed": seed}}, Path(folder))
+        timed_search(
+            task.three_lines | {"search": {"seed": seed}, "confirm": {"test_seeds": _TEST_SEEDS}},
+            Path(folder),
+        )
         best = tunerl.open_run(Path(folder) / "run").best
     return {"test": best.test.mean, "baseline": best.baseline.mean}
 

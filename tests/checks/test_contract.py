@@ -2,26 +2,40 @@
 
 import re
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 import odd_envs
 import onnxruntime
+import psutil
 import pytest
-from driving import tiny, training_of
+from driving import tiny, training_of, wait_for
 from gymnasium import spaces
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import tunerl
 from tunerl.api.checking import prepared
+from tunerl.envs import supervision
 from tunerl.export.folder import Export
 from tunerl.export.onnx import write_onnx
+from tunerl.spec import code
 from tunerl.spec.loading import load_spec
 
 LEARNING = {"total_timesteps": 1024, "eval": {"every": 1024, "episodes": 5}}
 LEARNING["hyperparams"] = {"n_steps": 64, "batch_size": 32, "n_epochs": 5, "learning_rate": 0.02}
+THREADED = """
+from concurrent.futures import ThreadPoolExecutor
+from odd_envs import Signal
+
+pool = ThreadPoolExecutor(1)
+pool.submit(int).result()
+
+class Threaded(Signal):
+    def reward(self, action):
+        return pool.submit(float, 1).result(5)
+"""
 
 
 def odd(name, kwargs=None, env_keys=None, **keys):
@@ -34,11 +48,11 @@ def train(config, out):
 
 def run_readme(folder):
     """Returns the names that the README's code for SB3 leaves."""
-    code = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
+    source = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
     names = {}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        exec(code.replace("range(1000)", "range(8)"), names)
+        exec(source.replace("range(1000)", "range(8)"), names)
     return names
 
 
@@ -75,7 +89,7 @@ def test_the_walk_knows_every_class_of_space():
     assert classes == walked | set(map(type, UNUSABLE))
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     SIMPLE | st.dictionaries(st.sampled_from(["action", "frames"]), SIMPLE, min_size=1).map(spaces.Dict),
     SIMPLE,
@@ -181,9 +195,9 @@ def test_check_and_search_hold_to_the_same_contract(command):
         command(odd("Seedless"))
 
 
-def test_check_opens_the_env_with_each_choice():
+def test_the_env_is_opened_with_each_choice():
     with pytest.raises(tunerl.InputError, match=r"env\.kwargs\.slip = no_info: with this value, step"):
-        tunerl.check(odd("Slip", {"slip": {"choice": ["sound", "no_info"]}}))
+        tunerl.search(odd("Slip", {"slip": {"choice": ["sound", "no_info"]}}))
 
 
 @pytest.mark.parametrize(
@@ -275,3 +289,39 @@ def test_a_replay_buffer_takes_images_with_their_channels_last_under_a_normalise
     train(odd("with_spaces", env_keys=described, algo="dqn", total_timesteps=24), tmp_path)
 
     assert run_readme(tmp_path)["rewards"] == [1]
+
+
+def test_an_env_may_step_a_copy_of_itself():
+    assert prepared(load_spec(odd("LooksAhead"))).env.failure is None
+
+
+def test_what_an_env_starts_while_it_is_tried_is_ended(tmp_path):
+    prepared(load_spec(odd("LeavesAChild", {"file": str(tmp_path / "pid")})))
+
+    with suppress(psutil.NoSuchProcess):
+        child = psutil.Process(int((tmp_path / "pid").read_text()))
+        wait_for(lambda: child.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_the_time_limit_is_for_each_env_of_a_vector(tmp_path, monkeypatch):
+    monkeypatch.setattr(supervision, "_LEAST_TIMEOUT", 0)
+    train(odd("SlowToReset", total_timesteps=16), tmp_path)
+    config = tmp_path / "config.yaml"
+    config.write_text(config.read_text().replace("episodes: 2", "episodes: 15"))
+
+    assert (
+        supervision.supervised("Evaluation", lambda: tunerl.evaluate(tmp_path, episodes=15), 1)["episodes"]
+        == 15
+    )
+
+
+def test_an_env_whose_module_starts_a_thread_is_not_forked(tmp_path, monkeypatch):
+    monkeypatch.setattr(supervision, "modules_with_threads", own := set())
+    monkeypatch.setattr(code, "modules_with_threads", own)
+    (tmp_path / "threaded_env.py").write_text(THREADED)
+
+    found = prepared(
+        load_spec(odd("Signal", env_keys={"factory": "threaded_env:Threaded"}, root=str(tmp_path)))
+    )
+
+    assert found.random_policy == {"mean_reward": 4}

@@ -5,6 +5,8 @@ import tunerl
 from tunerl.api.checking import prepared
 from tunerl.spec.loading import load_spec
 
+EITHER = {"choice": [False, True]}
+SQUASHED = {"squash_output": EITHER}
 GOALS = {"factory": "own_work_envs:bit_flipping"}
 
 
@@ -67,6 +69,12 @@ GOALS = {"factory": "own_work_envs:bit_flipping"}
             ["n_steps = 5", "HER"],
         ),
         (tiny(env_keys={"score_range": [0, 1]}), ["env.score_range = [0.0, 1.0]", "score 5"]),
+        (
+            tiny(
+                "Aim", baseline={"use_sde": True}, hyperparams={"use_sde": EITHER, "policy_kwargs": SQUASHED}
+            ),
+            ["squash_output = true"],
+        ),
         (tiny(seed=3), ["seed = 3", "search.seed"]),
         (
             tiny(engine="fast", hyperparams={"policy_kwargs": {"activation_fn": "gelu"}}),

@@ -110,6 +110,7 @@ def test_a_score_that_does_not_exist_is_null(tmp_path):
         ("CartPole-v1", 500),
         ({"factory": "own:Env", "score_range": [None, 510]}, 510),
         ({"id": "CartPole-v1", "kwargs": {"max_episode_steps": 505}}, 505),
+        ({"id": "InvertedPendulum-v5", "wrappers": [{"a.TimeLimit": {"max_episode_steps": 501}}]}, 501),
     ],
 )
 def test_no_interval_passes_a_natural_limit(tmp_path, env, limit):

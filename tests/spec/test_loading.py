@@ -89,8 +89,9 @@ def test_values_are_read_as_meant_in_any_encoding(load, encode):
         ("hyperparams:\n  n_steps: {pow2: [5, 11]}", ["powers of two"]),
         ("hyperparams:\n  gamma: {value: 0.9, schedule: linear}", ["take a schedule"]),
         ("hyperparams:\n  gamma: 0,99", ["space.yaml:5", "gamma = 0,99", "point"]),
-        ("hyperparams:\n  gamma: {choice: [0,9, 0,99]}", ["[0, 9, 0, 99]", "decimal commas"]),
-        ("hyperparams:\n  ent_coef: {choice: [0,01]}", ["[0, 01]", "decimal commas"]),
+        ("hyperparams:\n  gamma: {choice: [0,9, 0,99]}", ["[0,9, 0,99]", "decimal commas"]),
+        ("hyperparams:\n  vf_coef: {choice: [0,5, 1]}", ["[0,5, 1]", "decimal commas"]),
+        ("hyperparams:\n  ent_coef: {choice: [0,01]}", ["[0,01]", "decimal commas"]),
         ("eval: {every: 10.000}", ["eval.every = 10.000", "underscore"]),
         ("hyperparams:\n  n_epochs: {randint: [1, 4]}", ["unknown distribution 'randint'"]),
         ("hyperparams:\n  gamma: {values: [0.9, 0.99]}", ["space.yaml:5", "{choice: [0.9, 0.99]}"]),
@@ -240,7 +241,7 @@ def test_words_keep_the_meaning_that_they_had_in_release_one():
 
 
 def test_a_no_break_space_in_quotes_stays(load):
-    spec = load(f"{SHORTEST}name:\xa0'a\xa0b'\nhyperparams: {{x: 1}}\nconstraints: ['x\xa0< 2']")
+    spec = load(f"{SHORTEST}name:\xa0&z 'a\xa0b'\nhyperparams: {{x: 1}}\nconstraints: ['x\xa0< 2']")
 
     assert spec.name == "a\xa0b"
 

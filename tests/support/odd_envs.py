@@ -1,8 +1,10 @@
 """Envs as people write them, with unusual spaces and common slips."""
 
+import copy
 import ctypes
 import os
 import random
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -68,9 +70,7 @@ class AnySpaces(gym.Env):
         return self.observation_space.sample(), {}
 
     def step(self, action):
-        assert self.action_space.contains(np.asarray(action)[()] if self.action_space.shape else action), (
-            action
-        )
+        assert self.action_space.contains(np.asarray(action)), action
         self.steps += 1
         return self.observation_space.sample(), 1.0, False, self.steps == 3, {}
 
@@ -186,3 +186,23 @@ class PaysByFile(Signal):
 
 def allow_all(env):
     return [True, True]
+
+
+class LooksAhead(Signal):
+    def step(self, action):
+        if not hasattr(self, "is_copy"):
+            twin = copy.deepcopy(self)
+            twin.is_copy = True
+            twin.step(action)
+        return super().step(action)
+
+
+class LeavesAChild(Signal):
+    def __init__(self, file):
+        Path(file).write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+
+
+class SlowToReset(Signal):
+    def reset(self, **kwargs):
+        time.sleep(0.1)
+        return super().reset(**kwargs)

@@ -49,7 +49,6 @@ def check(space: SpecSource, *, overrides: Iterable[str] = (), progress: bool = 
     from tunerl.checks import machine
     from tunerl.checks.estimate import estimate
     from tunerl.checks.memory import memory_warnings, trial_bytes
-    from tunerl.checks.searched_envs import searched_env_warnings
 
     spec, plan, warnings = found.spec, CostEstimate(found.spec), found.warnings + memory_warnings(found)
     try:
@@ -58,7 +57,6 @@ def check(space: SpecSource, *, overrides: Iterable[str] = (), progress: bool = 
         workers = 1
         warnings.append(f"{error} A cluster may have more.")
     with loaded.code.entered(), loaded.origin.locating():
-        warnings += searched_env_warnings(found, loaded.code)
         forecast = estimate(found, loaded.code, workers, bool(machine.supply(spec.resources)[1]), say)
     kept_models = spec.log.checkpoint_every if isinstance(spec.log.checkpoint_every, int) else None
     models = 1 + (spec.total_timesteps // kept_models if kept_models else 0)

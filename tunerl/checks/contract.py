@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tunerl.envs.building import OLD_GYM_ADVICE, is_of_old_gym
+from tunerl.envs.episode_wrappers import RawEnv, layers
 from tunerl.spec.problems import SpecError, show
 from tunerl.training.arguments import parameters_of
 
@@ -78,16 +79,9 @@ class Checked(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self._takes, self._takes_any = parameters_of(env.unwrapped.reset)
-        self._own: list[Any] = []
-        for name in ("reset", "step"):
-            setattr(env.unwrapped, name, self._noting(getattr(env.unwrapped, name)))
-
-    def _noting(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        def noted(*arguments: Any, **named: Any) -> Any:
-            self._own[:] = [method(*arguments, **named)]
-            return self._own[0]
-
-        return noted
+        # A wrapper of the user's may reach into the env below it, so the place is under the lowest of the others.
+        *_, lowest = (x for x in layers(env) if isinstance(x, RawEnv) or _is_gymnasiums_wrapper(x))
+        lowest.env = self._own = _Remembering(lowest.env)  # type: ignore[attr-defined]
 
     def reset(self, **kwargs: Any) -> Any:
         try:
@@ -107,16 +101,37 @@ class Checked(gym.Wrapper[Any, Any, Any, Any]):
         return self._checked("step()", _check_step, lambda: self.env.step(action))
 
     def _checked(self, method: str, check: Callable[[Any], None], call: Callable[[], Any]) -> Any:
-        self._own.clear()
+        self._own.results.clear()
         try:
             result = call()
         except Exception:
-            for own in self._own:
-                check(own)
+            for own_check, own in self._own.results.items():
+                own_check(own)
             raise
         check(result)
-        _check_observation(result[0], self.observation_space, f"{method} gave an observation")
+        # After a true end nothing acts on the observation, so it may lie past the last state.
+        is_last = len(result) == 5 and bool(result[2])
+        _check_observation(result[0], self.observation_space, f"{method} gave an observation", is_last)
         return result
+
+
+class _Remembering(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.results: dict[Callable[[Any], None], Any] = {}
+        """What each method last gave, by the check that it is due."""
+
+    def reset(self, **kwargs: Any) -> Any:
+        self.results[_check_reset] = self.env.reset(**kwargs)
+        return self.results[_check_reset]
+
+    def step(self, action: Any) -> Any:
+        self.results[_check_step] = self.env.step(action)
+        return self.results[_check_step]
+
+
+def _is_gymnasiums_wrapper(env: gym.Env) -> bool:
+    return isinstance(env, gym.Wrapper) and type(env).__module__.startswith("gymnasium.wrappers")
 
 
 def _check_reset(result: Any) -> None:
@@ -144,14 +159,14 @@ def _check_step(result: Any) -> None:
         raise ContractError(f"step() gave {_described(info)} as the info. It must be a dict, such as {{}}.")
 
 
-def _check_observation(value: Any, space: Any, what: str) -> None:
+def _check_observation(value: Any, space: Any, what: str, is_last: bool) -> None:
     if isinstance(space, spaces.Dict):
         if not isinstance(value, Mapping) or not space.keys() <= value.keys():
             raise ContractError(
                 f"{what} that is {_described(value)}. It must be a dict of {list(space.keys())}."
             )
         for key, part in space.items():
-            _check_observation(value[key], part, f"{what} with a {key!r}")
+            _check_observation(value[key], part, f"{what} with a {key!r}", is_last)
         return
     try:
         array = np.asarray(value)
@@ -167,7 +182,7 @@ def _check_observation(value: Any, space: Any, what: str) -> None:
         return
     with np.errstate(invalid="ignore"):
         whole = array.astype(space.dtype).reshape(space.shape)
-    is_counted = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    is_counted = isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and not is_last
     if (whole != array.reshape(space.shape)).any() or (is_counted and not space.contains(whole[()])):
         raise ContractError(
             f"{what} of {show(array.tolist())}, which {space} can't hold. Mend the one or the other."

@@ -32,7 +32,7 @@ _SECONDS_TO_START_AND_FINISH = 13
 _DRAWS = 60
 # What has not been timed by then is computed. A slow env has had much of the time already.
 _SECONDS_FOR_ALL, _SECONDS_WITH_A_SLOW_ENV = 12, 3
-_STEPS_OF_AN_UNSEEN_EPISODE, _BYTES_OF_A_MODEL = 1000, 200_000
+_STEPS_OF_AN_UNSEEN_EPISODE, _BYTES_OF_A_MODEL = 400, 200_000
 # Trainings side by side share caches and memory, and the driver needs a little time too.
 _CROWDING = 1.15
 _DOUBT = 1.3

@@ -16,7 +16,8 @@ from tunerl.checks.idle_keys import idle_key_warnings
 from tunerl.checks.pretrained import check_pretrained, with_pretrained_network
 from tunerl.checks.probe import EnvFacts, Prober
 from tunerl.checks.rollouts import rollout_warnings
-from tunerl.checks.trial_points import edge_points, is_env_argument
+from tunerl.checks.searched_envs import searched_env_warnings
+from tunerl.checks.trial_points import edge_points, is_env_argument, mixed_choices
 from tunerl.envs import registrations
 from tunerl.errors import InputError
 from tunerl.spec.algorithms import ALGORITHMS
@@ -97,6 +98,7 @@ def preflight(
         _check_callbacks(config)
     _check_metric(spec, env)
     notes = env_warnings(space, config, env) + rollout_warnings(space, config, blueprint.algorithm)
+    notes += searched_env_warnings(space, baseline, code)
     notes += idle_key_warnings(space, baseline, blueprint.algorithm, env)
     return Preflight(space.spec, baseline, env, blueprint.engine, blueprint.engine_reason, notes)
 
@@ -146,6 +148,8 @@ def _check_draws(space: Space, baseline: Params, env: EnvFacts, builds: bool) ->
         is_drawn = space.allows(params)
         construct = is_drawn and parameter.distribution.kind == "choice"
         _checked(space.config(params), env, builds and is_drawn, construct)
+    for params in mixed_choices(space) if builds else ():
+        _checked(space.config(params), env, builds=True)
 
 
 def _checked(config: TrainConfig, env: EnvFacts, builds: bool, construct: bool = True) -> Blueprint:

@@ -97,10 +97,8 @@ class Prober:
 
         return supervised(_LABEL, look, self.timeout, say=self.say)
 
-    def probe(
-        self, config: TrainConfig, seed: int = 0, episodes: int = 0, seconds: float | None = None
-    ) -> EnvFacts:
-        """With a random policy's score on so many episodes. Raises OutOfTimeError after `seconds`."""
+    def probe(self, config: TrainConfig, seed: int = 0, episodes: int = 0) -> EnvFacts:
+        """With a random policy's score on so many episodes."""
 
         def look() -> EnvFacts:
             with (
@@ -110,7 +108,16 @@ class Prober:
                 facts = self._look(config, seed, episodes)
             return replace(facts, made_ids=facts.made_ids + made)
 
-        return supervised(_LABEL, look, self.timeout, say=self.say, seconds=seconds)
+        return supervised(_LABEL, look, self.timeout, say=self.say)
+
+    def first_step(self, config: TrainConfig, seconds: float) -> None:
+        """Raises what opening, resetting and stepping the env once does, or OutOfTimeError."""
+
+        def step() -> None:
+            with Generators(0).active(), closing(self._opened(config)) as env:
+                RandomPlayer(env, takes_masks(algorithm_class(config))).first_step(0)
+
+        supervised(_LABEL, step, seconds=seconds)
 
     def probe_both(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
         """Of the env that evaluation has. Where training has another, that is checked and fingerprinted too."""
@@ -128,7 +135,7 @@ class Prober:
             facts, behaviour=replace(facts.behaviour, fingerprint=facts.behaviour.fingerprint | own)
         )
 
-    def _look(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
+    def _opened(self, config: TrainConfig) -> EpisodePlayer:
         def build() -> gym.Env:
             env = EnvBuilder.for_evaluation(config, self.code).unadapted()
             try:
@@ -140,7 +147,10 @@ class Prober:
 
         rules = replace(InfoRules.of(config), auto=True, skipped=())
         with _building(config):
-            env = call_env(Call.CONSTRUCTOR, EpisodePlayer, build, rules, config.eval.max_episode_steps)
+            return EpisodePlayer(build, rules, config.eval.max_episode_steps)
+
+    def _look(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
+        env = self._opened(config)
         try:
             entry, has_masks = env.unwrapped.spec, env.has_wrapper_attr("action_masks")
             made, threshold = ([entry.id], entry.reward_threshold) if entry else ([], None)
@@ -159,7 +169,7 @@ class Prober:
             seconds = median(player.step_seconds or [0])
             return replace(facts, step_seconds=seconds, reducers=fitting_reducers(player.infos))
         finally:
-            call_env(Call.CLOSE, env.close)
+            env.close()
 
     def _behaviour(self, player: RandomPlayer, config: TrainConfig) -> EnvBehaviour:
         (first, varies), (second, _) = (player.trace(self.last_seed, config.metric) for _ in range(2))

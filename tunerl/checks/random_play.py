@@ -12,7 +12,6 @@ import numpy as np
 
 from tunerl.checks.contract import ContractError, checked_masks
 from tunerl.envs.episode_wrappers import EpisodePlayer, Step
-from tunerl.envs.supervision import Call, call_env
 from tunerl.spec.metric import Metric
 from tunerl.training.evaluation import Score
 from tunerl.training.isolation import Generators
@@ -41,6 +40,9 @@ class RandomPlayer:
                 break
         played = self.env.take_episodes()
         return Score(played) if played else None
+
+    def first_step(self, seed: int) -> None:
+        next(self._steps([seed]))
 
     def trace(self, last_seed: int, metric: Metric) -> tuple[Fingerprint, bool | None]:
         """Running totals at steps 1, 2, 4, ... and at the end of a few episodes. And whether those differ.
@@ -79,18 +81,18 @@ class RandomPlayer:
     def _steps(self, seeds: list[int]) -> Iterator[Step]:
         env = self.env
         env.assign(seeds)
-        call_env(Call.RESET, env.reset)
+        env.reset()
         self.infos.append([])
         while not env.idle:
             action, started = self._action(), time.perf_counter()
-            step = call_env(Call.STEP, env.step, action)
+            step = env.step(action)
             self.step_seconds.append(time.perf_counter() - started)
             if len(self.step_seconds) < _INFOS_KEPT:
                 self.infos[-1].append({k: float(v) for k, v in step[4].items() if isinstance(v, _NUMBERS)})
             yield step
             if step[2] or step[3]:
                 self.infos.append([])
-                call_env(Call.RESET, env.reset)
+                env.reset()
 
     def _action(self) -> Any:
         space: Any = self.env.action_space

@@ -4,34 +4,30 @@ import time
 from contextlib import suppress
 
 from tunerl.checks.contract import ContractError
-from tunerl.checks.preflight import Preflight
 from tunerl.checks.probe import Prober
 from tunerl.checks.trial_points import edge_points, is_env_argument
 from tunerl.envs.supervision import OutOfTimeError
 from tunerl.errors import TunerlError
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.problems import SpecError, show
-from tunerl.spec.space import Space
+from tunerl.spec.space import Params, Space
 
 _SECONDS = 4
 
 
-def searched_env_warnings(found: Preflight, code: CodeRoot) -> list[str]:
+def searched_env_warnings(space: Space, baseline: Params, code: CodeRoot) -> list[str]:
     """A value with which the env fails costs only its trials. One that breaks the contract is refused."""
-    space, deadline, notes = Space(found.spec), time.monotonic() + _SECONDS, []
+    deadline, notes = time.monotonic() + _SECONDS, []
     with suppress(OutOfTimeError):
-        for parameter, params in edge_points(space, found.baseline):
+        for parameter, params in edge_points(space, baseline):
             if not is_env_argument(parameter) or not space.allows(params):
                 continue
             config, value = space.config(params).changed(env={"eval_kwargs": {}}), params[parameter.name]
             try:
-                failure = Prober(code).probe(config, seconds=deadline - time.monotonic()).failure
+                Prober(code).first_step(config, deadline - time.monotonic())
             except ContractError as error:
                 raise SpecError(parameter.path, f"with this value, {error.problem}", value) from None
             except TunerlError as error:
-                failure = str(error)
-            if failure:
-                notes.append(
-                    f"With {parameter.name} = {show(value)}, trials will crash. {' '.join(failure.split())}"
-                )
+                cause = " ".join(str(error).split())
+                notes.append(f"With {parameter.name} = {show(value)}, trials will crash. {cause}")
     return notes

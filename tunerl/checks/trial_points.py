@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tunerl.spec.space import Parameter, Params, Space
 
-_MOST_VALUES = 50
+_MOST_VALUES, _MOST_MIXES = 50, 16
 _DRAWS = 200
 
 
@@ -30,3 +30,11 @@ def edge_points(space: Space, baseline: Params) -> Iterator[tuple[Parameter, Par
             points = (space.active(others | {name: value}) for others in (draws[0] | usual, *draws))
             drawn = next((point for point in points if name in point and space.allows(point)), None)
             yield parameter, drawn or baseline | {name: value}
+
+
+def mixed_choices(space: Space) -> list[Params]:
+    """Draws that differ in their choices, of which two may each work alone and not together."""
+    rng, parameters = random.Random(0), space.parameters.values()
+    names = [p.name for p in parameters if p.distribution.kind == "choice" and not is_env_argument(p)]
+    draws = [space.sample(rng) for _ in range(_DRAWS if len(names) > 1 else 0)]
+    return list({repr([draw.get(name) for name in names]): draw for draw in draws}.values())[:_MOST_MIXES]

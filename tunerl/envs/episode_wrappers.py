@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from stable_baselines3.common.utils import set_random_seed
 
 from tunerl.envs.adapters import ENV_SPACES
 from tunerl.envs.info import InfoReducer, InfoRules
+from tunerl.envs.supervision import Call, call_env
 from tunerl.spec.model import DEFAULT_EPISODE_CAP
 
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
@@ -81,13 +83,13 @@ class EpisodeRecorder(gym.Wrapper):
 
     def reopen(self) -> None:
         if not self._open:
-            self.env, self._open = self._build(), True
+            self.env, self._open = call_env(Call.CONSTRUCTOR, self._build), True
             self._raw = next(layer for layer in layers(self.env) if isinstance(layer, RawEnv))
 
     def close(self) -> None:
         if self._open:
             self._open = False
-            self.env.close()
+            call_env(Call.CLOSE, self.env.close)
 
     def step(self, action: Any) -> Step:
         step = self.env.step(action)
@@ -159,7 +161,7 @@ class EpisodePlayer(EpisodeRecorder):
     def step(self, action: Any) -> Step:
         if self._idle_step:
             return *self._idle_step, {}  # type: ignore[return-value]
-        step = super().step(action)
+        step = call_env(Call.STEP, super().step, action)
         if self._length >= self._cap and not (step[2] or step[3]):
             self._note_ending(step[4], cut=True)
             self._must_start = True
@@ -168,7 +170,7 @@ class EpisodePlayer(EpisodeRecorder):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         seed, resets, ending = self._seeds[-1] if self._seeds else None, self._raw.resets, self._ending
-        result = super().reset(seed=seed)
+        result = call_env(Call.RESET, partial(super().reset, seed=seed))
         if self._raw.resets == resets:
             if not self._must_start:
                 return result
@@ -176,7 +178,7 @@ class EpisodePlayer(EpisodeRecorder):
             self.close()
             self.reopen()
             self._ending = ending
-            result = super().reset(seed=seed)
+            result = call_env(Call.RESET, partial(super().reset, seed=seed))
         self._must_start = False
         self._idle_step = None if self._seeds else (result[0], 0.0, False, False)
         del self._seeds[-1:]

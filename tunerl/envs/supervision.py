@@ -3,6 +3,7 @@
 The child is a fork: it needs no imports, and has all that the caller has registered or defined.
 """
 
+import atexit
 import ctypes
 import faulthandler
 import mmap
@@ -21,9 +22,9 @@ from multiprocessing.connection import Connection
 from typing import IO, Any, TypeVar
 
 import cloudpickle
-import psutil
 
 from tunerl.errors import RunError, explained
+from tunerl.spec.code import modules_with_threads
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.1
@@ -31,6 +32,7 @@ _SECONDS_BETWEEN_SIGNS = 5
 _SECONDS_TO_CLOSE = 2
 _LEAST_TIMEOUT = 5
 _PR_SET_PDEATHSIG = 1
+_NO_FORK = "TUNERL_NO_FORK"
 
 
 class Call(IntEnum):
@@ -54,12 +56,12 @@ class OutOfTimeError(Exception):
 
 
 def call_env(call: Call, function: Callable[..., T], *arguments: Any) -> T:
-    """Calls the function, and lets a supervising process know how long that takes."""
-    _calls[0], _calls[1] = call, _calls[1] + 1
+    """Calls the function, and lets a supervising process know. Each call within it starts the time anew."""
+    outer, _calls[0], _calls[1] = _calls[0], call, _calls[1] + 1
     try:
         return function(*arguments)
     finally:
-        _calls[0] = Call.NOTHING
+        _calls[0] = outer
 
 
 def is_supervised() -> bool:
@@ -110,17 +112,20 @@ def supervised(
 
 
 def _can_fork() -> bool:
-    """CUDA and JAX do not survive a fork, and a daemon may have no children."""
+    """CUDA, JAX and threads do not survive a fork, and a daemon may have no children."""
     has_cuda = "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
-    is_daemon = multiprocessing.current_process().daemon
-    return sys.platform == "linux" and not (has_cuda or is_daemon or "jax" in sys.modules)
+    is_unfit = (
+        has_cuda or "jax" in sys.modules or modules_with_threads or multiprocessing.current_process().daemon
+    )
+    return sys.platform == "linux" and not (is_unfit or os.environ.get(_NO_FORK))
 
 
 def _serve(label: str, work: Callable[[], Any], parent: Connection, calls: Any, stack: IO[str]) -> None:
     global _calls
     _calls = calls
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    signal.signal(signal.SIGINT, lambda *_: None)  # the parent gets it too, and answers with SIGTERM
+    os.setpgid(0, 0)  # so that what the env starts can be ended with it
+    atexit._clear()  # the parent's handlers are its own
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     faulthandler.enable(stack, all_threads=False)
     faulthandler.register(signal.SIGTERM, stack, all_threads=False, chain=True)
@@ -133,6 +138,8 @@ def _serve(label: str, work: Callable[[], Any], parent: Connection, calls: Any, 
         return
     except Exception as error:
         answer = cloudpickle.dumps((True, error))
+    finally:
+        atexit._run_exitfuncs()
     ctypes.CDLL(None).fflush(None)
     parent.send_bytes(answer)
 
@@ -156,7 +163,10 @@ def _wait(
         number, polls = calls[1], polls + 1 if call and calls[1] == number else 0
         limit = max(timeout, _LEAST_TIMEOUT) if timeout else _USUAL_TIMEOUTS.get(call, 0)
         if polls * _POLL_SECONDS > limit:
-            advice = "Mend the env, or allow more with search.trial_timeout."
+            advice = (
+                "Mend it, or allow more with search.trial_timeout. This was in a forked process, without your "
+                f"program's threads: {_NO_FORK}=1 uses none, and sets no limit."
+            )
             return f"the env's {call.name.lower()} did not return within {limit:g} s. {advice}"
         if seconds is not None and now - started > seconds:
             raise OutOfTimeError
@@ -168,15 +178,10 @@ def _wait(
 
 def _end(child: Any) -> None:
     """Lets it close its envs, and then kills it with all that it has started."""
-    if not child.is_alive():
-        return
-    with suppress(psutil.Error):
-        offspring = psutil.Process(child.pid).children(recursive=True)
-        child.terminate()
-        child.join(_SECONDS_TO_CLOSE)
-        for process in offspring:
-            with suppress(psutil.Error):
-                process.kill()
+    child.terminate()
+    child.join(_SECONDS_TO_CLOSE)
+    with suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
     child.kill()
     child.join()
 

@@ -4,6 +4,7 @@ import copy
 import importlib
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from tunerl.spec.problems import KeyPath, SpecError
 
 # The last one is the latest.
 _entered_roots: list[Path] = []
+# Those of the user's modules that started a thread as they were imported.
+modules_with_threads: set[str] = set()
 
 
 class MissingModuleError(SpecError):
@@ -104,8 +107,14 @@ def resolve(import_path: str, at: KeyPath = ()) -> Any:
 
 
 def import_module(name: str, at: KeyPath, value: str) -> Any:
-    try:
+    if name in sys.modules:
         return importlib.import_module(name)
+    try:
+        threads = threading.active_count()
+        module = importlib.import_module(name)
+        if threading.active_count() > threads:
+            modules_with_threads.add(name)
+        return module
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "sb3_contrib":
             raise MissingModuleError(at, str(missing_extra("This algorithm", "contrib")), value) from None

@@ -26,6 +26,18 @@ ppo:
     hyperparams.ent_coef: 0.005
     hyperparams.policy_kwargs.activation_fn: tanh
     hyperparams.policy_kwargs.net_arch: [64, 64]
+  - env.n_envs: 4
+    env.normalize: true
+    hyperparams.learning_rate: 0.001
+    hyperparams.gamma: 0.997
+    hyperparams.gae_lambda: 0.97
+    hyperparams.n_steps: 256
+    hyperparams.batch_size: 64
+    hyperparams.n_epochs: 8
+    hyperparams.clip_range: 0.2
+    hyperparams.ent_coef: 0.005
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.net_arch: [64, 64]
   - env.n_envs: 8
     env.normalize: true
     hyperparams.learning_rate: 0.002154
@@ -52,26 +64,14 @@ ppo:
     hyperparams.policy_kwargs.net_arch: [64, 64]
   - env.n_envs: 4
     env.normalize: true
-    hyperparams.learning_rate: 0.001
-    hyperparams.gamma: 0.997
-    hyperparams.gae_lambda: 0.97
-    hyperparams.n_steps: 256
+    hyperparams.learning_rate: 0.002721
+    hyperparams.gamma: 0.993
+    hyperparams.gae_lambda: 0.9545
+    hyperparams.n_steps: 64
     hyperparams.batch_size: 64
-    hyperparams.n_epochs: 8
-    hyperparams.clip_range: 0.2
-    hyperparams.ent_coef: 0.005
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-  - env.n_envs: 2
-    env.normalize: true
-    hyperparams.learning_rate: 0.0003
-    hyperparams.gamma: 0.992
-    hyperparams.gae_lambda: 0.951
-    hyperparams.n_steps: 256
-    hyperparams.batch_size: 64
-    hyperparams.n_epochs: 14
-    hyperparams.clip_range: 0.1289
-    hyperparams.ent_coef: 1.314e-06
+    hyperparams.n_epochs: 11
+    hyperparams.clip_range: 0.3022
+    hyperparams.ent_coef: 1.029e-05
     hyperparams.policy_kwargs.activation_fn: tanh
     hyperparams.policy_kwargs.net_arch: [64, 64]
   continuous:
@@ -87,6 +87,20 @@ ppo:
     hyperparams.ent_coef: 1.0e-06
     hyperparams.policy_kwargs.activation_fn: tanh
     hyperparams.policy_kwargs.log_std_init: -0.5
+    hyperparams.policy_kwargs.net_arch: [64, 64]
+    hyperparams.use_sde: false
+  - env.n_envs: 4
+    env.normalize: true
+    hyperparams.learning_rate: 0.001
+    hyperparams.gamma: 0.997
+    hyperparams.gae_lambda: 0.97
+    hyperparams.n_steps: 256
+    hyperparams.batch_size: 64
+    hyperparams.n_epochs: 8
+    hyperparams.clip_range: 0.2
+    hyperparams.ent_coef: 0.005
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.log_std_init: -1.0
     hyperparams.policy_kwargs.net_arch: [64, 64]
     hyperparams.use_sde: false
   - env.n_envs: 4
@@ -117,35 +131,6 @@ ppo:
     hyperparams.policy_kwargs.log_std_init: -0.7108
     hyperparams.policy_kwargs.net_arch: [64, 64]
     hyperparams.use_sde: false
-  - env.n_envs: 8
-    env.normalize: true
-    hyperparams.learning_rate: 0.002154
-    hyperparams.gamma: 0.99
-    hyperparams.gae_lambda: 0.9351
-    hyperparams.n_steps: 64
-    hyperparams.batch_size: 64
-    hyperparams.n_epochs: 6
-    hyperparams.clip_range: 0.2658
-    hyperparams.ent_coef: 1.0e-06
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.log_std_init: -0.3421
-    hyperparams.policy_kwargs.net_arch: [128, 128]
-    hyperparams.use_sde: true
-    hyperparams.sde_sample_freq: 16
-  - env.n_envs: 8
-    env.normalize: true
-    hyperparams.learning_rate: 0.001306
-    hyperparams.gamma: 0.99
-    hyperparams.gae_lambda: 0.9874
-    hyperparams.n_steps: 64
-    hyperparams.batch_size: 64
-    hyperparams.n_epochs: 18
-    hyperparams.clip_range: 0.2
-    hyperparams.ent_coef: 1.0e-06
-    hyperparams.policy_kwargs.activation_fn: relu
-    hyperparams.policy_kwargs.log_std_init: -0.1089
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-    hyperparams.use_sde: false
   - env.n_envs: 4
     env.normalize: true
     hyperparams.learning_rate: 0.002721
@@ -161,6 +146,20 @@ ppo:
     hyperparams.policy_kwargs.net_arch: [64, 64]
     hyperparams.use_sde: true
     hyperparams.sde_sample_freq: 4
+  - env.n_envs: 8
+    env.normalize: true
+    hyperparams.learning_rate: 0.001306
+    hyperparams.gamma: 0.99
+    hyperparams.gae_lambda: 0.9874
+    hyperparams.n_steps: 64
+    hyperparams.batch_size: 64
+    hyperparams.n_epochs: 18
+    hyperparams.clip_range: 0.2
+    hyperparams.ent_coef: 1.0e-06
+    hyperparams.policy_kwargs.activation_fn: relu
+    hyperparams.policy_kwargs.log_std_init: -0.1089
+    hyperparams.policy_kwargs.net_arch: [64, 64]
+    hyperparams.use_sde: false
 a2c:
   steps: 50000
   discrete:
@@ -351,6 +350,19 @@ dqn:
     hyperparams.learning_starts: 500
     hyperparams.buffer_size: 22423
   - env.normalize: true
+    hyperparams.learning_rate: 0.001
+    hyperparams.gamma: 0.9883
+    hyperparams.batch_size: 64
+    hyperparams.train_freq: 4
+    hyperparams.gradient_steps: 4
+    hyperparams.target_update_interval: 200
+    hyperparams.exploration_fraction: 0.147
+    hyperparams.exploration_final_eps: 0.05
+    hyperparams.policy_kwargs.net_arch: [128, 128]
+    hyperparams.n_steps: 3
+    hyperparams.learning_starts: 1000
+    hyperparams.buffer_size: 25000
+  - env.normalize: true
     hyperparams.learning_rate: 0.001802
     hyperparams.gamma: 0.9775
     hyperparams.batch_size: 32
@@ -363,19 +375,6 @@ dqn:
     hyperparams.n_steps: 4
     hyperparams.learning_starts: 386
     hyperparams.buffer_size: 9881
-  - env.normalize: false
-    hyperparams.learning_rate: 0.0023
-    hyperparams.gamma: 0.9989
-    hyperparams.batch_size: 32
-    hyperparams.train_freq: 256
-    hyperparams.gradient_steps: 128
-    hyperparams.target_update_interval: 18
-    hyperparams.exploration_fraction: 0.16
-    hyperparams.exploration_final_eps: 0.04385
-    hyperparams.policy_kwargs.net_arch: [256, 256]
-    hyperparams.n_steps: 2
-    hyperparams.learning_starts: 1000
-    hyperparams.buffer_size: 25000
   - env.normalize: false
     hyperparams.learning_rate: 0.001281
     hyperparams.gamma: 0.9824
@@ -390,18 +389,18 @@ dqn:
     hyperparams.learning_starts: 129
     hyperparams.buffer_size: 6294
   - env.normalize: true
-    hyperparams.learning_rate: 0.001
-    hyperparams.gamma: 0.9883
-    hyperparams.batch_size: 64
-    hyperparams.train_freq: 4
+    hyperparams.learning_rate: 0.002499
+    hyperparams.gamma: 0.9807
+    hyperparams.batch_size: 128
+    hyperparams.train_freq: 8
     hyperparams.gradient_steps: 4
-    hyperparams.target_update_interval: 200
-    hyperparams.exploration_fraction: 0.147
-    hyperparams.exploration_final_eps: 0.05
-    hyperparams.policy_kwargs.net_arch: [128, 128]
-    hyperparams.n_steps: 3
-    hyperparams.learning_starts: 1000
-    hyperparams.buffer_size: 25000
+    hyperparams.target_update_interval: 13
+    hyperparams.exploration_fraction: 0.2605
+    hyperparams.exploration_final_eps: 0.0929
+    hyperparams.policy_kwargs.net_arch: [64, 64]
+    hyperparams.n_steps: 5
+    hyperparams.learning_starts: 2010
+    hyperparams.buffer_size: 8156
 sac:
   steps: 5000
   continuous:

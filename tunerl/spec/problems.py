@@ -50,7 +50,7 @@ class Origin:
     name: str
     lines: dict[KeyPath, int] = field(default_factory=dict)
     words: dict[KeyPath, str] = field(default_factory=dict)
-    """The values that have no quotes, as they were typed."""
+    """The values that have no quotes, and the lists of numbers, as they were typed."""
     overridden: list[KeyPath] = field(default_factory=list)
 
     def where(self, path: KeyPath) -> str:

@@ -3,6 +3,7 @@
 import math
 
 from tunerl.spec.model import Spec
+from tunerl.spec.values import split_component
 
 _INF = math.inf
 # For Gymnasium's own envs: the least and the most reward in a step, and the limit of steps.
@@ -43,8 +44,14 @@ def score_range(spec: Spec) -> tuple[float, float]:
     least, most, steps = _BY_STEP.get(name, (-_INF, _INF, _INF))
     steps = kwargs.get("max_episode_steps", steps)
     steps = steps if isinstance(steps, int) and steps > 0 else _INF
+    caps = [
+        given.get("max_episode_steps")
+        for path, given in map(split_component, env.wrappers)
+        if "TimeLimit" in path
+    ]
+    steps = min([steps, *(cap for cap in (*caps, spec.eval.max_episode_steps) if isinstance(cap, int))])
     if metric == "mean_length":
-        return 0, min(steps, spec.eval.max_episode_steps or _INF)
+        return 0, steps
     if metric != "mean_reward":
         return -_INF, _INF
     return _BY_EPISODE.get(name.rpartition("-v")[0], (least and least * steps, most and most * steps))

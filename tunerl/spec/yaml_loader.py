@@ -74,10 +74,14 @@ class Loader(Composer, yaml.CSafeLoader):
 
     def compose_scalar_node(self, anchor: Any) -> ScalarNode:
         node = super().compose_scalar_node(anchor)
-        typed = self._text[node.start_mark.index : node.end_mark.index]
-        if typed.startswith(("'", '"')) and "\xa0" in typed:  # in quotes, a no-break space stays
-            node.value = yaml.safe_load(typed)
+        if node.style in ("'", '"') and "\xa0" in (
+            typed := self._typed(node)
+        ):  # in quotes, a no-break space stays
+            node.value = yaml.safe_load(typed[typed.index(node.style) :])
         return node
+
+    def _typed(self, node: Any) -> str:
+        return self._text[node.start_mark.index : node.end_mark.index]
 
     def _key(self) -> ScalarNode:
         """A key is text as typed, or a whole number."""
@@ -101,6 +105,8 @@ class Loader(Composer, yaml.CSafeLoader):
                 self._origin.words[self._path] = node.value
         elif isinstance(node, SequenceNode):
             node.tag = f"{TAG}seq"
+            if node.flow_style and all(item.tag.endswith(("int", "float")) for item in node.value):
+                self._origin.words[self._path] = self._typed(node)
         else:
             node.tag = f"{TAG}map"
             self._join_merges(node)
