@@ -63,8 +63,8 @@ def test_workers_fit_the_memory(groups, monkeypatch, rows, workers, warning):
         load_spec(tiny(algo="dqn", kwargs={"size": 10_000}, hyperparams={"buffer_size": rows}, **keys))
     )
 
-    assert machine.local_workers(found.spec.resources, trial_bytes(found)) == workers
-    assert warning in memory_warnings(found)[0]
+    assert machine.local_workers(found.spec.resources, trial_bytes(found).used) == workers
+    assert warning in memory_warnings(found.spec.resources, trial_bytes(found))[0]
 
 
 def test_a_gpu_that_torch_cannot_use_is_an_error(monkeypatch):

@@ -50,9 +50,10 @@ def check(space: SpecSource, *, overrides: Iterable[str] = (), progress: bool = 
     from tunerl.checks.estimate import estimate
     from tunerl.checks.memory import memory_warnings, trial_bytes
 
-    spec, plan, warnings = found.spec, CostEstimate(found.spec), found.warnings + memory_warnings(found)
+    spec, plan, memory = found.spec, CostEstimate(found.spec), trial_bytes(found)
+    warnings = found.warnings + memory_warnings(spec.resources, memory)
     try:
-        workers = machine.local_workers(spec.resources, trial_bytes(found))
+        workers = machine.local_workers(spec.resources, memory.used)
     except SpecError as error:
         workers = 1
         warnings.append(f"{error} A cluster may have more.")
@@ -79,7 +80,7 @@ def check(space: SpecSource, *, overrides: Iterable[str] = (), progress: bool = 
             forecast.trainings * (models * forecast.baseline.model_bytes + _BYTES_OF_LOGS)
         )
         + workers * forecast.baseline.buffer_bytes,
-        "trial_memory_bytes": trial_bytes(found),
+        "trial_memory_bytes": memory.used,
         "machine_memory_bytes": machine.memory(),
         "metric": spec.metric_label,
         "warnings": warnings,

@@ -74,6 +74,7 @@ def _search(loaded: Loaded, path: Path | None, venue: "Venue", terminal: Termina
         slots = fill_slots(found.spec, loaded.code, loaded.objects, found.env.may_give_success)
     folder = RunFolder(path or _new_folder(found.spec.name))
     spec = found.spec.model_copy(update={"root": loaded.code.roots_from(folder.path)})
+    memory = trial_bytes(found)
     header = events.Header(
         id=uuid.uuid4().hex,
         created=datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -88,7 +89,7 @@ def _search(loaded: Loaded, path: Path | None, venue: "Venue", terminal: Termina
         engine="fast" if found.engine == "fast" else "sb3",
         openers=found.openers,
         env_behaviour=found.env.behaviour,
-        trial_bytes=trial_bytes(found),
+        trial_bytes=memory.used,
     )
     folder.path.mkdir(parents=True, exist_ok=True)
     loaded.code.copy_carried(spec, folder.path)
@@ -99,7 +100,7 @@ def _search(loaded: Loaded, path: Path | None, venue: "Venue", terminal: Termina
             events.Opened(trials=spec.search.trials, deadline=spec.search.time_budget, extended=False),
         )
         terminal.say(*summary.opening(journal.state, folder, f"{found.engine} ({found.engine_reason})"))
-        notes = found.warnings + (memory_warnings(found) if venue.head else [])
+        notes = found.warnings + (memory_warnings(spec.resources, memory) if venue.head else [])
         if found.env.failure is not None:
             notes.append(f"Under random actions the env raised {found.env.failure}")
         if not Space(spec).parameters:

@@ -36,7 +36,7 @@ def train(
     folder = unused_folder(out, "--out")
 
     from tunerl.checks import machine
-    from tunerl.checks.memory import memory_warnings
+    from tunerl.checks.memory import memory_warnings, trial_bytes
     from tunerl.checks.preflight import preflight
     from tunerl.export.writing import fill_export, model_keeper, traits
     from tunerl.training.context import TrialContext
@@ -56,7 +56,7 @@ def train(
         )
         trained = Space(found.spec).config({})
         unused = [f"{key} follows a search, and `train` leaves it out." for key in fixed.log.search_only_keys]
-        for warning in [*found.warnings, *memory_warnings(found), *unused]:
+        for warning in [*found.warnings, *memory_warnings(fixed.resources, trial_bytes(found)), *unused]:
             terminal.warn(warning)
         evaluations: list[Evaluation] = []
         context, keep_model = TrialContext(trained.seed, folder), model_keeper(trained, code)

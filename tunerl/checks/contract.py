@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from tunerl.envs.adapters import parts_of
 from tunerl.envs.building import OLD_GYM_ADVICE, is_of_old_gym
 from tunerl.envs.episode_wrappers import RawEnv, layers
 from tunerl.spec.problems import SpecError, show
@@ -37,9 +38,7 @@ def spaces_of(env: gym.Env) -> tuple[spaces.Space, spaces.Space]:
 
 
 def check_spaces(observations: spaces.Space, actions: spaces.Space) -> None:
-    for key, part in (
-        observations.items() if isinstance(observations, spaces.Dict) else [(None, observations)]
-    ):
+    for key, part in parts_of(observations).items():
         where = "observation_space" if key is None else f"observation_space[{key!r}]"
         if not isinstance(part, USABLE_SPACES):
             advice = "Turn it into a Box of a fixed size, in the env or a wrapper."

@@ -1,7 +1,6 @@
 """Estimates a search's time and disk space, from a moment's training of a few of its configs."""
 
 import importlib
-import random
 import tempfile
 import time
 from collections.abc import Callable
@@ -65,9 +64,9 @@ class Estimate:
     baseline: Measurement
 
 
-def usual_seconds(found: Preflight, params: Params) -> Measurement:
+def usual_seconds(found: Preflight, space: Space, params: Params) -> Measurement:
     """Without training: from a config's counts of work, and from the clock only if the env is slow."""
-    env, space = found.env, Space(found.spec)
+    env = found.env
     costs = unit_costs(found.engine, env.kind)
     costs[0] = env.step_seconds if env.kind.is_slow else costs[0]
     lengths = [episode.length for episode in env.random_score.episodes] if env.random_score else []
@@ -80,20 +79,20 @@ def usual_seconds(found: Preflight, params: Params) -> Measurement:
 
 def seconds_of_test_seed(found: Preflight) -> float:
     """Of the baseline and a likely winner together."""
-    space, rng = Space(found.spec), random.Random(0)
-    likely = found.openers or [space.sample(rng) for _ in range(_DRAWS)]
+    space = Space(found.spec)
+    likely = found.openers or space.samples(_DRAWS) or [{}]
     reports = 2 * SECONDS_OF_A_REPORT * found.spec.n_evaluations
     return (
         reports
-        + usual_seconds(found, found.baseline).seconds
-        + median(usual_seconds(found, each).seconds for each in likely)
+        + usual_seconds(found, space, found.baseline).seconds
+        + median(usual_seconds(found, space, each).seconds for each in likely)
     )
 
 
 def estimate(
     found: Preflight, code: CodeRoot, workers: int, has_gpu: bool, say: Callable[[str], None]
 ) -> Estimate:
-    spec, space, plan, rng = found.spec, Space(found.spec), CostEstimate(found.spec), random.Random(0)
+    spec, space, plan = found.spec, Space(found.spec), CostEstimate(found.spec)
     if found.engine == "fast":
         fast.load_kernels(spec.algo)
     importlib.import_module("torch._dynamo")  # or each child process would
@@ -107,13 +106,13 @@ def estimate(
                 return supervised(
                     "Training for a moment", work, spec.search.trial_timeout, say=say, seconds=left
                 )
-        return usual_seconds(found, params)
+        return usual_seconds(found, space, params)
 
     def counts(params: Params) -> np.ndarray:
         return np.array(work_of(space, params, found.env.kind))
 
     baseline = measured(found.baseline)
-    draws = [space.sample(rng) for _ in range(_DRAWS)]
+    draws = space.samples(_DRAWS) or [{}] * _DRAWS
     draws.sort(key=lambda params: float(counts(params) @ unit_costs(found.engine, found.env.kind)))
     timed = [(counts(found.baseline), baseline.training_seconds)]
     # A cheap and a dear draw tell the cost of an update from that of an env step.

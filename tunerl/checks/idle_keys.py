@@ -1,6 +1,5 @@
 """Warns of settings that can have no effect, where a search would name a winning value all the same."""
 
-import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -71,8 +70,7 @@ _IDLE: dict[tuple[str, ...], tuple[Callable[[_Settings], bool], str]] = {
 def idle_key_warnings(space: Space, baseline: Params, algorithm: type, env: EnvFacts) -> list[str]:
     if space.spec.algo not in ALGORITHMS:
         return []
-    rng, notes = random.Random(0), []
-    draws = [space.sample(rng) for _ in range(_DRAWS if space.parameters else 0)]
+    draws, notes = space.samples(_DRAWS), []
     own, *drawn = (_Settings(space.config(params), algorithm, env) for params in (baseline, *draws))
     if untrained := [each for each in (own, *drawn) if each.spans_training("learning_starts")]:
         whose = "some trials" if len(untrained) <= len(drawn) else "any training"

@@ -1,14 +1,15 @@
 """The memory that a trial takes, from the sizes of its buffers."""
 
 import math
-import random
-from typing import Any
-
-from gymnasium import spaces
+from functools import partial
+from typing import Any, NamedTuple
 
 from tunerl.checks import machine
 from tunerl.checks.preflight import Preflight
+from tunerl.checks.probe import EnvFacts
+from tunerl.envs.adapters import parts_of
 from tunerl.spec.config import TrainConfig
+from tunerl.spec.model import Resources
 from tunerl.spec.space import Space
 from tunerl.training.arguments import default_of
 from tunerl.training.models import algorithm_class, is_off_policy
@@ -19,40 +20,45 @@ _BYTES_OF_AN_ENV_PROCESS = 60_000_000
 _DRAWS = 100
 
 
-def trial_bytes(found: Preflight, filled: bool = True) -> int:
-    """Of the hungriest trial. A buffer takes memory only as it is `filled`. What the env itself takes is not known."""
-    space, rng = Space(found.spec), random.Random(0)
-    draws = [found.baseline, *(space.sample(rng) for _ in range(_DRAWS if space.parameters else 0))]
-    most = max(_bytes_of_training(space.config(params), found, filled) for params in draws)
-    return _BYTES_OF_A_PROCESS + found.spec.search.seeds_per_trial * most
+class TrialBytes(NamedTuple):
+    """Of the hungriest trial, without what the env itself takes. A buffer takes memory only as it is filled."""
+
+    used: int
+    with_full_buffer: int
 
 
-def _bytes_of_training(config: TrainConfig, found: Preflight, filled: bool) -> int:
-    def setting(name: str) -> Any:
-        return config.hyperparams.get(name, default_of(algorithm_class(config), name, 0)) or 0
+def trial_bytes(found: Preflight) -> TrialBytes:
+    space, seeds = Space(found.spec), found.spec.search.seeds_per_trial
+    usual = partial(default_of, algorithm_class(found.spec), otherwise=0)
+    defaults = {name: usual(name) for name in ("buffer_size", "optimize_memory_usage", "n_steps")}
+    configs = map(space.config, [found.baseline, *space.samples(_DRAWS)])
+    sizes = [_bytes_of_training(config, defaults | config.hyperparams, found.env) for config in configs]
+    return TrialBytes(*(_BYTES_OF_A_PROCESS + seeds * max(column) for column in zip(*sizes, strict=True)))
 
-    observation = _bytes_of(found.env.observation_space) * config.env.frames
+
+def _bytes_of_training(config: TrainConfig, settings: dict[str, Any], env: EnvFacts) -> TrialBytes:
     if is_off_policy(config):
-        rows = min(setting("buffer_size"), config.total_timesteps if filled else math.inf)
-        copies = 1 if setting("optimize_memory_usage") else 2
+        capacity, copies = settings["buffer_size"] or 0, 1 if settings["optimize_memory_usage"] else 2
+        filled = min(capacity, config.total_timesteps)
     else:
-        rows, copies = setting("n_steps") * config.env.n_envs, 2  # an update reorders a copy
+        filled = capacity = (settings["n_steps"] or 0) * config.env.n_envs
+        copies = 2  # an update reorders a copy
     processes = 2 * config.env.n_envs * (config.env.vec_env == "subproc")
-    row = copies * observation + _bytes_of(found.env.action_space) + 12
-    return round(rows * row + processes * _BYTES_OF_AN_ENV_PROCESS)
+    row = copies * _bytes_of(env.observation_space) * config.env.frames + _bytes_of(env.action_space) + 12
+    return TrialBytes(
+        *(round(rows * row + processes * _BYTES_OF_AN_ENV_PROCESS) for rows in (filled, capacity))
+    )
 
 
 def _bytes_of(space: Any) -> int:
-    if isinstance(space, spaces.Dict):
-        return sum(map(_bytes_of, space.values()))
-    return math.prod(space.shape) * space.dtype.itemsize
+    return sum(math.prod(part.shape) * part.dtype.itemsize for part in parts_of(space).values())
 
 
-def memory_warnings(found: Preflight) -> list[str]:
+def memory_warnings(resources: Resources, trial: TrialBytes) -> list[str]:
     """For trials on this machine."""
-    need, room, resources = trial_bytes(found), machine.memory_for_trials(), found.spec.resources
+    (need, allocated), room = trial, machine.memory_for_trials()
     has = f"this machine has {machine.memory() / 1e9:,.1f} GB"
-    if (allocated := trial_bytes(found, filled=False)) > room:
+    if allocated > room:
         once = "takes" if need > room else "would take, once its buffer were full,"
         return [
             f"A trial {once} about {allocated / 1e9:,.1f} GB of memory, and {has}. Lower hyperparams.buffer_size."

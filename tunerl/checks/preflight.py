@@ -17,7 +17,7 @@ from tunerl.checks.pretrained import check_pretrained, with_pretrained_network
 from tunerl.checks.probe import EnvFacts, Prober
 from tunerl.checks.rollouts import rollout_warnings
 from tunerl.checks.searched_envs import searched_env_warnings
-from tunerl.checks.trial_points import edge_points, is_env_argument, mixed_choices
+from tunerl.checks.trial_points import Edge, edge_points, is_env_argument, mixed_choices
 from tunerl.envs import registrations
 from tunerl.errors import InputError
 from tunerl.spec.algorithms import ALGORITHMS
@@ -91,14 +91,14 @@ def preflight(
         check_combinations(spec)
     space = Space(with_pretrained_network(spec))
     baseline = space.baseline(env_defaults(space) | algorithm_defaults(space, env.observation_space))
-    config = space.config(baseline)
+    config, edges = space.config(baseline), list(edge_points(space, baseline))
     with Generators(0).active(), warnings.catch_warnings(action="ignore"):
         blueprint = _check_baseline(space, baseline, env)
-        _check_draws(space, baseline, env, builds=not is_built_in or spec.policy is not None)
+        _check_draws(space, edges, env, builds=not is_built_in or spec.policy is not None)
         _check_callbacks(config)
     _check_metric(spec, env)
     notes = env_warnings(space, config, env) + rollout_warnings(space, config, blueprint.algorithm)
-    notes += searched_env_warnings(space, baseline, code)
+    notes += searched_env_warnings(space, edges, code)
     notes += idle_key_warnings(space, baseline, blueprint.algorithm, env)
     return Preflight(space.spec, baseline, env, blueprint.engine, blueprint.engine_reason, notes)
 
@@ -140,9 +140,9 @@ def _check_baseline(space: Space, baseline: Params, env: EnvFacts) -> Blueprint:
         raise
 
 
-def _check_draws(space: Space, baseline: Params, env: EnvFacts, builds: bool) -> None:
+def _check_draws(space: Space, edges: list[Edge], env: EnvFacts, builds: bool) -> None:
     """The built-in spaces are known to build with SB3's own policies, and building takes time."""
-    for parameter, params in edge_points(space, baseline):
+    for parameter, params in edges:
         if is_env_argument(parameter):
             continue
         is_drawn = space.allows(params)

@@ -1,7 +1,6 @@
 """Warns of rollouts that are too long for a training's steps."""
 
 import math
-import random
 
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.leaves import is_scheduled
@@ -15,8 +14,8 @@ _FAR_PAST = 1.2
 
 def rollout_warnings(space: Space, baseline: TrainConfig, algorithm: type) -> list[str]:
     """For the baseline and for a sample of the space."""
-    rng, total, notes = random.Random(0), baseline.total_timesteps, []
-    drawn = [space.config(space.sample(rng)) for _ in range(_DRAWS if space.parameters else 0)]
+    total, notes = baseline.total_timesteps, []
+    drawn = list(map(space.config, space.samples(_DRAWS)))
     key = "train_freq" if default_of(algorithm, "gae_lambda", None) is None else "n_steps"
     usual, product = default_of(algorithm, key, None), f"{key} * n_envs"
     own, *others = lengths = [_rollout(config, key, usual) for config in (baseline, *drawn)]

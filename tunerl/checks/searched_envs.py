@@ -5,21 +5,21 @@ from contextlib import suppress
 
 from tunerl.checks.contract import ContractError
 from tunerl.checks.probe import Prober
-from tunerl.checks.trial_points import edge_points, is_env_argument
+from tunerl.checks.trial_points import Edge, is_env_argument
 from tunerl.envs.supervision import OutOfTimeError
 from tunerl.errors import TunerlError
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.problems import SpecError, show
-from tunerl.spec.space import Params, Space
+from tunerl.spec.space import Space
 
 _SECONDS = 4
 
 
-def searched_env_warnings(space: Space, baseline: Params, code: CodeRoot) -> list[str]:
+def searched_env_warnings(space: Space, edges: list[Edge], code: CodeRoot) -> list[str]:
     """A value with which the env fails costs only its trials. One that breaks the contract is refused."""
     deadline, notes = time.monotonic() + _SECONDS, []
     with suppress(OutOfTimeError):
-        for parameter, params in edge_points(space, baseline):
+        for parameter, params in edges:
             if not is_env_argument(parameter) or not space.allows(params):
                 continue
             config, value = space.config(params).changed(env={"eval_kwargs": {}}), params[parameter.name]

@@ -14,6 +14,11 @@ from gymnasium import spaces
 ENV_SPACES = "env_spaces"
 
 
+def parts_of(space: spaces.Space) -> dict[Any, Any]:
+    """A Dict's spaces by their keys, and any other space under None."""
+    return dict(space) if isinstance(space, spaces.Dict) else {None: space}
+
+
 @dataclass(frozen=True)
 class Conversion:
     """Between the values of one of the env's spaces, and those of the space that the model has for it."""
@@ -51,16 +56,14 @@ class Adapter:
     """The conversions for an env's spaces. Those of the observation are by a Dict's key, or else under None."""
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        parts: Any = (
-            observation_space if isinstance(observation_space, spaces.Dict) else {None: observation_space}
-        )
+        parts = parts_of(observation_space)
         self.observations = {key: found for key, part in parts.items() if (found := _conversion(part, False))}
         self.action = _conversion(action_space, True)
         self._env_spaces = observation_space, action_space
         changed = {key: each.model_space for key, each in self.observations.items()}
         self.observation_space = changed.get(None, observation_space)
         if changed and None not in changed:
-            self.observation_space = spaces.Dict(list((dict(parts) | changed).items()))
+            self.observation_space = spaces.Dict(list((parts | changed).items()))
 
     @classmethod
     def of(cls, model: object) -> "Adapter":

@@ -15,7 +15,7 @@ import numpy as np
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, VecTransposeImage
 
-from tunerl.envs.adapters import Adapter
+from tunerl.envs.adapters import Adapter, parts_of
 from tunerl.envs.env_index import HoldsIndex, claim_index
 from tunerl.envs.episode_wrappers import EpisodeRecorder, RawEnv, WithoutEpisodeInfo, layers
 from tunerl.envs.info import InfoRules
@@ -144,8 +144,7 @@ def preprocessed(envs: VecEnv, config: TrainConfig, gamma: float | None, stack_f
 
 
 def _normalized(envs: VecEnv, arguments: dict[str, Any], has_replay: bool) -> VecNormalize:
-    space = envs.observation_space
-    parts: Any = dict(space) if isinstance(space, gym.spaces.Dict) else {None: space}
+    parts = parts_of(envs.observation_space)
     scaled = (arguments.get("norm_obs_keys") or list(parts)) if arguments.get("norm_obs", True) else []
     images = [key for key, part in parts.items() if is_image_space(part)]
     is_last = any(not is_image_space_channels_first(parts[key]) for key in images)
@@ -154,8 +153,7 @@ def _normalized(envs: VecEnv, arguments: dict[str, Any], has_replay: bool) -> Ve
         envs = VecTransposeImage(envs)
     normalizer = VecNormalize(envs, **arguments)
     # SB3 keeps the env's dtype, and its buffers would then round what has been normalised.
-    space = normalizer.observation_space
-    parts = dict(space) if isinstance(space, gym.spaces.Dict) else {None: space}
+    parts = parts_of(normalizer.observation_space)
     for key in (key for key in scaled if parts[key].dtype not in (np.float32, np.float64)):
         parts[key] = gym.spaces.Box(-np.inf, np.inf, parts[key].shape, np.float32)
         normalizer.observation_space = parts[None] if key is None else gym.spaces.Dict(list(parts.items()))

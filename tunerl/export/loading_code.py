@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
-from tunerl.envs.adapters import Adapter
+from tunerl.envs.adapters import Adapter, parts_of
 from tunerl.envs.building import names_function
 from tunerl.spec.algorithms import import_path
 from tunerl.spec.config import TrainConfig
@@ -77,7 +77,7 @@ class _Code(str):
 def _has_whole_images(runner: PolicyRunner) -> bool:
     """Whether images pass the normaliser as they are, in which case their channels come first below it."""
     space: Any = runner.normalizer and runner.normalizer.observation_space
-    return any(map(is_image_space, space.values() if isinstance(space, spaces.Dict) else [space]))
+    return any(map(is_image_space, parts_of(space).values()))
 
 
 def _adapting_code(adapter: Adapter) -> list[str]:

@@ -22,12 +22,13 @@ from tunerl.training.snapshots import Snapshot
 
 
 def metrics_of(score: Score, seed: int, config: TrainConfig) -> dict[str, Any]:
-    return score.summary() | {
+    summary, rules = score.summary(), InfoRules.of(config)
+    return summary | {
         "episodes": len(score.episodes),
         "returns": [episode.raw_return for episode in score.episodes],
         "lengths": [episode.length for episode in score.episodes],
         "seed": seed,
-        "info_reducers": {key: InfoRules.of(config).reduction(key) for key in score.summary()["info"]},
+        "info_reducers": {key: rules.reduction(key) for key in summary["info"]},
         "deterministic": config.eval.deterministic,
     }
 

@@ -68,6 +68,11 @@ class Space:
                 params[name] = value
         return params
 
+    def samples(self, count: int) -> list[Params]:
+        """The same draws every time, for checks and estimates. None where nothing is searched."""
+        rng = random.Random(0)
+        return [self.sample(rng) for _ in range(count if self.parameters else 0)]
+
     def allows(self, params: Params) -> bool:
         return self.broken_constraint(params) is None
 
