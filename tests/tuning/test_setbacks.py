@@ -41,7 +41,7 @@ def test_more_time_goes_to_a_confirmation_that_was_cut_short(tmp_path):
 
 
 def test_time_that_is_left_after_the_test_goes_to_the_search(tmp_path):
-    search = {"trials": 60, "time_budget": 400, "searcher": "random"}
+    search = {"trials": 90, "time_budget": 400, "searcher": "random"}
     with journal_of(
         tmp_path, UNIT, 0.1, search=search, confirm={"top": 3, "seeds": 3, "test_seeds": 5}
     ) as journal:
@@ -50,7 +50,7 @@ def test_time_that_is_left_after_the_test_goes_to_the_search(tmp_path):
     with journal_of(tmp_path, seconds=10_000) as journal:
         state = drive(journal, rising, seconds=1.0)
 
-    assert before < len(outcomes(state)) == 60
+    assert before < len(outcomes(state)) == 90
     assert len(ranking.best(state).test.scores) == 5
 
 

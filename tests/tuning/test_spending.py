@@ -88,6 +88,30 @@ def test_a_small_budget_shrinks_the_phases_and_says_so_and_more_time_fills_them_
     assert state.in_phase("confirm")
 
 
+def test_the_time_of_a_test_that_no_longer_fits_goes_back_to_the_search(tmp_path):
+    def seconds(params):
+        return 12.0 if params[X] == 1 else 1.0
+
+    search = {"searcher": "grid", "scheduler": "none", "time_budget": 400}
+    x = {"choice": [n / 100 for n in range(12)] + [1] + [n / 100 for n in range(12, 50)]}
+    with journal_of(tmp_path, x, 0, search=search, confirm={}) as journal:
+        state = drive(journal, rising, seconds=seconds)
+        conclude(journal)
+
+    assert 0.9 <= state.elapsed / 400 <= 1.05
+    assert ranking.best(state).params[X] == 1
+    assert "there was no test" in state.warnings[-1]
+
+
+def test_a_race_that_the_budget_shrinks_says_so(tmp_path):
+    search = {"searcher": "random", "trials": 40, "time_budget": 250, "scheduler": "none"}
+    with journal_of(tmp_path, UNIT, 0.1, search=search, confirm={"test_seeds": 2}) as journal:
+        state = drive(journal, noisy, seconds=1.0)
+        conclude(journal)
+
+    assert f"confirmation had {state.repeats.confirmations} of its 8 trainings" in state.warnings[-1]
+
+
 def test_a_budget_too_short_for_one_trial_still_has_a_winner(tmp_path):
     with journal_of(tmp_path, UNIT, 0.1, search={"time_budget": 60}, confirm={}) as journal:
         state = drive(journal, rising, seconds=20.0)
@@ -124,6 +148,17 @@ def test_no_worker_idles_while_a_phase_ends(tmp_path):
         phases = [coordinator.next_job().phase for _ in range(4)]
 
     assert phases == ["test", "test", "confirm", "confirm"]
+
+
+def test_workers_that_a_race_leaves_free_test_its_leader(tmp_path):
+    with journal_of(tmp_path, {"int": [0, 3]}, 0, search=GRID, confirm={"test_seeds": 2}) as journal:
+        coordinator = coordinator_of(journal)
+        drive(journal, rising, evaluations=40, coordinator=coordinator)
+        while coordinator.next_job():
+            pass
+
+    tested = Counter(trial.params[X] for trial in journal.state.in_phase("test"))
+    assert (tested, confirmations(journal.state)) == ({0: 2, 3: 2}, {2: 2, 3: 2})
 
 
 def test_an_interruption_does_not_cost_the_time_that_was_kept_for_the_test(tmp_path):

@@ -43,6 +43,8 @@ def event_line(state: RunState, event: events.Event) -> str | None:
             text = f"running {count(event.count, 'trial')} at a time"
         case events.SearchEnded():
             text = f"the search phase is over: {_WHY_SEARCH_ENDED[event.reason]}"
+        case events.SearchReopened(keeps_all_time=True):
+            text = "confirmation and test do not fit into the time that is left, so the search goes on"
         case events.SearchReopened():
             text = "confirmation and test are done, and the search goes on in the time that is left"
         case events.Generation() if event.exploits:

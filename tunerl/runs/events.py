@@ -180,7 +180,10 @@ class SearchEnded(Event, kind="search_ended"):
 
 @dataclass(frozen=True, kw_only=True)
 class SearchReopened(Event, kind="search_reopened"):
-    """Confirmation and test have caught up, and the time that is left goes to the search."""
+    """The time that is left goes to the search."""
+
+    keeps_all_time: bool = False
+    """True where confirmation and test did not fit after all. Otherwise they have caught up, and may run again."""
 
 
 @dataclass(frozen=True, kw_only=True)

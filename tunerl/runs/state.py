@@ -61,6 +61,8 @@ class RunState:
         self.search_ended_by: events.SearchEnd | None = None
         self.may_reopen_search = False
         """Whether a resume has given time that the search gets once confirmation and test are done."""
+        self.search_keeps_all_time = False
+        """Whether it has been given back the time that was kept for confirmation and test."""
         self.confirmation_closed = False
         self.planned: events.Planned | None = None
         self.generation = 0
@@ -100,7 +102,8 @@ class RunState:
     @property
     def repeats_were_shrunk(self) -> bool:
         planned, usual = self.repeats, self.usual_repeats
-        least = min(usual.confirmations, 1) if self.spec.races else usual.confirmations
+        # A race with no set number of trials has no set size either.
+        least = min(usual.confirmations, 1) if self.spec.races and self.is_open_ended else usual.confirmations
         return planned.test_seeds < usual.test_seeds or planned.confirmations < least
 
     @property
@@ -174,6 +177,9 @@ class RunState:
                     trial.exploits.append(Exploit(trial.index, trial.timesteps, each.donor, candidate))
             case events.SearchEnded():
                 self.search_ended_by = event.reason
+            case events.SearchReopened(keeps_all_time=True):
+                self.search_ended_by = self.planned = None
+                self.search_keeps_all_time, self.confirmation_closed = True, False
             case events.SearchReopened():
                 self._reopen_search()
             case events.Planned():
@@ -225,10 +231,8 @@ class RunState:
         if event.changed_env:
             self.env_behaviour, self.env_was_changed = event.changed_env, True
         if event.deadline != self.deadline:
-            self.budget_began, self.planned = (
-                event.elapsed,
-                None if self.repeats_were_shrunk else self.planned,
-            )
+            self.budget_began, self.search_keeps_all_time = event.elapsed, False
+            self.planned = None if self.repeats_were_shrunk else self.planned
         self.trial_limit, self.deadline = event.trials, event.deadline
         self.confirmation_closed = False
         self.may_reopen_search |= event.more_time
@@ -241,7 +245,7 @@ class RunState:
 
     def _reopen_search(self) -> None:
         self.search_ended_by = self.exported = self.planned = None
-        self.may_reopen_search = self.confirmation_closed = False
+        self.may_reopen_search = self.confirmation_closed = self.search_keeps_all_time = False
         self.budget_began = self.elapsed
 
     def _register(self, params: Params, candidate_id: str | None) -> Candidate:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from tunerl.spec.algorithms import ALGORITHMS
+from tunerl.spec.algorithms import ALGORITHMS, Algorithm
 from tunerl.spec.distributions import is_number
 from tunerl.spec.space import Params, Space
 from tunerl.spec.task import TaskKind
@@ -17,7 +17,7 @@ _STEPS_OF_AN_EPISODE = 200
 
 
 class Work(NamedTuple):
-    """Counts that each take a roughly constant time. An algorithm that is not in the table has only the first two."""
+    """Counts that each take a roughly constant time. An algorithm of no known kind has only the first two."""
 
     env_steps: float
     policy_calls: float
@@ -37,9 +37,9 @@ def sets_work(name: str) -> bool:
 def work_of(space: Space, params: Params, task: TaskKind) -> Work:
     data = space.filled(params)
     steps, n_envs = data["total_timesteps"], data["env"].get("n_envs", 1)
-    if (algorithm := ALGORITHMS.get(data["algo"])) is None or not algorithm.defaults:
-        return Work(steps, steps / n_envs)
     given = data.get("hyperparams", {})
+    if (algorithm := ALGORITHMS.get(data["algo"]) or _kindred(given)) is None or not algorithm.defaults:
+        return Work(steps, steps / n_envs)
     settings = algorithm.defaults | {key: value for key, value in given.items() if is_number(value)}
     if algorithm.family == "on_policy":
         steps, updates, samples = _on_policy_counts(settings, steps, n_envs)
@@ -50,6 +50,13 @@ def work_of(space: Space, params: Params, task: TaskKind) -> Work:
         steps, updates, samples = _off_policy_counts(settings, steps, n_envs)
     size = _network_size((given.get("policy_kwargs") or {}).get("net_arch") or settings["net_arch"], task)
     return Work(steps, steps / n_envs, updates * algorithm.passes, samples * algorithm.passes * size)
+
+
+def _kindred(hyperparams: dict[str, Any]) -> Algorithm | None:
+    """What a class of the user's own is counted as, going by the arguments that it is given."""
+    if hyperparams.keys() & {"train_freq", "gradient_steps", "learning_starts", "buffer_size"}:
+        return ALGORITHMS["dqn" if any(key.startswith("exploration_") for key in hyperparams) else "sac"]
+    return ALGORITHMS["ppo"] if "n_epochs" in hyperparams else None
 
 
 def _on_policy_counts(settings: dict[str, Any], steps: int, n_envs: int) -> tuple[int, float, float]:

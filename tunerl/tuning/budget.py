@@ -33,6 +33,8 @@ class _Outlook:
     """Seconds of one training of the configs that lead, which may be much slower than most."""
     baseline: float
     typical: float
+    next_trial: float
+    """What one more search trial must be given. `auto` can choose a cheap one."""
     finish: float
 
 
@@ -81,7 +83,11 @@ class Budget:
         return self._outlook.typical * self._state.spec.search.seeds_per_trial
 
     def has_room_for_search_trial(self, now: float) -> bool:
-        return self._state.deadline is None or now + self.typical_trial() * 0.75 <= self.end_of_search()
+        return self._state.deadline is None or self.trial_fits(now, self.end_of_search())
+
+    def trial_fits(self, now: float, end: float) -> bool:
+        """Whether one more search trial would be over by then, or only a little later."""
+        return now + 0.75 * self._outlook.next_trial * self._state.spec.search.seeds_per_trial <= end
 
     def has_room_for_another_round(self, now: float) -> bool:
         """Whether the search could have a few trials, and new leaders be confirmed and tested."""
@@ -100,6 +106,8 @@ class Budget:
         state, usual = self._state, self._state.usual_repeats
         if state.deadline is None or not state.spec.confirm or state.planned:
             return state.repeats
+        if state.search_keeps_all_time:
+            return replace(usual, confirmations=0, test_seeds=0)
         whole, each = self._whole, [self._outlook.leader, self._outlook.baseline]
         seeds = _most(usual.test_seeds, lambda n: self._side_by_side(each * n) <= _FOR_TEST * whole)
         if seeds < 2:
@@ -119,7 +127,10 @@ class Budget:
         foreseen, usual, left = self.foreseen_repeats(), self._state.usual_repeats, self.planned_end - now
         # After a resume there may be no search to leave time for.
         beside = left - (self._confirming(foreseen.confirmations) if self._fills_time else 0)
-        seeds = max(_most(usual.test_seeds, lambda n: self._testing(n) <= beside), foreseen.test_seeds)
+        seeds = max(
+            _most(usual.test_seeds, lambda n: self._testing(n) <= beside),
+            _most(foreseen.test_seeds, lambda n: self._testing(n) <= left + self._late_end),
+        )
         seeds = seeds if seeds > 1 else 0
         room = left - self._testing(seeds) + self._outlook.leader / 2
         return self._with_confirmations(replace(usual, test_seeds=seeds), room, self._fills_time)
@@ -129,11 +140,16 @@ class Budget:
         state, left = self._state, self.planned_end - now
         is_free = state.spec.confirm and state.spec.confirm.test_seeds == "auto"
         usual = state.usual_repeats.test_seeds
-        seeds = _most(usual, lambda n: self._testing(n, winner) <= left + _OVERRUN / 2 * self._whole)
+        seeds = _most(usual, lambda n: self._testing(n, winner) <= left + self._late_end)
         if is_free:
             left = left if fills_time or self._fills_time else min(left, SECONDS_FOR_TEST / state.workers)
             seeds = max(seeds, _most(MOST_TEST_SEEDS, lambda n: self._testing(n, winner) <= left))
         return seeds if seeds > 1 else 0
+
+    @property
+    def _late_end(self) -> float:
+        """How far past the budget a test may be planned to end. The rest of the overrun is for a wrong forecast."""
+        return _OVERRUN / 2 * self._whole
 
     @property
     def _fills_time(self) -> bool:
@@ -141,14 +157,11 @@ class Budget:
         return self._state.search_ended_by == "time_budget" and not self._state.may_reopen_search
 
     def _with_confirmations(self, repeats: Repeats, seconds: float, grows: bool) -> Repeats:
-        spec = self._state.spec
-        had = (
-            sum(trial.ended for trial in self._state.in_phase("confirm"))
-            if self._state.search_ended_by
-            else 0
-        )
+        state, spec = self._state, self._state.spec
+        finalists = {trial.id for trial in ranking.finalists(state)} if state.search_ended_by else set()
+        had = sum(trial.ended for trial in state.in_phase("confirm") if trial.source in finalists)
         most = MOST_CONFIRMATIONS if grows and spec.races and repeats.finalists > 1 else repeats.confirmations
-        count = _most(most, lambda n: self._confirming(n - had) <= seconds)
+        count = _most(most, lambda n: self._confirming(n - had) <= max(seconds, 0))
         if not spec.races:
             return replace(repeats, confirmations=count - count % repeats.finalists)
         count = count if count >= _LEAST_RACE else 0
@@ -198,7 +211,8 @@ class Budget:
     def _look_ahead(self) -> _Outlook:
         state, seconds = self._state, self.costs.seconds
         leaders, begun = ranking.finalists(state), [t for t in state.in_phase("search") if t.curve]
-        typical = median([seconds(trial.candidate) for trial in begun[-15:]] or [0])
+        latest = sorted(seconds(trial.candidate) for trial in begun[-15:]) or [0]
+        typical = median(latest)
         models = min(state.spec.search.seeds_per_trial + 2 * state.repeats.test_seeds, MOST_MODELS_COMPARED)
         evaluation = max((t.evaluations[-1].eval_seconds / len(t.curve) for t in leaders or begun), default=0)
         comparing = models * (2 * evaluation + _SECONDS_TO_LOAD_A_MODEL) if leaders and models > 1 else 0
@@ -206,6 +220,7 @@ class Budget:
             leader=fmean(seconds(trial.candidate) for trial in leaders) if leaders else typical,
             baseline=seconds(state.baseline),
             typical=typical,
+            next_trial=latest[len(latest) // 8] if state.spec.search.searcher.name == "auto" else typical,
             finish=min(_SECONDS_TO_FINISH + comparing + evaluation, self._whole / 4),
         )
 

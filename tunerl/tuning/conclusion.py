@@ -63,7 +63,7 @@ def _what_shrank(state: RunState) -> str:
     planned, usual, parts = state.repeats, state.usual_repeats, []
     if usual.confirmations and not planned.confirmations:
         parts.append("there was no confirmation")
-    elif planned.confirmations < usual.confirmations and not state.spec.races:
+    elif planned.confirmations < usual.confirmations and not (state.spec.races and state.is_open_ended):
         parts.append(f"confirmation had {planned.confirmations} of its {usual.confirmations} trainings")
     if planned.test_seeds < usual.test_seeds:
         seeds = planned.test_seeds

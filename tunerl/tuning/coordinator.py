@@ -101,8 +101,9 @@ class Coordinator:
 
     def advance(self) -> None:
         """Records what follows from the results so far: a new generation, or the end of a phase."""
-        for phase in self._phases:
-            phase.advance(self.journal, self.running)
+        for _ in range(2):  # the test may reopen the search, which may then end again at once
+            for phase in self._phases:
+                phase.advance(self.journal, self.running)
 
     def next_job(self) -> Job | None:
         """None means: wait for the running trials, or, with none, the end."""

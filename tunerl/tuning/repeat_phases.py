@@ -116,6 +116,13 @@ class TestPhase(_RepeatPhase):
         # The baseline's test depends on no result, so it also fills the workers that wait for a phase to end.
         return self._first_free(self._planned(with_winner=self._confirm.is_decided(now, busy)), busy)
 
+    def spare(self, now: float, busy: Busy) -> Trial | NewTrial | None:
+        """The leader's test, while a race may yet pass it."""
+        state = self._state
+        if not (state.spec.races and state.search_ended_by and self._can_train(now)):
+            return None
+        return self._first_free(self._planned(with_winner=True), busy)
+
     def done(self) -> bool:
         return not _left(self._planned(with_winner=True))
 
@@ -128,9 +135,19 @@ class TestPhase(_RepeatPhase):
         state, now = self._state, journal.now
         if state.planned and state.planned.phase == "confirm" and self._confirm.is_decided(now, busy):
             seeds = self._budget.test_seeds_that_fit(now, ranking.ranked(state)[0])
-            journal.record(replace(state.planned, phase="test", test_seeds=seeds))
+            if seeds or not self._gives_time_back(now):
+                journal.record(replace(state.planned, phase="test", test_seeds=seeds))
+            else:
+                journal.record(events.SearchReopened(keeps_all_time=True))
         if state.may_reopen_search and not busy and self._confirm.done() and self.done():
             self._spend_the_rest(journal)
+
+    def _gives_time_back(self, now: float) -> bool:
+        """Whether the search should have the time of a test that does not fit. Its new leader would be unconfirmed."""
+        state = self._state
+        is_cut_short = state.search_ended_by == "time_budget" and not state.search_keeps_all_time
+        is_unconfirmed = not ranking.confirmation(state).rounds and not state.may_reopen_search
+        return is_cut_short and is_unconfirmed and self._budget.trial_fits(now, self._budget.planned_end)
 
     def _spend_the_rest(self, journal: Journal) -> None:
         """Of the time that a resume has added. A new leader must not take the place of a tested winner untested."""
