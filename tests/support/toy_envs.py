@@ -56,6 +56,13 @@ class Aim(Toy):
         return -float((action[0] - self.target[0]) ** 2)
 
 
+class FarFromZero(gym.wrappers.TransformObservation):
+    def __init__(self):
+        env = Aim()
+        space = gym.spaces.Box(-np.inf, np.inf, env.observation_space.shape, np.float64)
+        super().__init__(env, lambda observation: observation.astype(np.float64) + 1e7, space)
+
+
 class Counted(Toy):
     """Keeps the largest number of its kind that were open at a time."""
 

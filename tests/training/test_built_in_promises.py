@@ -77,6 +77,24 @@ def test_a_folded_export_scores_as_recorded_and_can_be_trained_on(tmp_path, norm
     assert score.summary()["mean_reward"] == pytest.approx(first["metrics"]["mean_reward"], rel=1e-3)
 
 
+def test_an_export_takes_settings_that_the_built_in_spaces_own_keys_would_refuse(tmp_path):
+    drawn = {"n_envs": 2, "max_open": 3, "normalize": False, "fold_normalize": True}
+    tunerl.train(tiny(env_keys=drawn), tmp_path, progress=False)
+    more = ["env.n_envs=16", "env.frame_stack=4", "env.normalize=true"]
+
+    again, changed = (prepared(load_spec(tmp_path / "config.yaml", each)).spec for each in ([], more))
+
+    assert again.env.n_envs + again.evaluation_envs(2, again.eval.episodes) == 3
+    assert (changed.env.n_envs, changed.env.frame_stack) == (16, 4)
+
+
+@pytest.mark.parametrize(("env", "warns"), [("FarFromZero", True), ("Aim", False)])
+def test_a_fold_that_rounding_spoils_is_warned_of(tmp_path, capsys, env, warns):
+    metrics = tunerl.train(tiny(env, env_keys=FOLDED), tmp_path)["metrics"]
+
+    assert ("warning" in metrics, "may act worse" in "".join(capsys.readouterr())) == (warns, warns)
+
+
 @pytest.mark.parametrize(
     ("keys", "need"),
     [
@@ -111,3 +129,13 @@ def test_work_is_counted_as_training_does_it(tmp_path, algo, hyperparams):
 
     work = work_of(Space(loaded.spec), {}, TaskKind())
     assert (work.env_steps, work.passes / ALGORITHMS[algo].passes) == (done.timesteps, done.gradient_steps)
+
+
+@pytest.mark.parametrize(("algo", "hyperparams"), [("ppo", {"n_epochs": 3}), ("sac", {"gradient_steps": 3})])
+def test_the_updates_of_a_class_of_ones_own_are_counted(algo, hyperparams):
+    own, listed = (
+        work_of(Space(load_spec(tiny(algo=name) | {"hyperparams": hyperparams}).spec), {}, TaskKind())
+        for name in ("mine:Learner", algo)
+    )
+
+    assert own == listed

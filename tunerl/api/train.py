@@ -84,6 +84,8 @@ def train(
         and trained.eval.cut_episodes_warning not in found.warnings
     ):
         terminal.warn(trained.eval.cut_episodes_warning)
+    if "warning" in metrics:
+        terminal.warn(metrics["warning"])
     last = evaluations[-1]
     return {
         "engine": training.engine,

@@ -89,6 +89,8 @@ def _export_winner(journal: Journal, code: CodeRoot) -> None:
         metrics = supervised("The export", export, state.spec.search.trial_timeout)
     finally:
         remove(partial_of(journal.folder.best))
+    if "warning" in metrics:
+        journal.warn(metrics["warning"])
     journal.record(
         events.Exported(
             trial=metrics["trial"], seed=metrics["training_seed"], mean_reward=metrics["mean_reward"]

@@ -239,5 +239,5 @@ def _check_folds(config: TrainConfig, env: EnvFacts) -> None:
     }
     for need in (need for need, is_met in needs.items() if not is_met):
         raise SpecError(
-            ("env", "fold_normalize"), f"needs {need}. Remove it, and keep vecnormalize.pkl.", True
+            ("env", "fold_normalize"), f"needs {need}. Set it to false, and keep vecnormalize.pkl.", True
         )

@@ -20,6 +20,11 @@ from tunerl.training.evaluation import Evaluator, Score
 from tunerl.training.loop import KeepModel
 from tunerl.training.snapshots import Snapshot
 
+_INEXACT_FOLD = (
+    "Some observations lie so far from 0 that the exported model, which takes them raw, may act worse than the "
+    "trained one. Centre them in the env, or train its config again with --set env.fold_normalize=false."
+)
+
 
 def metrics_of(score: Score, seed: int, config: TrainConfig) -> dict[str, Any]:
     summary, rules = score.summary(), InfoRules.of(config)
@@ -68,6 +73,7 @@ def traits(behaviour: EnvBehaviour, config: TrainConfig) -> dict[str, bool | Non
 def fill_export(
     folder: Path, snapshot: Snapshot, config: TrainConfig, code: CodeRoot, about: dict[str, Any]
 ) -> dict[str, Any]:
+    about = about | ({"warning": _INEXACT_FOLD} if snapshot.folds_badly(config) else {})
     snapshot = snapshot.exported(config)
     # The model is written first: should the env fail now, the training is not lost with it.
     snapshot.write(folder)

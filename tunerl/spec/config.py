@@ -44,11 +44,22 @@ class TrainConfig(TrainingKeys):
         keys["log"] = {key: value for key, value in data["log"].items() if key in Log.model_fields}
         return cls.model_validate(keys | {"metric": Metric(data["search"]["metric"], data["search"]["mode"])})
 
+    @property
+    def envs_left_for_evaluation(self) -> int:
+        """Beside those of the training, and no more than one for each episode."""
+        episodes, env = self.eval.episodes, self.env
+        return min(env.max_open - env.n_envs, episodes) if env.max_open else episodes
+
     def to_file(self) -> dict[str, Any]:
         """The data of a file from which `train` makes this very config."""
         data = self.to_data()
         data["eval"]["every"] = self.eval_every
         data["resources"].pop("max_concurrent", None)
+        # A built-in space sets these two, and they must not stand in the way of `--set env.n_envs=16` and the like.
+        if data["env"].pop("max_open", None):
+            data["eval"]["n_envs"] = self.evaluation_envs(self.env.n_envs, self.envs_left_for_evaluation)
+        if self.env.normalize is False:
+            data["env"].pop("fold_normalize", None)
         del data["metric"]
         return data | {"search": {"metric": self.metric.name, "mode": self.metric.mode}}
 

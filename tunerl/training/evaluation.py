@@ -95,8 +95,7 @@ class Evaluator:
     @classmethod
     def beside_training(cls, config: TrainConfig, code: CodeRoot) -> "Evaluator":
         """With no more envs than `env.max_open` leaves, and no more than it takes to play in as few rounds."""
-        episodes, env = config.eval.episodes, config.env
-        room = min(env.max_open - env.n_envs, episodes) if env.max_open else episodes
+        episodes, room = config.eval.episodes, config.envs_left_for_evaluation
         return cls.of(config, code, math.ceil(episodes / math.ceil(episodes / room)))
 
     def score(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 # Saved with a folded model, as plain lists, so that `init_from` can take the statistics out again.
 STATISTICS = "folded_statistics"
@@ -13,6 +14,19 @@ _FIRST_LAYER = re.compile(
     r"(mlp_extractor\.(policy|value)_net|(q|quantile)_net(_target)?\.\w+"
     r"|actor(_target)?\.(latent_pi|mu)|critic(_target)?\.qf\d+)\.0"
 )
+# In deviations of an observation.
+_TOLERATED_ROUNDING = 0.02
+# A smaller observation with so little variance is a constant.
+_FAR_FROM_ZERO = 1e4
+
+
+def loses_precision(statistics: RunningMeanStd) -> bool:
+    """Whether observations lie so far from 0 that a network's float32 blurs the differences between them."""
+    size, start = np.abs(statistics.mean), RunningMeanStd()
+    # SB3's statistics start from a little weight at 0, which far from 0 makes up most of their variance.
+    variance = statistics.var - start.count * size**2 / statistics.count
+    is_blurred = (np.finfo(np.float32).eps * size / _TOLERATED_ROUNDING) ** 2 > variance
+    return bool(np.any(is_blurred & (size > _FAR_FROM_ZERO)))
 
 
 def fold(policy: torch.nn.Module, mean: Any, deviation: Any) -> None:

@@ -67,6 +67,11 @@ class Snapshot:
         """As an export holds it."""
         return self._folded(config) if config.env.fold_normalize else self
 
+    def folds_badly(self, config: TrainConfig) -> bool:
+        """Whether rounding would make the exported model act unlike this one."""
+        normalizer = pickle.loads(self.normalizer) if self.normalizer and config.env.fold_normalize else None
+        return normalizer is not None and normalizer.norm_obs and folding.loses_precision(normalizer.obs_rms)
+
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / MODEL_FILE).write_bytes(self.model)
