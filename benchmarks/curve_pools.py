@@ -77,6 +77,8 @@ _RECIPES = {
 _CHEAPER = {"n_envs": 4, "n_steps": 128, "batch_size": 64, "learning_rate": 3e-4, "net_arch": [64, 64]}
 _CHEAPER |= {"activation_fn": "relu"}
 _FOR_WALKERS = {"ppo": (("Hopper-v4", _CHEAPER), ("HalfCheetah-v4", _CHEAPER))}
+# They were added with this env's curves in view, so they are held out with it.
+_WALKER_SEEN = "Hopper"
 # Rules of thumb for short trainings, written down before any curve was recorded.
 _RULES_OF_THUMB = yaml_io.parse(Path(__file__).with_name("rules_of_thumb.yaml").read_text(), Origin("rules"))
 # The steps of the space in which an algorithm's configs are drawn, before they are fitted to each task.
@@ -129,5 +131,5 @@ def shared_configs(algo: str, defaults: Params) -> list[tuple[str | None, Params
     configs += [(None, space.sample(rng)) for _ in range(CONFIGS - len(configs))]
     for env, changes in _FOR_WALKERS.get(algo, ()):
         values = _recipe_values(space, algo, env) | _dotted(space, changes)
-        configs.append((env_name(env), fitted(space, values, defaults) or {}))
+        configs.append((_WALKER_SEEN, fitted(space, values, defaults) or {}))
     return configs

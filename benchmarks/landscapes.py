@@ -1,15 +1,18 @@
 """Recorded trainings in one form, whether they are our own or ARLBench's."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
 import numpy as np
 
-from tunerl.spec.space import Params
+from tunerl.runs.costs import unit_costs
+from tunerl.spec.loading import load_spec
+from tunerl.spec.space import Params, Space
 from tunerl.spec.task import TaskKind
+from tunerl.spec.work import Work, work_of
 
 CURVES = Path(__file__).with_name("curves")
 ARLBENCH_SECONDS = 100.0
@@ -58,6 +61,8 @@ class Landscape:
     kind: TaskKind = field(default_factory=TaskKind)
     random_policy: dict[str, float] = field(default_factory=dict)
     random_policy_error: float = 0.0
+    engine: str = "fast"
+    """Whose seconds the curves have."""
 
     def final(self, curve: Curve) -> float:
         """On the scale from 0 to 100."""
@@ -90,6 +95,26 @@ def _own(path: Path) -> Landscape:
     algo, _, env = path.stem.partition("-")
     facts = TaskKind(**about["kind"]), about["random_policy"], about["random_policy_error"]
     return Landscape(path.stem, algo, env, pools["earlier"], pools["now"], chance, chance, best, *facts)
+
+
+def priced_for_sb3(task: Landscape) -> Landscape:
+    """With the seconds that plain SB3 usually takes beyond the fast engine, for each count of work."""
+    extra = Work(*unit_costs("sb3", task.kind) - unit_costs("fast", task.kind))
+
+    def priced(curve: Curve, seconds_a_step: float) -> Curve:
+        training = curve["train_seconds"] + seconds_a_step * np.array(curve["steps"])
+        evaluating = curve["eval_seconds"] + extra.policy_calls * np.cumsum(curve["lengths"])
+        return curve | {"train_seconds": training.tolist(), "eval_seconds": evaluating.tolist()}
+
+    def priced_pool(pool: Pool) -> Pool:
+        space, configs = Space(load_spec(pool.spec).spec), []
+        for config in pool.configs:
+            work = work_of(space, config.params, task.kind)
+            each = np.dot(work, extra) / work.env_steps
+            configs.append(replace(config, curves=[priced(curve, each) for curve in config.curves]))
+        return Pool(pool.spec, configs)
+
+    return replace(task, earlier=priced_pool(task.earlier), now=priced_pool(task.now), engine="sb3")
 
 
 def arlbench_landscapes(folder: Path) -> list[Landscape]:

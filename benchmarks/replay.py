@@ -26,6 +26,8 @@ from tunerl.tuning.coordinator import Coordinator, Methods
 from tunerl.tuning.job import StepResult
 from tunerl.tuning.searchers import Searcher
 
+_SEEDS_FOR_CONFIRMATION = 8
+
 
 class _NoFiles:
     """Stands for the run's folder, and for each trial's."""
@@ -97,6 +99,10 @@ def replay(
     """One search with these keys of a space file. Half of each config's seeds, rounded down, are kept to judge it."""
     keys = keys | {"search": keys.get("search", {}) | {"seed": seed}}
     baseline = pool.configs[0].params
+    if keys.get("confirm") is not False and len(pool.configs[0].curves) < _SEEDS_FOR_CONFIRMATION:
+        raise ValueError(
+            f"{task.name} has too few seeds: confirmation would only repeat the search's curves."
+        )
     spec = with_trial_count(load_spec(pool.spec | keys).spec, baseline)
     facts = {"random_policy": task.random_policy, "random_policy_error": task.random_policy_error}
     header = events.Header(
@@ -107,6 +113,7 @@ def replay(
         versions={},
         hardware={},
         task=task.kind,
+        engine=task.engine,
         openers=openers,
         **facts,
     )
@@ -149,7 +156,7 @@ class _Seeds:
         return self._of_trial[trial.id]
 
 
-def _next_result(trial: Trial, curve: Curve) -> StepResult:
+def _next_result(trial: Trial, curve: Curve, engine: str) -> StepResult:
     if (done := trial.index) == len(curve["returns"]):
         return StepResult("diverged")
     totals = [0, *(a + b for a, b in zip(curve["train_seconds"], curve["eval_seconds"], strict=True))]
@@ -158,7 +165,7 @@ def _next_result(trial: Trial, curve: Curve) -> StepResult:
         for key in ("steps", "updates", "train_seconds", "eval_seconds", "returns", "lengths")
     )
     result = Evaluation(done + 1, trial.seeds[0], steps, updates, training, evaluating, 0, value, 0, length)
-    return StepResult("evaluated", None, value, totals[done + 1] - totals[done], [result], "fast")
+    return StepResult("evaluated", None, value, totals[done + 1] - totals[done], [result], engine)
 
 
 def _drive(coordinator: Coordinator, journal: _JournalInMemory, seeds: _Seeds) -> None:
@@ -166,7 +173,7 @@ def _drive(coordinator: Coordinator, journal: _JournalInMemory, seeds: _Seeds) -
     due: list[tuple[float, int, str, StepResult]] = []
 
     def train(trial_id: str) -> None:
-        result = _next_result(state.trials[trial_id], seeds.of(state.trials[trial_id]))
+        result = _next_result(state.trials[trial_id], seeds.of(state.trials[trial_id]), state.engine)
         heapq.heappush(
             due, (journal.now + result.seconds + SECONDS_OF_A_REPORT, next(order), trial_id, result)
         )

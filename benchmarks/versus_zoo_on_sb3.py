@@ -46,6 +46,7 @@ def by_tunerl(size: Size, wrapper: str | None, budget: float) -> Record:
         "engine": "sb3",
         "eval": {"episodes": EPISODES},
         "search": {"time_budget": budget, "seed": size.repeat + 1},
+        "resources": {"max_concurrent": CORES},
     }
     with tempfile.TemporaryDirectory() as folder:
         seconds = timed_search(space, Path(folder))

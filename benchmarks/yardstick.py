@@ -1,15 +1,19 @@
 """The winner's score on unused seeds against the seconds spent, for today's search and for release one's.
 
-    python benchmarks/yardstick.py [--searches N] [TASK ...]     # on benchmarks/curves/
+    python benchmarks/yardstick.py [--engine sb3] [TASK ...]     # on benchmarks/curves/
     python benchmarks/yardstick.py --data ARLBENCH_FOLDER         # with arlbench_sobol.npz and arlbench_tasks.json
 
 The real coordinator runs over recorded curves, and each proposal is moved to the nearest recorded config. The
 configs that `auto` opens with are chosen without the task's env, and on ARLBench without its whole family. Release
-one's search is `tpe`, `asha` and 3 x 3 confirmation, in its own space. Times include confirmation and test, but no
-start-up. Errors are standard errors: over searches for a task, and over tasks for their mean.
+one's search is `tpe` and `asha`, in its own space. Times have no start-up. Errors are standard errors: over
+searches for a task, and over tasks for their mean.
 
 On our curves, with two workers, release one runs its 40 trials, and today's search gets a share of that time as
-its budget. On ARLBench both get the same budget, on one worker: so many trainings, and four for the smallest test.
+its budget. Neither confirms or tests, as a config has one seed for the search and one to be judged on. The seconds
+are the fast engine's, and `--engine sb3` adds what plain SB3 usually takes beyond them.
+
+On ARLBench both get the same budget, on one worker: so many trainings, and four for the smallest test. Release one
+confirms 3 x 3, and today's search races.
 """
 
 import argparse
@@ -20,8 +24,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from build_portfolio import greedy
-from landscapes import ARLBENCH_SECONDS, Landscape, arlbench_landscapes, own_landscapes
-from replay import Outcome, replay
+from landscapes import ARLBENCH_SECONDS, Landscape, Pool, arlbench_landscapes, own_landscapes, priced_for_sb3
+from replay import replay
 
 from tunerl.spec.space import Params
 
@@ -41,19 +45,20 @@ def held_out_openers(task: Landscape, data: Path | None) -> list[Params]:
     return [task.now.configs[place].params for place in greedy(kindred, task.kind.continuous, task.group)]
 
 
-def _on_our_curves(name: str, searches: int) -> Scores:
-    task = landscapes(None)[name]
+def _on_our_curves(name: str, searches: int, engine: str) -> Scores:
+    task = priced_for_sb3(landscapes(None)[name]) if engine == "sb3" else landscapes(None)[name]
     openers, columns = held_out_openers(task, None), {}
 
-    def add(label: str, outcomes: list[Outcome]) -> None:
+    def add(label: str, pool: Pool, search: dict[str, object], first: list[Params]) -> None:
+        keys = {"search": search, "confirm": False}
+        outcomes = [replay(task, pool, keys, first, seed, 2) for seed in range(searches)]
         columns[label] = [outcome.score for outcome in outcomes]
         columns[f"{label} seconds"] = [outcome.seconds for outcome in outcomes]
 
-    add("earlier", [replay(task, task.earlier, RELEASE_ONE, [], seed, 2) for seed in range(searches)])
+    add("earlier", task.earlier, RELEASE_ONE["search"], [])
     for share in _SHARES:
-        keys = {"search": {"time_budget": share * fmean(columns["earlier seconds"])}}
-        add(str(share), [replay(task, task.now, keys, openers, seed, 2) for seed in range(searches)])
-    add("default", [replay(task, task.now, {}, openers, seed, 2) for seed in range(searches)])
+        add(str(share), task.now, {"time_budget": share * fmean(columns["earlier seconds"])}, openers)
+    add("default", task.now, {}, openers)
     return columns
 
 
@@ -119,11 +124,12 @@ def main() -> None:
     )
     parser.add_argument("tasks", nargs="*")
     parser.add_argument("--data", type=Path)
+    parser.add_argument("--engine", choices=("fast", "sb3"), default="fast")
     parser.add_argument("--searches", type=int, default=20)
     parser.add_argument("--processes", type=int, default=2)
     options = parser.parse_args()
     names = options.tasks or list(landscapes(options.data))
-    jobs = [(name, options.searches, *([options.data] if options.data else [])) for name in names]
+    jobs = [(name, options.searches, options.data or options.engine) for name in names]
     with get_context("fork").Pool(options.processes) as pool:
         results = pool.starmap(_on_arlbench if options.data else _on_our_curves, jobs, chunksize=1)
     (_print_arlbench if options.data else _print_ours)(dict(zip(names, results, strict=True)))
