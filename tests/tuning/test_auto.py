@@ -1,7 +1,7 @@
 """The `auto` searcher, and what it makes of costs, on made-up scores."""
 
 import random
-from statistics import median
+from statistics import fmean, median
 
 import pytest
 from scripted_search import UNIT, X, coordinator_of, drive, journal_of, outcomes, report, rising
@@ -23,12 +23,22 @@ def by_epochs(params):
     return 0.02 * (1 + params.get(EPOCHS, 10))
 
 
-def test_it_opens_with_its_configs_and_then_homes_in(tmp_path):
-    with journal_of(tmp_path, UNIT, 0.1, openers=[{X: 0.3}, {X: 0.2}]) as journal:
-        drawn = [x for x, _, _ in outcomes(drive(journal, peaked))]
+def drawn_by_searches(folder, score, baseline, openers, trials):
+    """Each of five searches' values of x, in order."""
+    drawn = []
+    for seed in range(5):
+        search = {"seed": seed, "trials": trials}
+        with journal_of(folder / str(seed), UNIT, baseline, openers=openers, search=search) as journal:
+            drawn.append([x for x, _, _ in outcomes(drive(journal, score))])
+    return drawn
 
-    assert drawn[:3] == [0.1, 0.3, 0.2]
-    assert 12 <= sum(abs(x - 0.7) < 0.15 for x in drawn[20:]) < 20
+
+def test_it_opens_with_its_configs_and_then_draws_mostly_near_the_best(tmp_path):
+    drawn = drawn_by_searches(tmp_path, lambda x, *_: -abs(x - 0.9), 0.1, [{X: 0.3}, {X: 0.2}], 40)
+
+    assert [each[:3] for each in drawn] == [[0.1, 0.3, 0.2]] * 5
+    # Even draws would put 30% there.
+    assert 0.45 < fmean(x > 0.7 for each in drawn for x in each[20:]) < 0.9
 
 
 def test_a_stop_or_a_slower_machine_changes_no_proposal(tmp_path):
@@ -46,16 +56,14 @@ def test_a_stop_or_a_slower_machine_changes_no_proposal(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_one_lucky_score_does_not_capture_it(tmp_path, seed):
+def test_one_lucky_score_does_not_capture_it(tmp_path):
     def score(x, index, _):
         return 5 if x == 0.05 else x + random.Random(f"{x}").gauss(0, 0.15)
 
-    search = {"seed": seed, "trials": 30}
-    with journal_of(tmp_path, UNIT, 0.5, openers=[{X: 0.05}], search=search) as journal:
-        drawn = [x for x, _, _ in outcomes(drive(journal, score))]
+    later = [x for each in drawn_by_searches(tmp_path, score, 0.5, [{X: 0.05}], 30) for x in each[15:]]
 
-    assert sum(x > 0.6 for x in drawn[15:]) >= 8
+    assert fmean(x > 0.6 for x in later) > 0.5
+    assert fmean(x < 0.3 for x in later) < 0.3
 
 
 @pytest.mark.parametrize("pays", [False, True])

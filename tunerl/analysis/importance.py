@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tunerl.analysis.smoothing import normal_scores
+from tunerl.analysis.ranks import normal_scores
 from tunerl.spec.distributions import Choice, Distribution
 
 # The variances of all effects together and of the noise, in a Gaussian process on standard normal scores.

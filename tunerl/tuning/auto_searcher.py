@@ -6,7 +6,7 @@ from statistics import median
 
 import numpy as np
 
-from tunerl.analysis.smoothing import normal_scores, posterior
+from tunerl.analysis.ranks import normal_scores
 from tunerl.runs import ranking
 from tunerl.runs.costs import CostModel
 from tunerl.runs.records import FAILED_STATES, Candidate, Trial
@@ -19,11 +19,11 @@ from tunerl.tuning.searchers import Searcher
 _AT_RANDOM, _AT_RANDOM_WHILE_NOTHING_LEARNS = 0.2, 0.4
 _NEAR_OPENERS = 0.2
 _SPREAD = 0.2
+# A draw may cost so many times as much as the leaders at no risk, or the search could never move to dearer configs.
+_FREE_EXCESS = 2
 _DRAWS_COMPARED = 12
 _LEAST_RESULTS = 5
-_MOST_LEADERS, _MOST_REMEMBERED = 8, 150
-# In standard deviations of the scores, for each factor of e by which a config is dearer than the leaders.
-_COST_PENALTY = 0.5
+_MOST_LEADERS, _NEIGHBOURS = 8, 3
 # With a time budget, a config counts as dear if fewer trainings of it would fit, whatever the leaders cost.
 _TRAININGS_IN_A_BUDGET = 12
 
@@ -52,8 +52,9 @@ class AutoSearcher(Searcher):
         draws = [each for each in draws if each not in tried] or draws
         if not (fitting := [each for each in draws if self._fits(state, costs, each)]):
             return min(draws + untried, key=costs.seconds)
-        merits = self._merits(state, scores if leaders and not at_random else {}, fitting, rng)
-        return fitting[int(np.argmax(merits - _COST_PENALTY * self._excess(state, costs, fitting)))]
+        # A draw that is too dear by a factor of e needs a standard deviation more luck.
+        luck = np.array([rng.gauss(0, 1) for _ in fitting])
+        return fitting[int(np.argmax(luck - self._excess(state, costs, fitting)))]
 
     def _fits(self, state: RunState, costs: CostModel, params: Params) -> bool:
         """Whether it can complete before the search's time is up."""
@@ -64,46 +65,36 @@ class AutoSearcher(Searcher):
 
     def _leaders(self, state: RunState, scores: dict[str, float]) -> list[Trial]:
         """The best quarter of the trials, by their own and their neighbours' ranks, so that luck is not enough."""
-        trials = [state.trials[name] for name in scores]
-        if len(trials) < _LEAST_RESULTS or len(set(scores.values())) == 1:
+        if len(scores) < _LEAST_RESULTS or len(set(scores.values())) == 1:
             return []
-        seen, own = self._seen(state, scores)
-        merit = dict(zip(scores, own + 2 * posterior(seen, own, seen)[0], strict=True))
-        best = sorted(trials, key=lambda trial: -merit[trial.id])[
-            : min(max(len(trials) // 4, 2), _MOST_LEADERS)
-        ]
-        return [t for t in best if t.score is not None and _has_learnt(state, t)]
-
-    def _seen(self, state: RunState, scores: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
-        candidates = [state.trials[name].candidate for name in scores]
-        for candidate in set(candidates) - self._positions.keys():
+        trials, own = [state.trials[name] for name in scores], np.array(list(scores.values()))
+        for candidate in {trial.candidate for trial in trials} - self._positions.keys():
             self._positions[candidate] = position(state.space, candidate.params)
-        return np.array([self._positions[each] for each in candidates]), np.array(list(scores.values()))
+        places = np.array([self._positions[trial.candidate] for trial in trials])
+
+        def merit(number: int) -> float:
+            distances = np.linalg.norm(places - places[number], axis=1)
+            others = [each for each in np.argsort(distances, kind="stable") if each != number]
+            return own[number] + 2 * own[others[:_NEIGHBOURS]].mean()
+
+        count = min(max(len(trials) // 4, 2), _MOST_LEADERS)
+        contenders = np.argsort(-own, kind="stable")[: 2 * count]
+        best = (trials[number] for number in sorted(contenders, key=merit, reverse=True)[:count])
+        return [trial for trial in best if trial.score is not None and _has_learnt(state, trial)]
 
     def _draw(self, state: RunState, leaders: list[Trial], at_random: bool, rng: random.Random) -> Params:
         if at_random or not (leaders or state.openers):
             return state.space.sample(rng)
         if state.openers and (not leaders or rng.random() < _NEAR_OPENERS):
             return draw_near(state.space, rng.choice(state.openers), rng, _SPREAD)
-        [leader] = rng.choices(leaders, weights=range(len(leaders), 0, -1))
+        [leader] = rng.choices(leaders, weights=[1 / 2**place for place in range(len(leaders))])
         return draw_near(state.space, leader.params, rng, _SPREAD)
 
-    def _merits(
-        self, state: RunState, scores: dict[str, float], draws: list[Params], rng: random.Random
-    ) -> np.ndarray:
-        """A score that each draw may well have. With no scores to go by, it is pure chance."""
-        luck = np.array([rng.gauss(0, 1) for _ in draws])
-        if not scores:
-            return luck / 2
-        mean, deviation = posterior(
-            *self._seen(state, scores), np.array([position(state.space, d) for d in draws])
-        )
-        return mean + deviation * luck / 2
-
     def _excess(self, state: RunState, costs: CostModel, draws: list[Params]) -> np.ndarray:
-        """The logarithm of how much dearer than the leaders each is. Being cheaper earns nothing."""
+        """The logarithm of how much too dear each is. Being cheaper earns nothing."""
         weights = np.array([costs.weight(each) for each in draws])
         usual = leaders_weight(ranking.leaders(state), costs) or median(weights)
+        usual *= _FREE_EXCESS
         if state.deadline is not None:
             usual = min(usual, (state.deadline - state.budget_began) * state.workers / _TRAININGS_IN_A_BUDGET)
         return np.log(np.maximum(weights / usual, 1))
@@ -119,12 +110,6 @@ def _has_learnt(state: RunState, trial: Trial) -> bool:
 
 def _normal_scores(state: RunState) -> dict[str, float]:
     """By id, each ended trial's rank as a quantile of the normal distribution, so that no env's units matter."""
-    standings = {
-        t.id: (-1.0,) for t in state.in_phase("search") if t.state in FAILED_STATES
-    } | ranking.standings(state)
-    scores = dict(zip(standings, normal_scores(list(standings.values())), strict=True))
-    kept = {
-        *sorted(scores, key=scores.__getitem__)[-_MOST_REMEMBERED // 3 :],
-        *sorted(scores, key=int)[-_MOST_REMEMBERED:],
-    }
-    return {name: score for name, score in scores.items() if name in kept}
+    failed = {t.id: (-1.0,) for t in state.in_phase("search") if t.state in FAILED_STATES}
+    standings = failed | ranking.standings(state)
+    return dict(zip(standings, normal_scores(list(standings.values())), strict=True))
