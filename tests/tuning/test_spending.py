@@ -189,3 +189,28 @@ def test_a_population_is_not_charged_for_waiting(tmp_path):
         state = drive(journal, rising, seconds=1.0)
 
     assert (state.warnings, state.repeats_were_shrunk) == ([], False)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_little_more_time_does_not_replace_a_tested_winner(tmp_path, seed):
+    search = {"time_budget": 700, "seed": seed}
+    with journal_of(tmp_path, UNIT, 0.1, search=search, confirm={}, eval={"every": 25}) as journal:
+        before = ranking.best(drive(journal, noisy, seconds=2.5))
+
+    with journal_of(tmp_path, seconds=20) as journal:
+        after = ranking.best(drive(journal, noisy, seconds=2.5))
+
+    assert after.trial == before.trial
+    assert len(after.test.scores) >= len(before.test.scores) > 0
+
+
+def test_the_time_is_used_even_if_the_race_is_decided_at_once(tmp_path):
+    def far_apart(x, index, seed):
+        return 25 * index * random.Random(x).random() ** 4 + random.Random(f"{seed}/{index}").gauss(0, 0.001)
+
+    keys = {"search": {"time_budget": 1000}, "confirm": {"test_seeds": 5}, "eval": {"every": 25}}
+    with journal_of(tmp_path, UNIT, 0.1, **keys) as journal:
+        state = drive(journal, far_apart, seconds=2.5)
+
+    assert len(state.in_phase("confirm")) < state.repeats.confirmations
+    assert 900 <= state.elapsed <= 1050

@@ -15,6 +15,8 @@ from tunerl.spec.model import MOST_MODELS_COMPARED
 # Shares of the budget.
 _FOR_TEST, _FOR_SMALLEST_TEST, _FOR_RACE, _FOR_ALL_REPEATS = 0.3, 0.45, 0.15, 0.6
 _FOR_LARGER_TEST = 0.2
+# What a race that ends in its first round may leave over, where the test can't grow to use it.
+_MOST_UNUSED = 0.06
 # A training that is cut just before its end is lost, so the test may run so far past the budget.
 _OVERRUN = 0.04
 _LEAST_RACE = 3
@@ -90,10 +92,13 @@ class Budget:
         return now + 0.75 * self._outlook.next_trial * self._state.spec.search.seeds_per_trial <= end
 
     def has_room_for_another_round(self, now: float) -> bool:
-        """Whether the search could have a few trials, and new leaders be confirmed and tested."""
+        return self._state.deadline is None or now + self.another_round() <= self._state.deadline
+
+    def another_round(self) -> float:
+        """The time in which the search could have a few trials, and new leaders be confirmed, tested and exported."""
         usual, leader = self._state.usual_repeats, self._outlook.leader
         repeating = self._confirming(usual.confirmations) + self._side_by_side([leader] * usual.test_seeds)
-        return now + repeating / _FOR_ALL_REPEATS + self.typical_trial() <= self.planned_end
+        return repeating / _FOR_ALL_REPEATS + self.typical_trial() + self._outlook.finish
 
     def members_that_can_finish(self, members: list[Trial], now: float) -> int:
         each = self.typical_trial() * (1 - members[0].index / self._state.spec.n_evaluations) * 1.1
@@ -119,7 +124,10 @@ class Budget:
                 _most(MOST_TEST_SEEDS, lambda n: self._side_by_side(each * n) <= spare),
             )
         room = _FOR_ALL_REPEATS * whole - self._side_by_side(each * seeds)
-        room = min(room, _FOR_RACE * whole) if state.spec.races else room
+        if state.spec.races:
+            room = min(room, _FOR_RACE * whole)
+            if not (state.spec.confirm.test_seeds == "auto" and 0 < seeds < MOST_TEST_SEEDS):
+                room = min(room, _MOST_UNUSED * whole + self._confirming(_LEAST_RACE))
         return self._with_confirmations(replace(usual, test_seeds=seeds), room, grows=state.is_open_ended)
 
     def repeats_that_fit(self, now: float) -> Repeats:

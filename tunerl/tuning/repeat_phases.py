@@ -179,6 +179,15 @@ def repeats_are_done(state: RunState) -> bool:
     return not state.repeats_were_shrunk and is_confirmed and TestPhase(state, budget, confirm).done()
 
 
+def _search_can_have(state: RunState, seconds: float) -> bool:
+    """Whether added time can all go to the search, with no risk that a tested winner gives way to an untested one."""
+    if not state.completed_scores:
+        return True
+    return repeats_are_done(state) and (
+        not state.repeats.test_seeds or Budget(state).another_round() <= seconds
+    )
+
+
 def opening(
     state: RunState, trials: int, seconds: float | None, retried: Sequence[str] = ()
 ) -> events.Opened:
@@ -191,7 +200,7 @@ def opening(
     if seconds is not None or ((grown or retried) and deadline is not None):
         deadline = state.elapsed + (seconds or state.spec.search.time_budget or deadline or 0)
     more_time = seconds is not None and state.search_ended_by == "time_budget"
-    at_once = grown or (more_time and (not state.completed_scores or repeats_are_done(state)))
+    at_once = grown or (more_time and _search_can_have(state, seconds or 0))
     return events.Opened(
         trials=trials, deadline=deadline, extended=at_once, more_time=more_time, retried=list(retried)
     )
