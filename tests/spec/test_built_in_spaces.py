@@ -62,7 +62,7 @@ def test_the_spaces_hold_what_matters():
         ({"baseline": {"n_envs": 16, "normalize": True}}, {"n_envs", "normalize"}),
         ({"baseline": {"frame_stack": 4}}, {"normalize"}),
         ({"baseline": {"policy_kwargs": {"net_arch": []}}}, {"normalize"}),
-        ({"constraints": ["n_envs == 1"]}, {"n_envs", "normalize"}),
+        ({"constraints": ["n_envs == 1"]}, {"n_envs"}),
         ({"policy": "mine:Policy"}, {"normalize", "net_arch"}),
         ({"init_from": "best"}, {"normalize", "net_arch", "activation_fn"}),
         ({"kind": TaskKind(observations="image")}, {"normalize", "net_arch"}),
@@ -95,6 +95,12 @@ def test_constraints_can_narrow_a_built_in_space(constraint, name, values):
     space = space_of(constraints=[constraint], total_timesteps=10_000)
 
     assert {config.hyperparams[name] for config in configs(space)} == values
+
+
+def test_long_rollouts_that_a_constraint_asks_for_get_no_falling_rate():
+    space = space_of(constraints=["n_steps >= 1024"], total_timesteps=2000)
+
+    assert not any(isinstance(config.hyperparams["learning_rate"], dict) for config in configs(space))
 
 
 @pytest.mark.parametrize("algo", [name for name in ALGORITHMS if name != "ars"])

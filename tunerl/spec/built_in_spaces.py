@@ -44,21 +44,22 @@ def with_built_in_space(spec: Spec, kind: TaskKind) -> Spec:
     hyperparams, constraints = listed_space(spec.algo, *filter(applies.get, applies))
     if family(spec.algo) == "off_policy":
         hyperparams |= _replay_ranges(spec.total_timesteps)
+    more_envs: Nodes = {}
+    normalization: Nodes = {}
     if spec.search.scheduler.changes_values:
-        hyperparams, env = _without(hyperparams, lambda name: hyperparameter(name).structural), {}
+        hyperparams = _without(hyperparams, lambda name: hyperparameter(name).structural)
     elif spec.init_from is not None:
-        hyperparams, env = (
-            _without(hyperparams, lambda name: name in ("policy_kwargs", "use_sde")),
-            _more_envs(spec),
-        )
+        hyperparams = _without(hyperparams, lambda name: name in ("policy_kwargs", "use_sde"))
+        more_envs = _more_envs(spec)
     else:
-        env = _more_envs(spec) | _normalization(spec, kind)
+        more_envs, normalization = _more_envs(spec), _normalization(spec, kind)
     plain = spec.model_copy(
         update={"hyperparams": hyperparams, "constraints": spec.constraints + constraints}
     )
-    whole = plain.model_copy(update={"env": spec.env.model_copy(update=env)})
-    # The file's own constraints may ask for longer rollouts, or for one env.
-    choices = _with_short_rollouts(whole), whole, _with_short_rollouts(plain)
+    # The file's own constraints may ask for longer rollouts, for one env, or for no normalisation.
+    envs = [more_envs | normalization, normalization, more_envs, {}]
+    specs = (plain.model_copy(update={"env": spec.env.model_copy(update=env)}) for env in envs)
+    choices = (fit(each) for each in specs for fit in (_with_short_rollouts, _with_any_rollouts))
     return next((each for each in choices if Space(each).is_satisfiable()), plain)
 
 
@@ -105,8 +106,7 @@ def _normalization(spec: Spec, kind: TaskKind) -> Nodes:
 
 def _with_short_rollouts(spec: Spec) -> Spec:
     hyperparams, constraints = dict(spec.hyperparams or {}), list(spec.constraints)
-    name = "n_steps" if family(spec.algo) == "on_policy" else "train_freq"
-    if name not in hyperparams:
+    if (name := _rollout_key(spec)) not in hyperparams:
         return spec
     envs = Space(spec).possible_values(("env", "n_envs"))
     low, high = hyperparams[name]["pow2"]
@@ -117,10 +117,26 @@ def _with_short_rollouts(spec: Spec) -> Spec:
     hyperparams[name] = {"pow2": [low, high := min(high, _power_of_two_up_to(longest // min(envs)))]}
     if high * max(envs) > longest:
         constraints.append(f"{name} * n_envs <= {longest}")
-    if spec.total_timesteps < _LEAST_ROLLOUTS_FOR_SCHEDULE * longest:
-        rate = hyperparams["learning_rate"]
-        hyperparams["learning_rate"] = {key: value for key, value in rate.items() if key != "schedule"}
-    return spec.model_copy(update={"hyperparams": hyperparams, "constraints": constraints})
+    fitted = spec.model_copy(update={"hyperparams": hyperparams, "constraints": constraints})
+    return _without_idle_schedule(fitted, longest)
+
+
+def _with_any_rollouts(spec: Spec) -> Spec:
+    if (node := (spec.hyperparams or {}).get(_rollout_key(spec))) is None:
+        return spec
+    return _without_idle_schedule(spec, node["pow2"][1] * max(Space(spec).possible_values(("env", "n_envs"))))
+
+
+def _rollout_key(spec: Spec) -> str:
+    return "n_steps" if family(spec.algo) == "on_policy" else "train_freq"
+
+
+def _without_idle_schedule(spec: Spec, longest_rollout: int) -> Spec:
+    if spec.total_timesteps >= _LEAST_ROLLOUTS_FOR_SCHEDULE * longest_rollout:
+        return spec
+    hyperparams = spec.hyperparams or {}
+    rate = {key: value for key, value in hyperparams["learning_rate"].items() if key != "schedule"}
+    return spec.model_copy(update={"hyperparams": hyperparams | {"learning_rate": rate}})
 
 
 def _power_of_two_up_to(number: int) -> int:
