@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import toy_envs
 from driving import tiny, training_of
+from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 import tunerl
 from tunerl.api.checking import prepared
@@ -15,6 +16,7 @@ from tunerl.spec.loading import Loaded, load_spec
 from tunerl.spec.space import Space
 from tunerl.spec.task import TaskKind
 from tunerl.spec.work import work_of
+from tunerl.training.folding import loses_precision
 from tunerl.training.loop import advance
 
 FOLDED = {"normalize": True, "fold_normalize": True}
@@ -139,3 +141,12 @@ def test_the_updates_of_a_class_of_ones_own_are_counted(algo, hyperparams):
     )
 
     assert own == listed
+
+
+@pytest.mark.parametrize(("deviation", "loses"), [(0, False), (0.05, True), (100, False)])
+def test_a_large_constant_loses_no_precision(deviation, loses):
+    statistics, rng = RunningMeanStd(shape=(1,)), np.random.default_rng(0)
+    for _ in range(2000):
+        statistics.update(rng.normal(50_000, deviation, (8, 1)).astype(np.float32))
+
+    assert loses_precision(statistics) == loses

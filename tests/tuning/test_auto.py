@@ -176,3 +176,20 @@ def test_an_opener_that_learns_late_outlasts_a_rival_with_lucky_first_weights(tm
         state = drive(journal, score)
 
     assert outcomes(state)[1] == (0.9, "completed", 10)
+
+
+@pytest.mark.parametrize("baseline", [0.1, 1.0], ids=["loses", "wins"])
+def test_no_time_is_left_at_the_end(tmp_path, baseline):
+    with journal_of(tmp_path, UNIT, baseline, search={"trials": 10}, confirm={}) as journal:
+        state = drive(journal, rising, seconds=1.0)
+
+    assert ranking.best(state).is_baseline == (baseline == 1)
+    assert seconds_left(state, CostModel(state)) == 0
+
+
+def test_trials_that_tie_above_random_play_are_told_to_take_fewer_steps(tmp_path):
+    with journal_of(tmp_path, UNIT, 0.1, search={"scheduler": "none"}) as journal:
+        journal.state.random_policy["mean_reward"] = 20
+        [warning] = drive(journal, lambda *_: 500, evaluations=30).warnings
+
+    assert "lower total_timesteps" in warning

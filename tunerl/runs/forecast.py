@@ -28,11 +28,14 @@ def seconds_left(state: RunState, costs: CostModel) -> float:
 
     repeats, baseline_tests = state.repeats, ranking.baseline_tests(state)
     left = left_of(baseline_tests, repeats.test_seeds, costs.seconds(state.baseline))
-    winner_tests = [trial for trial in state.in_phase("test") if trial.candidate != state.baseline]
-    left += left_of(winner_tests, repeats.test_seeds, leader)
-    if not winner_tests:
-        left += left_of(state.in_phase("confirm"), repeats.confirmations, leader)
-    if state.search_ended_by is None:
+    if state.search_ended_by and leaders:
+        left += ranking.confirmation(state).trainings_left * leader
+        if not ranking.is_baseline(state, winner := ranking.ranked(state)[0]):
+            left += left_of(ranking.winner_tests(state, winner), repeats.test_seeds, leader)
+    elif state.search_ended_by is None:
+        left += repeats.test_seeds * leader + left_of(
+            state.in_phase("confirm"), repeats.confirmations, leader
+        )
         planned = CostEstimate.of(spec, state.trial_limit).likely_share
         shares = [trial.index / spec.n_evaluations for trial in search if trial.ended]
         shares = shares[len(shares) // 2 :]  # ever fewer trials pass a rung

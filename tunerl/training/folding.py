@@ -16,7 +16,7 @@ _FIRST_LAYER = re.compile(
 )
 # In deviations of an observation.
 _TOLERATED_ROUNDING = 0.02
-# A smaller observation with so little variance is a constant.
+# Nearer to 0, the statistics can't tell a constant from a blurred observation.
 _FAR_FROM_ZERO = 1e4
 
 
@@ -25,8 +25,12 @@ def loses_precision(statistics: RunningMeanStd) -> bool:
     size, start = np.abs(statistics.mean), RunningMeanStd()
     # SB3's statistics start from a little weight at 0, which far from 0 makes up most of their variance.
     variance = statistics.var - start.count * size**2 / statistics.count
-    is_blurred = (np.finfo(np.float32).eps * size / _TOLERATED_ROUNDING) ** 2 > variance
-    return bool(np.any(is_blurred & (size > _FAR_FROM_ZERO)))
+    rounding = np.finfo(np.float32).eps * size
+    is_blurred, is_constant = (
+        (rounding / _TOLERATED_ROUNDING) ** 2 > variance,
+        (rounding / 10) ** 2 > variance,
+    )
+    return bool(np.any(is_blurred & ~is_constant & (size > _FAR_FROM_ZERO)))
 
 
 def fold(policy: torch.nn.Module, mean: Any, deviation: Any) -> None:

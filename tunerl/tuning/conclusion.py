@@ -19,17 +19,18 @@ def warn_of_ties(journal: Journal) -> None:
     if len(scores) != _TIES_WORTH_A_WORD or not state.space.parameters:
         return
     if len({point.value for trial in state.in_phase("search") for point in trial.curve}) == 1:
-        untried = [] if _normalises(state) else ["set env.normalize: true"]
-        advice = [
-            "Raise total_timesteps",
-            *untried,
-            "give the env a denser reward",
-            "or search by another search.metric",
-        ]
         journal.warn(
             f"All trials so far tie at {scores[0]:g} in every evaluation, so the search has nothing to go by. "
-            f"It goes on, in case one breaks out. {', '.join(advice)}."
+            f"{_advice_on_ties(state, scores[0])}, or search by another search.metric."
         )
+
+
+def _advice_on_ties(state: RunState, score: float) -> str:
+    chance = state.random_policy.get(state.metric.name)
+    if chance is not None and not (state.metric.reaches(chance, score) or state.could_be_chance(score)):
+        return "That is better than random play. If it solves the task, lower total_timesteps or eval.every"
+    untried = "" if _normalises(state) else " set env.normalize: true,"
+    return f"It goes on, in case one breaks out. Raise total_timesteps,{untried} give the env a denser reward"
 
 
 def _normalises(state: RunState) -> bool:
