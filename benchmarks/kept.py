@@ -28,13 +28,13 @@ class Kept:
         return self.found[key]
 
 
-def timed_search(space: dict[str, Any], folder: Path) -> float:
+def timed_search(space: dict[str, Any], folder: Path, more_variables: dict[str, str] | None = None) -> float:
     """The seconds of `tunerl search`, from outside. The run is `folder / "run"`."""
     (folder / "space.yaml").write_text(json.dumps(space))
     command = [sys.executable, "-m", "tunerl", "search", folder / "space.yaml", "--out", folder / "run"]
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     started = time.perf_counter()
-    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    done = subprocess.run(command, env=variables | (more_variables or {}), capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(done.stderr[-2000:])
     return round(time.perf_counter() - started, 1)

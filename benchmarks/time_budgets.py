@@ -3,7 +3,8 @@
     python benchmarks/time_budgets.py [--searches 3]
 
 Times are of the whole command, from outside, so it needs a quiet machine. Cells have the mean and the range over
-the searches. Stop at any time, and the same command continues.
+the searches. The demo starts with an empty cache, so its time includes compiling the engine. Stop at any time, and
+the same command continues.
 """
 
 import argparse
@@ -12,31 +13,37 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import yaml
 from kept import RESULTS, Kept, spread, timed_search
 
 import tunerl
 from tunerl.spec.loading import load_spec
 
-_DEMO = load_spec(Path(__file__).parents[1] / "search_spaces" / "pendulum_ppo.yaml").spec
+_DEMO = yaml.safe_load((Path(__file__).parents[1] / "search_spaces" / "pendulum_ppo.yaml").read_text())
+
+
+def _space(algo: str, env: str, steps: int, budget: float | None) -> dict[str, Any]:
+    return {"env": env, "algo": algo, "total_timesteps": steps, "search": {"time_budget": budget}}
+
+
 ROWS = {
-    "The demo": ("ppo", _DEMO.env.id, _DEMO.total_timesteps, _DEMO.search.time_budget),
-    "The README's three lines": ("ppo", "Pendulum-v1", 50_000, None),
-    "PPO, Pendulum, 100,000 steps": ("ppo", "Pendulum-v1", 100_000, 180),
-    "DQN, CartPole, 10,000 steps": ("dqn", "CartPole-v1", 10_000, 45),
-    "SAC, Pendulum, 100,000 steps": ("sac", "Pendulum-v1", 100_000, 60),
+    "The demo, on first use": _DEMO,
+    "The README's three lines": _space("ppo", "Pendulum-v1", 50_000, None),
+    "PPO, Pendulum, 100,000 steps": _space("ppo", "Pendulum-v1", 100_000, 180),
+    "DQN, CartPole, 10,000 steps": _space("dqn", "CartPole-v1", 10_000, 45),
+    "SAC, Pendulum, 100,000 steps": _space("sac", "Pendulum-v1", 100_000, 60),
 }
 
 
-def measured(algo: str, env: str, steps: int, budget: float | None, seed: int) -> dict[str, Any]:
-    space = {
-        "env": env,
-        "algo": algo,
-        "total_timesteps": steps,
-        "search": {"seed": seed, "time_budget": budget},
-    }
-    foreseen = budget or tunerl.check(space)["estimated_seconds"]
+def _budget(space: dict[str, Any]) -> float | None:
+    return load_spec(space).spec.search.time_budget
+
+
+def measured(row: dict[str, Any], seed: int) -> dict[str, Any]:
+    space = row | {"search": row["search"] | {"seed": seed}}
+    foreseen = _budget(space) or tunerl.check(space)["estimated_seconds"]
     with tempfile.TemporaryDirectory() as folder:
-        seconds = timed_search(space, Path(folder))
+        seconds = timed_search(space, Path(folder), {"XDG_CACHE_HOME": folder} if row is _DEMO else None)
         run = tunerl.open_run(Path(folder) / "run")
         agent = tunerl.evaluate(run.path / "best", episodes=50)["mean_reward"]
         return {
@@ -56,14 +63,10 @@ def main() -> None:
     print("| Search | Budget (s) | Seconds | % of the budget or estimate | Agent | Verdicts |")
     print("|---|---:|---:|---:|---:|---|")
     for name, row in ROWS.items():
-        runs = [kept.get(f"{row} {seed}", partial(measured, *row, seed)) for seed in seeds]
+        runs = [kept.get(f"{row} {seed}", partial(measured, row, seed)) for seed in seeds]
         cells = [spread([each[key] for each in runs]) for key in ("seconds", "share", "agent")]
         verdicts = ", ".join(each["verdict"] or "untested" for each in runs)
-        print(
-            f"| {name} | {round(row[-1] or 0) or 'none'} | {' | '.join(cells)} | {verdicts} |".replace(
-                "| 0 |", "| none |", 1
-            )
-        )
+        print(f"| {name} | {round(_budget(row) or 0) or 'none'} | {' | '.join(cells)} | {verdicts} |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 # PPO on Pendulum, the README's demo: the built-in space, and as many trials as fit in the time.
+# Trials are short, so that a slow laptop that must first compile the engine still has time for the test.
 env: Pendulum-v1
 algo: ppo
-total_timesteps: 50_000
+total_timesteps: 30_000
+eval:
+  every: 6_000
 search:
-  time_budget: 80s
+  time_budget: 85s
