@@ -7,6 +7,7 @@ from tunerl.errors import InputError, RunError, TunerlError
 
 if TYPE_CHECKING:
     from tunerl.api.checking import check
+    from tunerl.api.comparing import compare
     from tunerl.api.exports import evaluate, load
     from tunerl.api.own_tuner import param_space, trainable
     from tunerl.api.resuming import resume
@@ -25,6 +26,7 @@ __all__ = [
     "TuneEvalCallback",
     "TunerlError",
     "check",
+    "compare",
     "current_trial",
     "evaluate",
     "load",
@@ -42,6 +44,7 @@ _MODULES = {
     "Run": "api.run",
     "TuneEvalCallback": "integrations.eval_callback",
     "check": "api.checking",
+    "compare": "api.comparing",
     "current_trial": "training.context",
     "evaluate": "api.exports",
     "load": "api.exports",

@@ -3,10 +3,15 @@ import random
 import pytest
 from synthetic_runs import RANDOM_RETURN, RATE, SMALL_SPACE, scripted_run
 
-from tunerl.runs.insights import Fitness, edge_warnings, fitness_by_trial, importance, why_no_importance
+from tunerl.report import range_advice
+from tunerl.runs.insights import Fitness, crowded_ranges, fitness_by_trial, importance, why_no_importance
 
 FIRST = [RANDOM_RETURN + strength for strength in (20, 100, 60, 180)]
 SECOND = [RANDOM_RETURN + strength for strength in (40, 80, 140, 160)]
+
+
+def edge_warnings(state):
+    return range_advice.edge_warnings(state, crowded_ranges(state))
 
 
 def test_fitness_is_measured_from_the_random_policy(tmp_path):

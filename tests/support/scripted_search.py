@@ -26,7 +26,9 @@ UNIT = {"uniform": [0, 1]}
 
 
 @contextmanager
-def journal_of(path, x=None, baseline=None, trials=None, seconds=None, chance=(-1, 0), openers=(), **keys):
+def journal_of(
+    path, x=None, baseline=None, trials=None, seconds=None, chance=(-1, 0), openers=(), first=(), **keys
+):
     """A new run that searches `x` with ten evaluations to a trial, or without `x`, a resume of the run at `path`.
 
     The journal has the command's `slots`, and its listeners are started.
@@ -35,7 +37,7 @@ def journal_of(path, x=None, baseline=None, trials=None, seconds=None, chance=(-
     if x is not None:
         keys = {"total_timesteps": 100, "eval": {"every": 10}} | keys
         loaded = load_spec(tiny(hyperparams={"x": x} | keys.pop("hyperparams", {}), **keys))
-        spec, objects = with_trial_count(loaded.spec, {X: baseline}), loaded.objects
+        spec, objects = with_trial_count(loaded.spec, {X: baseline}, *first), loaded.objects
         header = events.Header(
             id=f"{time.time_ns():032x}",
             created="2026-01-15T09:30:00+00:00",
@@ -47,6 +49,7 @@ def journal_of(path, x=None, baseline=None, trials=None, seconds=None, chance=(-
             versions={},
             hardware={},
             openers=list(openers),
+            first_configs=list(first),
         )
         path.mkdir(exist_ok=True)
     # Waiting for the disk would take most of the time.

@@ -56,6 +56,19 @@ class Aim(Toy):
         return -float((action[0] - self.target[0]) ** 2)
 
 
+class Paid(Toy):
+    """Pays `pay` for each step, whatever the agent does. A negative one is refused."""
+
+    def __init__(self, pay=1.0, size=2, continuous=False):
+        super().__init__(size=size, continuous=continuous)
+        if pay < 0:
+            raise ValueError("no such split")
+        self.pay = pay
+
+    def reward(self, action):
+        return self.pay
+
+
 class FarFromZero(gym.wrappers.TransformObservation):
     def __init__(self):
         env = Aim()

@@ -157,7 +157,7 @@ def test_diagnostics_hold_where_early_results_are_luck(tmp_path, scheduler, seed
         if shares
         else "stopped before their results told" in insights.why_no_importance(state)
     )
-    assert scheduler == "asha" or "high end of x" in insights.edge_warnings(state)[0]
+    assert scheduler == "asha" or (X, "high") in [(e.name, e.side) for e in insights.crowded_ranges(state)]
 
 
 def test_a_trial_far_behind_the_leaders_stops_even_while_most_trials_are_at_chance(tmp_path):

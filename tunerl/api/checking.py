@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunerl.errors import RunError, missing_extra
 from tunerl.integrations.slots import fill_slots
 from tunerl.report.terminal import Terminal
+from tunerl.runs.state import RunState
+from tunerl.runs.warm_start import earlier_run, read_earlier_runs, with_fresh_seeds
 from tunerl.spec.cost import CostEstimate, with_test_seeds, with_trial_count
 from tunerl.spec.loading import Loaded, SpecSource, load_spec
 from tunerl.spec.problems import SpecError
@@ -22,15 +25,31 @@ _BYTES_OF_LOGS = 40_000
 
 def prepared(loaded: Loaded, say: Callable[[str], None] | None = None) -> "Preflight":
     """Makes every check of a search that needs SB3 or the env, and settles what the file left open."""
+    with loaded.origin.locating():
+        earlier = read_earlier_runs(loaded.spec, loaded.code.root)
+
     from tunerl.checks.estimate import seconds_of_test_seed
     from tunerl.checks.preflight import preflight
 
     if loaded.spec.search.scheduler.name == "pb2" and find_spec("sklearn") is None:
         raise missing_extra("The scheduler pb2", "pb2")
     with loaded.code.entered(), loaded.origin.locating():
-        found = preflight(loaded.spec, loaded.code, searching=True, say=say)
-    found = replace(found, spec=with_trial_count(found.spec, found.baseline))
+        found = preflight(with_fresh_seeds(loaded.spec, earlier), loaded.code, searching=True, say=say)
+        found = replace(found, spec=with_trial_count(found.spec, found.baseline, *found.try_first))
+    found = _warm_started(found, earlier)
     return replace(found, spec=with_test_seeds(found.spec, seconds_of_test_seed(found)))
+
+
+def _warm_started(found: "Preflight", earlier: dict[Path, RunState]) -> "Preflight":
+    space = Space(found.spec)
+    runs = [earlier_run(path.name, state, space, found.baseline) for path, state in earlier.items()]
+    notes = [
+        f"The warm start takes nothing from {run.name}: none of its trials beat random play with values that this "
+        "space searches."
+        for run in runs
+        if not run.configs
+    ]
+    return replace(found, warm_start=runs, warnings=found.warnings + notes)
 
 
 def check(space: SpecSource, *, overrides: Iterable[str] = (), progress: bool = False) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def changed_env(journal: Journal, code: CodeRoot, say: Callable[[str], None]) ->
     prober, before = Prober(code, spec.search.trial_timeout, say=say), state.env_behaviour
     config, seed = state.space.config(state.baseline.params), SeedPlan(spec.search.seed).random_policy
     try:
-        now = prober.probe_both(config, seed, spec.eval.episodes)
+        now = prober.probe_splits(config, seed, spec.eval.episodes)
     except ContractError:
         if before.fingerprint:
             raise

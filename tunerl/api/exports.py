@@ -1,9 +1,11 @@
 """Using an export folder."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from tunerl.api.options import PathLike, local_path, whole_number
 from tunerl.errors import explained
+from tunerl.export.changes import with_overrides
 from tunerl.export.folder import Export
 from tunerl.spec.model import MAX_EPISODES
 
@@ -21,14 +23,28 @@ def load(folder: PathLike) -> "Agent":
 
 
 def evaluate(
-    folder: PathLike, *, episodes: int | None = None, seed: int | None = None, video: PathLike | None = None
+    folder: PathLike,
+    *,
+    episodes: int | None = None,
+    seed: int | None = None,
+    video: PathLike | None = None,
+    overrides: Iterable[str] = (),
 ) -> dict[str, Any]:
-    """Scores an export. With no options it repeats the evaluation in its `metrics.json` exactly."""
+    """Scores an export. With no options it repeats the evaluation in its `metrics.json` exactly.
+
+    `overrides` change its env, as in "env.kwargs.gravity=12".
+    """
     episodes = whole_number("--episodes", episodes, 1, MAX_EPISODES)
     seed = whole_number("--seed", seed, 0, 2**31 - 1)
     export = Export.open(folder)
     episodes, seed = episodes or export.metrics["episodes"], export.metrics["seed"] if seed is None else seed
     with explained("Evaluation"):
+        if changes := [overrides] if isinstance(overrides, str) else list(overrides):
+            export = with_overrides(export, changes)
+
+            from tunerl.export.scoring import check_model_fits
+
+            check_model_fits(export)
         if video is not None:
             from tunerl.export.video import record
 

@@ -2,6 +2,9 @@
 
 import os
 import re
+from contextlib import suppress
+from datetime import datetime
+from itertools import count
 from numbers import Integral
 from pathlib import Path
 
@@ -35,6 +38,18 @@ def unused_folder(folder: PathLike, option: str) -> Path:
 
 def _is_left_by_a_failed_start(path: Path) -> bool:
     return path.name == ".lock" or path.name.startswith((".journal.jsonl.", carrier.PREFIX))
+
+
+def new_folder(name: str, directory: Path) -> Path:
+    """Makes one under `results/`, for a command without `--out`."""
+    safe = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)[:80]
+    stem = directory / "results" / f"{safe}-{datetime.now():%Y%m%d-%H%M%S}"
+    for number in count(1):
+        path = stem if number == 1 else stem.with_name(f"{stem.name}-{number}")
+        with suppress(FileExistsError):
+            path.mkdir(parents=True)
+            break
+    return path
 
 
 def whole_number(option: str, value: int | None, low: int, high: int) -> int | None:

@@ -26,7 +26,7 @@ from tunerl.spec import yaml_io
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.cost import with_trial_count, with_trials
 from tunerl.spec.loading import load_spec
-from tunerl.spec.model import MAX_TRIALS
+from tunerl.spec.model import MAX_SEEDS, MAX_TRIALS
 from tunerl.spec.values import parse_duration
 from tunerl.tuning.repeat_phases import opening
 
@@ -171,6 +171,9 @@ def _trial_limit(state: RunState, trials: int | None) -> int:
     had = len(state.in_phase("search")) if state.is_open_ended else state.trial_limit
     if trials <= had:
         raise InputError(f"--trials {trials}: the run has {had} already. Give a new, larger total.")
+    if state.is_seed_set and trials > MAX_SEEDS:
+        raise InputError(f"--trials {trials}: a set has at most {MAX_SEEDS:,} seeds. Give fewer.")
     if state.spec.search.scheduler.changes_values:
         raise InputError(f"--trials {trials}: a population can't grow once it has begun. Start a new search.")
-    return with_trial_count(with_trials(state.spec, trials), state.baseline.params).search.trials
+    first = [candidate.params for candidate in state.first_candidates]
+    return with_trial_count(with_trials(state.spec, trials), *first).search.trials

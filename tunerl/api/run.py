@@ -39,6 +39,9 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     @property
     def state(self) -> RunStatus:
         return read_run(self.path).status
@@ -115,7 +118,7 @@ class Run:
             for rank, each in enumerate(chosen, 1):
                 folder = target if top is None else target / str(rank)
                 with code.entered(), compute_settings(state.spec.resources.threads):
-                    if trial is None:
+                    if trial is None and not (state.is_seed_set and top):
                         export_config(self._folder, state, code, each, folder)
                     else:
                         export_trials(self._folder, state, code, [each], folder)

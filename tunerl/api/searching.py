@@ -1,16 +1,15 @@
 """Starts a search."""
 
+import os
 import time
 import uuid
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tunerl.api.checking import prepared
-from tunerl.api.options import PathLike, unused_folder
+from tunerl.api.options import PathLike, local_path, new_folder, unused_folder
 from tunerl.api.run import Run
 from tunerl.api.working import open_command, work
 from tunerl.files import write_atomically
@@ -34,6 +33,7 @@ def search(
     out: PathLike | None = None,
     *,
     overrides: Iterable[str] = (),
+    warm_start: PathLike | Iterable[PathLike] = (),
     address: str | None = None,
     dashboard: bool = False,
     progress: bool = True,
@@ -43,6 +43,7 @@ def search(
     :param space: A space file or a dict. A dict may hold Tune's domains, and ready searchers and the like.
     :param out: A new or empty folder for the run. By default, a new one under `results/`.
     :param overrides: Texts such as "search.trials=10".
+    :param warm_start: Earlier runs to start from, in place of those of `search.warm_start`.
     :param address: A Ray cluster's HOST:PORT. Without it, a Ray that the caller has started is used, or else one
         is started and stopped here.
     :param dashboard: Whether to serve the live report, TensorBoard and Ray's dashboard.
@@ -51,7 +52,11 @@ def search(
     :raises RunError: If the work fails. The run can then be resumed, as it can after KeyboardInterrupt.
     """
     started, terminal = time.monotonic(), Terminal(progress)
-    loaded = load_spec(space, overrides)
+    runs = [warm_start] if isinstance(warm_start, str | os.PathLike) else list(warm_start)
+    paths = [str(local_path(run, "--warm-start").absolute()) for run in runs]
+    loaded = load_spec(
+        space, overrides, {"--warm-start": (("search", "warm_start"), paths)} if paths else None
+    )
     with loaded.origin.locating():
         refuse_seeds(loaded.spec)
     path = None if out is None else unused_folder(out, "--out")
@@ -59,10 +64,18 @@ def search(
     from tunerl.execution.venue import venue_for
 
     with venue_for(loaded.spec.resources, address, dashboard) as venue:
-        return _search(loaded, path, venue, terminal, started)
+        return new_run(loaded, path, venue, terminal, started)
 
 
-def _search(loaded: Loaded, path: Path | None, venue: "Venue", terminal: Terminal, started: float) -> Run:
+def new_run(
+    loaded: Loaded,
+    path: Path | None,
+    venue: "Venue",
+    terminal: Terminal,
+    started: float,
+    is_seed_set: bool = False,
+) -> Run:
+    """Makes the run's folder, and does its work."""
     found = prepared(loaded, terminal.say)
 
     from tunerl.checks import machine
@@ -72,7 +85,7 @@ def _search(loaded: Loaded, path: Path | None, venue: "Venue", terminal: Termina
     with loaded.origin.locating():
         check_supply(found.spec.resources, venue.address)
         slots = fill_slots(found.spec, loaded.code, loaded.objects, found.env.may_give_success)
-    folder = RunFolder(path or _new_folder(found.spec.name))
+    folder = RunFolder(path or new_folder(found.spec.name, Path.cwd()))
     spec = found.spec.model_copy(update={"root": loaded.code.roots_from(folder.path)})
     memory = trial_bytes(found)
     header = events.Header(
@@ -90,6 +103,10 @@ def _search(loaded: Loaded, path: Path | None, venue: "Venue", terminal: Termina
         openers=found.openers,
         env_behaviour=found.env.behaviour,
         trial_bytes=memory.used,
+        held_out_random_policy=found.held_out_random_policy,
+        first_configs=found.first_configs,
+        warm_start=found.warm_start,
+        is_seed_set=is_seed_set,
     )
     folder.path.mkdir(parents=True, exist_ok=True)
     loaded.code.copy_carried(spec, folder.path)
@@ -103,20 +120,9 @@ def _search(loaded: Loaded, path: Path | None, venue: "Venue", terminal: Termina
         notes = found.warnings + (memory_warnings(spec.resources, memory) if venue.head else [])
         if found.env.failure is not None:
             notes.append(f"Under random actions the env raised {found.env.failure}")
-        if not Space(spec).parameters:
+        if not (Space(spec).parameters or found.try_first or is_seed_set):
             notes.append(
                 "Nothing is searched. Add a distribution, or remove `hyperparams` for the built-in space."
             )
         work(journal, slots, terminal, venue, notes)
     return Run(folder.path)
-
-
-def _new_folder(name: str) -> Path:
-    safe = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)[:80]
-    stem = Path.cwd() / "results" / f"{safe}-{datetime.now():%Y%m%d-%H%M%S}"
-    for number in count(1):
-        path = stem if number == 1 else stem.with_name(f"{stem.name}-{number}")
-        with suppress(FileExistsError):
-            path.mkdir(parents=True)
-            break
-    return path

@@ -1,40 +1,70 @@
-"""Trains one config on one seed, without Ray."""
+"""Trains one config: on one seed without Ray, or as a set of seeds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
-from tunerl.api.options import PathLike, unused_folder, whole_number
-from tunerl.errors import explained
+from tunerl.api.options import PathLike, new_folder, unused_folder, whole_number
+from tunerl.api.seed_set import train_seeds
+from tunerl.errors import InputError, explained
+from tunerl.export.folder import Export
+from tunerl.export.layout import CONFIG_FILE
 from tunerl.report.terminal import Terminal
 from tunerl.report.terminal_lines import evaluation_line
 from tunerl.runs.records import Evaluation
-from tunerl.spec.loading import SpecSource, load_spec
-from tunerl.spec.problems import SpecError
+from tunerl.spec.loading import Loaded, SpecSource, load_spec
+from tunerl.spec.model import MAX_SEEDS
 from tunerl.spec.space import Space
 
 
 def train(
     config: SpecSource,
-    out: PathLike,
+    out: PathLike | None = None,
     *,
     seed: int | None = None,
+    seeds: int | None = None,
     overrides: Iterable[str] = (),
+    address: str | None = None,
+    dashboard: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Makes `out` an export folder, with the training's logs. Returns what `tunerl train --json` prints."""
-    seed = whole_number("--seed", seed, 0, 2**31 - 1)
-    loaded = load_spec(config, overrides)
-    space, code, terminal = Space(loaded.spec), loaded.code, Terminal(progress)
-    with loaded.origin.locating():
-        for parameter in space.parameters.values():
-            raise SpecError(
-                parameter.path,
-                "is a distribution, and `train` takes fixed values. Give one, or use `search`.",
-            )
-    folder = unused_folder(out, "--out")
+    """Trains a config, and returns what `tunerl train --json` prints.
 
+    :param config: A file or a dict with fixed values only, or an export folder.
+    :param out: A new or empty folder, by default under `results/`. It becomes an export, or with `seeds` a run.
+    :param seed: The training seed. With `seeds`, the one from which they derive.
+    :param seeds: How many seeds to train side by side, on Ray.
+
+    The other arguments, and the errors, are those of `search`.
+    """
+    seed, seeds = whole_number("--seed", seed, 0, 2**31 - 1), whole_number("--seeds", seeds, 2, MAX_SEEDS)
+    if seeds is None and (address is not None or dashboard):
+        raise InputError(
+            f"{'--dashboard' if dashboard else '--address'}: one seed trains without Ray. Add --seeds N."
+        )
+    loaded, terminal = _fixed(config, overrides, seed), Terminal(progress)
+    folder = None if out is None else unused_folder(out, "--out")
+    if seeds is not None:
+        return train_seeds(loaded, folder, seeds, address, dashboard, terminal)
+    return _train_one(loaded, folder, terminal)
+
+
+def _fixed(config: SpecSource, overrides: Iterable[str], seed: int | None) -> Loaded:
+    """Without what only a search reads."""
+    if not isinstance(config, Mapping) and Path(config).expanduser().is_dir():
+        config = Export.open(config).path / CONFIG_FILE
+    loaded = load_spec(config, overrides)
+    spec = loaded.spec
+    with loaded.origin.locating():
+        Space(spec).check_fixed("train")
+    keys: dict[str, Any] = {"hyperparams": spec.hyperparams or {}, "baseline": {}, "constraints": []}
+    keys |= {"search": spec.search.model_copy(update={"try_first": [], "warm_start": []})}
+    return replace(loaded, spec=spec.model_copy(update=keys | {"seed": spec.seed if seed is None else seed}))
+
+
+def _train_one(loaded: Loaded, folder: Path | None, terminal: Terminal) -> dict[str, Any]:
     from tunerl.checks import machine
     from tunerl.checks.memory import memory_warnings, trial_bytes
     from tunerl.checks.preflight import preflight
@@ -43,17 +73,11 @@ def train(
     from tunerl.training.isolation import compute_settings
     from tunerl.training.loop import Training, advance
 
-    with code.entered(), loaded.origin.locating(), compute_settings(loaded.spec.resources.threads):
-        machine.local_workers(loaded.spec.resources)
-        fixed = loaded.spec.model_copy(
-            update={"hyperparams": loaded.spec.hyperparams or {}, "baseline": {}, "constraints": []}
-        )
-        found = preflight(
-            fixed.model_copy(update={} if seed is None else {"seed": seed}),
-            code,
-            searching=False,
-            say=terminal.say,
-        )
+    fixed, code, directory = loaded.spec, loaded.code, Path.cwd()
+    with code.entered(), loaded.origin.locating(), compute_settings(fixed.resources.threads):
+        machine.local_workers(fixed.resources)
+        found = preflight(fixed, code, searching=False, say=terminal.say)
+        folder = folder or new_folder(fixed.name, directory)
         trained = Space(found.spec).config({})
         unused = [f"{key} follows a search, and `train` leaves it out." for key in fixed.log.search_only_keys]
         for warning in [*found.warnings, *memory_warnings(fixed.resources, trial_bytes(found)), *unused]:
@@ -95,4 +119,5 @@ def train(
         "eval_seconds": last.eval_seconds,
         "evaluations": [asdict(evaluation) for evaluation in evaluations],
         "metrics": metrics,
+        "path": str(folder),
     }

@@ -7,7 +7,7 @@ import gymnasium as gym
 from tunerl.envs.registrations import registered
 from tunerl.errors import missing_extra
 from tunerl.spec.code import import_module, resolve
-from tunerl.spec.model import TrainingKeys
+from tunerl.spec.model import ARGUMENT_LAYERS, TrainingKeys
 from tunerl.spec.problems import KeyPath, SpecError
 from tunerl.spec.values import split_component
 from tunerl.training.arguments import check_names
@@ -41,9 +41,9 @@ def env_source(spec: TrainingKeys) -> tuple[Any, dict[str, Any]]:
 
 
 def check_env_arguments(spec: TrainingKeys) -> None:
-    """The names under `kwargs`, `eval_kwargs` and each wrapper, whatever values they will get."""
+    """The names of the env's and each wrapper's arguments, whatever values they will get."""
     creator, _ = env_source(spec)
-    for key in ("kwargs", "eval_kwargs"):
+    for key in ARGUMENT_LAYERS:
         arguments = getattr(spec.env, key)
         passed_on = {k: v for k, v in arguments.items() if spec.env.factory or k not in _TAKEN_BY_MAKE}
         check_names(creator, passed_on, ("env", key))

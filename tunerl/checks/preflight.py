@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 
 from stable_baselines3.common.callbacks import BaseCallback
@@ -20,6 +20,9 @@ from tunerl.checks.searched_envs import searched_env_warnings
 from tunerl.checks.trial_points import Edge, edge_points, is_env_argument, mixed_choices
 from tunerl.envs import registrations
 from tunerl.errors import InputError
+from tunerl.runs.events import EarlierRun
+from tunerl.runs.warm_start import in_turns, warm_openers
+from tunerl.spec import tree
 from tunerl.spec.algorithms import ALGORITHMS
 from tunerl.spec.built_in_spaces import with_built_in_space
 from tunerl.spec.code import CodeRoot
@@ -27,9 +30,9 @@ from tunerl.spec.config import TrainConfig
 from tunerl.spec.metric import Metric
 from tunerl.spec.model import Spec
 from tunerl.spec.portfolio import openers, portfolio
-from tunerl.spec.problems import SpecError, dotted
+from tunerl.spec.problems import KeyPath, SpecError, dotted
 from tunerl.spec.seeds import LARGEST_SEED, SeedPlan, scoring_seed
-from tunerl.spec.space import Params, Space
+from tunerl.spec.space import BASELINE, Params, Space
 from tunerl.spec.validation import check_combinations
 from tunerl.training.isolation import Generators
 from tunerl.training.loop import make_callbacks
@@ -45,21 +48,40 @@ class Preflight:
     engine: str
     engine_reason: str
     warnings: list[str]
+    try_first: list[Params]
+    warm_start: list[EarlierRun] = field(default_factory=list)
+
+    @property
+    def first_configs(self) -> list[Params]:
+        """Those that follow the baseline whatever the searcher is. `auto` has a warm start's among its openers."""
+        if self._has_openers:
+            return self.try_first
+        earlier = in_turns(*(run.configs for run in self.warm_start))
+        room = min(math.ceil(self.spec.search.trials / 3), self.spec.search.trials - 1 - len(self.try_first))
+        return self.try_first + [each for each in earlier if each not in self.try_first][:room]
 
     @property
     def openers(self) -> list[Params]:
-        """The configs that the search tries after the baseline."""
-        search = self.spec.search
-        if search.searcher.name != "auto" or search.scheduler.changes_values:
+        """The configs that the `auto` searcher begins with."""
+        if not self._has_openers:
             return []
         configs = portfolio(self.spec.algo, self.env.kind, self.spec.total_timesteps)
-        return openers(Space(self.spec), configs, self.baseline)
+        return warm_openers(self.warm_start, openers(Space(self.spec), configs, self.baseline))
+
+    @property
+    def _has_openers(self) -> bool:
+        return self.spec.search.searcher.name == "auto" and not self.spec.search.scheduler.changes_values
 
     @property
     def random_policy(self) -> dict[str, float]:
         """The random policy's result, by the name of the metric."""
         values = {metric.name: self._random_values(metric) for metric in (Metric(), self.spec.metric)}
         return {name: fmean(each) for name, each in values.items() if each}
+
+    @property
+    def held_out_random_policy(self) -> dict[str, float] | None:
+        """The same on the test's split, where there is one."""
+        return replace(self, env=self.env.held_out).random_policy if self.env.held_out else None
 
     @property
     def random_policy_error(self) -> float:
@@ -90,17 +112,19 @@ def preflight(
         spec = with_built_in_space(spec, env.kind)
         check_combinations(spec)
     space = Space(with_pretrained_network(spec))
-    baseline = space.baseline(env_defaults(space) | algorithm_defaults(space, env.observation_space))
+    written = space.written_out(env_defaults(space) | algorithm_defaults(space, env.observation_space))
+    baseline, *try_first = in_turns(list(written.values()))
     config, edges = space.config(baseline), list(edge_points(space, baseline))
     with Generators(0).active(), warnings.catch_warnings(action="ignore"):
-        blueprint = _check_baseline(space, baseline, env)
+        blueprint, *_ = [_check_written(space, at, params, env) for at, params in written.items()]
         _check_draws(space, edges, env, builds=not is_built_in or spec.policy is not None)
         _check_callbacks(config)
-    _check_metric(spec, env)
+    for split in filter(None, (env, env.held_out)):
+        _check_metric(spec, split)
     notes = env_warnings(space, config, env) + rollout_warnings(space, config, blueprint.algorithm)
     notes += searched_env_warnings(space, edges, code)
     notes += idle_key_warnings(space, baseline, blueprint.algorithm, env)
-    return Preflight(space.spec, baseline, env, blueprint.engine, blueprint.engine_reason, notes)
+    return Preflight(space.spec, baseline, env, blueprint.engine, blueprint.engine_reason, notes, try_first)
 
 
 def _probed(space: Space, code: CodeRoot, searching: bool, say: Callable[[str], None] | None) -> EnvFacts:
@@ -110,7 +134,7 @@ def _probed(space: Space, code: CodeRoot, searching: bool, say: Callable[[str], 
     )
     own_seeds = config.seed + config.env.n_envs, scoring_seed(config.eval.seed) + config.eval.episodes
     prober = Prober(code, spec.search.trial_timeout, LARGEST_SEED if searching else max(own_seeds), say)
-    return prober.probe_both(
+    return prober.probe_splits(
         config, SeedPlan(spec.search.seed).random_policy, spec.eval.episodes * wants_episodes
     )
 
@@ -118,7 +142,7 @@ def _probed(space: Space, code: CodeRoot, searching: bool, say: Callable[[str], 
 def _with_registrations(space: Space, made: list[str], callers: registrations.Registry) -> Spec:
     """Adds the ids that the env needs and that no import of its own would register."""
     spec = space.spec
-    used = [*made, *spec.env.eval_kwargs.values()]
+    used = [*made, *spec.env.eval_kwargs.values(), *spec.env.test_kwargs.values()]
     used += [value for key in spec.env.kwargs for value in space.possible_values(("env", "kwargs", key))]
     module = (spec.env.id or "").rpartition(":")[0]
     if (
@@ -130,14 +154,20 @@ def _with_registrations(space: Space, made: list[str], callers: registrations.Re
     return spec.model_copy(update={"env": spec.env.model_copy(update={"registrations": path})})
 
 
-def _check_baseline(space: Space, baseline: Params, env: EnvFacts) -> Blueprint:
+def _check_written(space: Space, at: KeyPath, params: Params, env: EnvFacts) -> Blueprint:
+    """The baseline, or a config of `try_first`. A fault is named at the key that it has there."""
+    config = space.config(params)
     try:
-        return _checked(space.config(baseline), env, builds=True)
+        if at != BASELINE:
+            check_env_arguments(config)
+        return _checked(config, env, builds=True)
     except SpecError as error:
-        for key in space.spec.baseline:
+        for key in tree.get(space.spec.to_data(), at):
             if f".{key}." in f".{dotted(error.path)}.":
-                raise SpecError(("baseline", key), error.problem, error.value) from None
-        raise
+                raise SpecError((*at, key), error.problem, error.value) from None
+        if at == BASELINE:
+            raise
+        raise SpecError(at, f"with this config, {error}") from None
 
 
 def _check_draws(space: Space, edges: list[Edge], env: EnvFacts, builds: bool) -> None:

@@ -56,6 +56,8 @@ class EnvFacts:
     behaviour: EnvBehaviour = field(default_factory=EnvBehaviour)
     reducers: dict[str, str] = field(default_factory=dict)
     """For each number in the step infos, the reduction that suits it."""
+    held_out: "EnvFacts | None" = None
+    """Of the env with `env.test_kwargs`."""
 
     @property
     def may_give_success(self) -> bool:
@@ -119,21 +121,29 @@ class Prober:
 
         supervised(_LABEL, step, seconds=seconds)
 
-    def probe_both(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
-        """Of the env that evaluation has. Where training has another, that is checked and fingerprinted too."""
-        facts = self.probe(config, seed, episodes)
-        if not config.env.eval_kwargs:
-            return facts
-        training = self.probe(config.changed(env={"eval_kwargs": {}}))
-        for kind in ("observation_space", "action_space"):
-            spaces = getattr(training, kind), getattr(facts, kind)
-            if gym.spaces.flatdim(spaces[0]) != gym.spaces.flatdim(spaces[1]):
-                problem = f"changes the {kind} from {spaces[0]} to {spaces[1]}. Leave out what does that."
-                raise SpecError(("env", "eval_kwargs"), problem, config.env.eval_kwargs)
-        own = {f"{name} in training": marks for name, marks in training.behaviour.fingerprint.items()}
-        return replace(
-            facts, behaviour=replace(facts.behaviour, fingerprint=facts.behaviour.fingerprint | own)
-        )
+    def probe_splits(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
+        """Of the env that evaluation has. Where training or the test has another, that is checked and fingerprinted."""
+        facts, env = self.probe(config, seed, episodes), config.env
+        if env.eval_kwargs:
+            training = self.probe(config.changed(env={"eval_kwargs": {}}))
+            _check_same_spaces(training, facts, "eval_kwargs", env.eval_kwargs)
+            facts = _with_fingerprint(facts, training, "training")
+        if env.test_kwargs:
+            held_out = self._probe_held_out(config, seed, episodes)
+            _check_same_spaces(facts, held_out, "test_kwargs", env.test_kwargs)
+            facts = replace(_with_fingerprint(facts, held_out, "the test"), held_out=held_out)
+        return facts
+
+    def _probe_held_out(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
+        """A fault here would otherwise show only once the search is over."""
+        at, arguments = ("env", "test_kwargs"), config.env.test_kwargs
+        try:
+            facts = self.probe(config.held_out(), seed, episodes)
+        except SpecError as error:
+            raise SpecError(at, f"with these, {error.problem}", arguments) from error.__cause__
+        if facts.failure is not None:
+            raise SpecError(at, f"with these, the env raised {facts.failure} Check them.", arguments)
+        return facts
 
     def _opened(self, config: TrainConfig) -> EpisodePlayer:
         def build() -> gym.Env:
@@ -200,6 +210,19 @@ class Prober:
                     "seed below 2**31. To choose a scenario, call super().reset(seed=seed), and draw its number "
                     "with self.np_random.integers()."
                 )
+
+
+def _check_same_spaces(without: EnvFacts, changed: EnvFacts, key: str, arguments: object) -> None:
+    for kind in ("observation_space", "action_space"):
+        before, after = getattr(without, kind), getattr(changed, kind)
+        if gym.spaces.flatdim(before) != gym.spaces.flatdim(after):
+            problem = f"changes the {kind} from {before} to {after}. Leave out what does that."
+            raise SpecError(("env", key), problem, arguments)
+
+
+def _with_fingerprint(facts: EnvFacts, other: EnvFacts, place: str) -> EnvFacts:
+    more = {f"{name} in {place}": marks for name, marks in other.behaviour.fingerprint.items()}
+    return replace(facts, behaviour=replace(facts.behaviour, fingerprint=facts.behaviour.fingerprint | more))
 
 
 @contextmanager

@@ -50,13 +50,23 @@ def search(
         Path | None, typer.Option(metavar="RUN", help="By default a new folder under results/.")
     ] = None,
     overrides: Overrides = None,
+    warm_start: Annotated[
+        list[Path] | None, typer.Option(metavar="RUN", help="Begin with an earlier run's best configs.")
+    ] = None,
     address: Address = None,
     dashboard: Dashboard = False,
     verbose: Verbose = False,
 ) -> None:
     """Search a space, confirm the winner, and export it."""
     with output.stdout_reserved():
-        tunerl.search(space, out, overrides=overrides or (), address=address, dashboard=dashboard)
+        tunerl.search(
+            space,
+            out,
+            overrides=overrides or (),
+            warm_start=warm_start or (),
+            address=address,
+            dashboard=dashboard,
+        )
 
 
 @app.command()
@@ -103,20 +113,58 @@ app.command()(init)
 
 @app.command()
 def train(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A file with fixed values only.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The export folder to make.")],
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A file with fixed values, or an export.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default a new folder under results/.")
+    ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="By default the config's seed, or 0.")] = None,
+    seeds: Annotated[int | None, typer.Option(metavar="N", help="Train N seeds side by side.")] = None,
     overrides: Overrides = None,
+    address: Address = None,
+    dashboard: Dashboard = False,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Train one config on one seed, without Ray."""
+    """Train one config, on one seed or on many."""
     with output.stdout_reserved():
-        trained = tunerl.train(config, out, seed=seed, overrides=overrides or ())
+        trained = tunerl.train(
+            config,
+            out,
+            seed=seed,
+            seeds=seeds,
+            overrides=overrides or (),
+            address=address,
+            dashboard=dashboard,
+        )
     if json:
         output.print_json(trained)
+    elif seeds is None:
+        place = out or summary.shown(Path(trained["path"]))
+        output.print_lines(*output.score_lines(trained["metrics"]), f"Exported to {place}")
+
+
+@app.command()
+def compare(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="A B ...", help="Runs, or folders of train --seeds.")
+    ],
+    names: Annotated[
+        list[str] | None,
+        typer.Option("--name", metavar="TEXT", help="A name for each folder, in their order."),
+    ] = None,
+    to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the figures and the table here.")
+    ] = None,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Compare the test scores of runs and of sets of seeds."""
+    compared = tunerl.compare(*folders, names=names, to=to)
+    if json:
+        output.print_json(compared)
     else:
-        output.print_lines(*output.score_lines(trained["metrics"]), f"Exported to {out}")
+        output.print_comparison(compared)
+    output.print_warnings(compared["warnings"])
 
 
 @app.command()
@@ -153,13 +201,20 @@ def evaluate(
     episodes: Annotated[int | None, typer.Option(metavar="N", help="By default as in metrics.json.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Episode i is seeded with N + i.")] = None,
     video: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a film: .mp4 or .gif.")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change the env, as in env.kwargs.g=12."),
+    ] = None,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Score an export."""
     with output.stdout_reserved():
         metrics = supervised(
-            "Evaluation", lambda: tunerl.evaluate(folder, episodes=episodes, seed=seed, video=video)
+            "Evaluation",
+            lambda: tunerl.evaluate(
+                folder, episodes=episodes, seed=seed, video=video, overrides=overrides or ()
+            ),
         )
     if json:
         output.print_json(metrics)

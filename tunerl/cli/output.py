@@ -3,15 +3,19 @@
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
 from tunerl.report import summary
+from tunerl.report.comparison_tables import as_text, caption, entry_table, pair_table
 from tunerl.report.terminal_board import board, printable, standings, tally
 from tunerl.report.wording import count, duration, number, trial_limit
+from tunerl.runs.contest import Compared
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.state import RunState
 from tunerl.spec import json_io
@@ -37,7 +41,7 @@ def stdout_reserved() -> Iterator[None]:
         os.close(original)
 
 
-def print_json(document: dict[str, Any]) -> None:
+def print_json(document: Mapping[str, Any]) -> None:
     print(json_io.valid(document, indent=2))
 
 
@@ -87,7 +91,20 @@ def print_check(found: dict[str, Any]) -> None:
         f"of {found['machine_memory_bytes'] / 1e9:,.1f} GB",
         f"Disk:      about {found['estimated_bytes'] / 1e6:,.1f} MB",
     )
-    for warning in found["warnings"]:
+    print_warnings(found["warnings"])
+
+
+def print_comparison(compared: Compared) -> None:
+    for table in (entry_table(compared), pair_table(compared)):
+        print_lines(*as_text(table), "")
+    print_lines(
+        *textwrap.wrap(caption(compared), 100),
+        *(f"Wrote {summary.shown(Path(f))}" for f in compared["files"]),
+    )
+
+
+def print_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
         print(printable(f"Warning: {warning}"), file=sys.stderr)
 
 

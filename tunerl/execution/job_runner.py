@@ -30,7 +30,8 @@ class JobRunner:
     def __init__(
         self, job: Job, config: TrainConfig, params: Params, project: Project, job_file: Path | None
     ) -> None:
-        self.job, self._config, self._params = job, config, params
+        self.job, self._params = job, params
+        self._config = config.held_out() if job.is_held_out else config
         self._project, self._job_file = project, job_file
         self.store = TrialStore(Path(job.folder))
         self._seconds_left = job.seconds_left

@@ -28,7 +28,7 @@ def loading_code(config: TrainConfig, runner: PolicyRunner) -> str:
         return f"{function}({', '.join(first + named)})"
 
     env, vec_env = config.env, "stable_baselines3.common.vec_env"
-    kwargs = env.kwargs | env.eval_kwargs | ({env.index_kwarg: 0} if env.index_kwarg else {})
+    kwargs = env.held_out_kwargs | ({env.index_kwarg: 0} if env.index_kwarg else {})
     made = (
         call(imported(env.factory), [], kwargs) if env.factory else call("gym.make", [repr(env.id)], kwargs)
     )

@@ -6,6 +6,7 @@ from typing import Any
 from tunerl.analysis.intervals import unseen_share
 from tunerl.export.loading_code import loading_code
 from tunerl.spec.config import TrainConfig
+from tunerl.spec.problems import show
 from tunerl.training.policy_runner import PolicyRunner
 
 
@@ -20,6 +21,8 @@ def readme(config: TrainConfig, metrics: dict[str, Any], runner: PolicyRunner) -
         f"Mean return **{metrics['mean_reward']:.6g}** (standard deviation {metrics['std_reward']:.4g}) over "
         f"{metrics['episodes']} episodes{episodes}. `metrics.json` has each one.",
     ]
+    if held_out := config.env.test_kwargs:
+        lines += ["", f"The scores here are from the held-out split, {_code(show(held_out))}."]
     if test := metrics.get("test"):
         lines += ["", _test_paragraph(test, config)]
     loading = loading_code(config, runner)

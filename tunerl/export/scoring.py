@@ -4,9 +4,12 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+from gymnasium.spaces import flatdim
 from stable_baselines3.common.vec_env import VecEnv
 
 from tunerl.checks.env_arguments import check_env_arguments
+from tunerl.checks.probe import Prober
+from tunerl.errors import InputError
 from tunerl.export.folder import Export
 from tunerl.export.writing import metrics_of
 from tunerl.training.evaluation import Evaluator
@@ -23,5 +26,24 @@ def score_export(
     config = export.config
     with export.code.entered(), export.origin.locating(), compute_settings(config.resources.threads):
         check_env_arguments(config)
-        with closing(Evaluator.of(config, export.code, None, **env_kwargs)) as evaluator:
+        with closing(Evaluator.of(config.held_out(), export.code, None, **env_kwargs)) as evaluator:
             return metrics_of(evaluator.score(export.runner(), episodes, seed, on_step), seed, config)
+
+
+def check_model_fits(export: Export) -> None:
+    """Holds a changed env to the contract, and to the sizes of what the model sees and does."""
+    config, runner = export.config, export.runner()
+    with export.code.entered(), export.origin.locating():
+        check_env_arguments(config)
+        env = Prober(export.code).probe(config.held_out())
+    inputs = flatdim(runner.model.observation_space) // config.env.frames
+    if flatdim(env.observation_space) != inputs:
+        raise InputError(
+            f"--set: the env now gives {flatdim(env.observation_space):,} numbers in an observation, and the model "
+            f"takes {inputs:,}. Leave out what changes that."
+        )
+    now, trained = env.action_space, runner.model.action_space
+    if type(now) is not type(trained) or flatdim(now) != flatdim(trained):
+        raise InputError(
+            f"--set: the env's actions are now {now}, and the model's are {trained}. Leave out what changes that."
+        )

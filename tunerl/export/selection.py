@@ -77,6 +77,7 @@ def replayed(
     """A trial's best evaluation, and the mean return of the same model on the same episodes now."""
     for model in (model for model in _models(folder, trial) if model.snapshot.is_whole):
         config = state.space.config(trial.params)
+        config = config.held_out() if state.is_held_out(trial) else config
         with closing(Evaluator.beside_training(config, code)) as evaluator:
             score = evaluator.score(model.snapshot.runner(config), config.eval.episodes, trial.eval_seed)
         return _peak(state, model), score.summary()["mean_reward"]
@@ -86,8 +87,10 @@ def replayed(
 def _trainings_of(state: RunState, trial: Trial) -> list[Trial]:
     if state.spec.search.scheduler.changes_values:
         return [trial]
+    if state.is_seed_set:
+        return [trial, *(each for each in ranking.ranked(state) if each.id != trial.id)]
     repeats = [t for t in state.trials.values() if t.source and t.candidate == trial.candidate]
-    return [trial, *(repeat for repeat in repeats if repeat.state == "completed")]
+    return [trial, *(each for each in repeats if each.state == "completed" and not state.is_held_out(each))]
 
 
 def _gain(state: RunState, evaluation: Evaluation) -> float:

@@ -82,7 +82,7 @@ def fill_export(
         yaml_io.dump(config.to_file() | {"root": code.roots_from(folder)}), encoding="utf-8"
     )
     seed, runner = scoring_seed(config.eval.seed), snapshot.runner(config)
-    with closing(Evaluator.of(config, code)) as evaluator:
+    with closing(Evaluator.of(config.held_out(), code)) as evaluator:
         score = evaluator.score(runner, config.eval.episodes, seed)
     metrics = {"format": EXPORT_FORMAT} | metrics_of(score, seed, config) | about
     (folder / METRICS_FILE).write_text(json_io.valid(metrics, indent=2) + "\n", encoding="utf-8")

@@ -2,7 +2,7 @@
 
 A Tune searcher learns only of trials that it suggested. So a resume asks a new one for the same suggestions, in
 the journal's order, and gives it the recorded results. One that then suggests something else is given them with
-`add_evaluated_point`, as the baseline always is.
+`add_evaluated_point`, as the baseline and other given configs always are.
 """
 
 import logging
@@ -20,7 +20,7 @@ from tunerl.integrations.refusals import ReportedResults, Unserved, check_has_me
 from tunerl.runs import events
 from tunerl.runs.records import FAILED_STATES, Trial
 from tunerl.runs.results import result_of
-from tunerl.runs.state import BASELINE_ID, RunState
+from tunerl.runs.state import RunState
 from tunerl.spec.model import Spec
 from tunerl.spec.python_values import PlainData
 from tunerl.spec.space import Params, Space, short_name
@@ -81,12 +81,12 @@ class TuneSearcher(Searcher):
         if not isinstance(event, events.TrialEvent) or (trial := state.trials[event.trial]).phase != "search":
             return
         if isinstance(event, events.TrialCreated):
-            if trial.id not in self._ids and trial.id != BASELINE_ID and self._repeats_itself:
+            if trial.id not in self._ids and not state.is_given(trial) and self._repeats_itself:
                 self._ask_again(state, trial)
         elif isinstance(event, events.Evaluated | events.Ended):
             if trial.id in self._ids:
                 self._tell(self._ids[trial.id], trial, state.spec)
-            elif trial.ended and not self._add_point(state, trial) and trial.id != BASELINE_ID:
+            elif trial.ended and not self._add_point(state, trial) and not state.is_given(trial):
                 self.warning = (
                     f"The searcher {type(self._searcher).__name__} goes on without the earlier results: it does "
                     "not repeat its suggestions, and has no add_evaluated_point. Give it a seed, or that method."

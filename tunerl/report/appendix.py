@@ -11,7 +11,9 @@ from tunerl.report.wording import (
     duration,
     number,
     setting,
+    settings,
     trial_limit,
+    warm_start,
     with_interval,
 )
 from tunerl.runs.ranking import Best, confirmation
@@ -54,6 +56,13 @@ def setting_rows(state: RunState, configs: list[Params]) -> list[tuple[str, ...]
         for name in names
         if not (name.endswith(".schedule") and name.removesuffix(".schedule") in names)
     ]
+
+
+def fixed_rows(state: RunState) -> list[tuple[str, str]]:
+    """The settings of a run that has one config."""
+    config = state.space.config(state.baseline.params).to_data()
+    names = [*(f"hyperparams.{name}" for name in config["hyperparams"]), "env.n_envs", "env.normalize"]
+    return [(short_name(name), _value_in(config, name)) for name in names]
 
 
 def _value_in(config: dict[str, Any], name: str) -> str:
@@ -109,6 +118,8 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         + ended_by.get(state.search_ended_by or "", ""),
         "Each trial": f"up to {spec.total_timesteps:,} steps, on {count(search.seeds_per_trial, 'seed')}",
         "Searcher": "" if search.scheduler.changes_values else _with_options(search.searcher),
+        "Tried first": "; ".join(map(settings, search.try_first)),
+        "Warm start": warm_start(state),
         "Scheduler": _with_options(search.scheduler),
         "Stopper": _with_options(search.stopper) if search.stopper else "",
         "Evaluation": f"{count(spec.eval.episodes, f'{actions} episode')} every {spec.eval_every:,} steps",
@@ -122,14 +133,15 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         + ("" if state.deadline is None else f"; the budget was {duration(state.deadline)}"),
         "Engine": ", ".join(engines),
     }
-    return [(name, text) for name, text in rows.items() if text]
+    unused = ("Searcher", "Scheduler", "Confirm") if state.is_seed_set else ()
+    return [(name, text) for name, text in rows.items() if text and name not in unused]
 
 
 def seed_rows(state: RunState) -> list[tuple[str, str, str, str]]:
     """For each phase that has begun: its name, training seeds, evaluation seeds and env steps."""
     return [
         (
-            phase.capitalize(),
+            "All" if state.is_seed_set else phase.capitalize(),
             _listed(seed for trial in trials for seed in trial.seeds),
             _listed(trial.eval_seed for trial in trials),
             f"{sum(trial.timesteps * len(trial.seeds) for trial in trials):,}",
@@ -166,6 +178,7 @@ def space_file(state: RunState) -> str:
     """With every default spelled out, but without this machine's folders, or trackers and their passwords."""
     data = state.spec.to_data()
     data["log"] = {key: value for key, value in data["log"].items() if key not in ("wandb", "mlflow")}
+    data["search"]["warm_start"] = [run.name for run in state.warm_start]
     return yaml_io.dump({key: value for key, value in data.items() if key != "root"})
 
 
@@ -174,6 +187,14 @@ def quotation(state: RunState, best: Best | None) -> str | None:
     if state.status != "finished" or not (best and best.test and best.baseline and best.difference):
         return None
     spec, search = state.spec, state.spec.search
+    if state.is_seed_set:
+        text = (
+            f"Trained for {spec.total_timesteps:,} steps on each of {len(best.test.scores)} seeds, {spec.algo} scored "
+            f"a {spec.metric_label} of {score_text(best.test)} on {spec.env.label}."
+        )
+        return " ".join(
+            [text, *reliability(best, "config"), *failed_seeds(best, "config"), *env_caveats(state)]
+        )
     trials = count(len(state.in_phase("search")), "trial")
     method = f"scheduler: {search.scheduler.label}"
     method = method if search.scheduler.changes_values else f"searcher: {search.searcher.label}; {method}"
@@ -189,6 +210,8 @@ def quotation(state: RunState, best: Best | None) -> str | None:
         how = "seed by seed" if best.is_paired else "by Welch's method"
         if best.difference.low < best.difference.high:
             text += f" The difference, {how}, is {with_interval(best.difference)}."
+    if earlier := sum(run.trials for run in state.warm_start):
+        text += f" The search began with the best configs of {count(earlier, 'earlier trial')}."
     if search.scheduler.changes_values:
         text += " The settings tested were the final values of the population's schedule, held constant."
     return " ".join([text, *reliability(best), *failed_seeds(best), *env_caveats(state)])

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from tunerl.report.axes import ticks
-from tunerl.report.wording import NOTHING, duration, number, setting, shortened
+from tunerl.report.wording import NOTHING, count, duration, number, setting, shortened
 from tunerl.runs import ranking
 from tunerl.runs.insights import Fitness, fitness_by_trial
 from tunerl.runs.ranking import Best
@@ -49,7 +49,8 @@ def chart_data(state: RunState, best: Best | None) -> Data:
         "sign": spec.metric.sign,
         "steps": spec.total_timesteps,
         "rungs": [spec.mark(index) for index in rungs],
-        "winner": best and best.trial,
+        "winner": None if state.is_seed_set else best and best.trial,
+        "roles": {"winner": "winner", "baseline": "config" if state.is_seed_set else "baseline"},
         "columns": [{"label": label, "help": text} for label, text in columns],
         "axes": [
             {"label": short_name(name), "kind": p.distribution.kind, "ticks": ticks(p.distribution)}
@@ -107,7 +108,7 @@ def _identity(state: RunState, trial: Trial) -> Data:
         "phase": trial.phase,
         "state": trial.state,
         "source": trial.source,
-        "baseline": ranking.is_baseline(state, trial),
+        "baseline": ranking.is_baseline(state, trial) and not state.is_seed_set,
         "score": _rounded(trial.score),
         "endedAt": trial.ended_at,
         "error": trial.error and shortened(trial.error, _ERROR_LENGTH),
@@ -201,7 +202,9 @@ def _bands(state: RunState, best: Best | None) -> list[Data]:
     for role, groups in sides.items():
         usable = ([t for t in group if t.state in ("completed", "pruned") and t.curve] for group in groups)
         if trials := next(filter(None, usable), None):
-            bands.append({"role": role} | _band(state, trials))
+            seeds = count(sum(len(trial.seeds) for trial in trials), f"{trials[0].phase} seed")
+            label = count(len(trials), "seed") if state.is_seed_set else f"{role}, {seeds}"
+            bands.append({"role": role, "label": label} | _band(state, trials))
     return bands
 
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import shlex
 from collections import Counter
 from functools import cache
 from importlib import resources
@@ -16,6 +17,7 @@ from tunerl.files import write_atomically
 from tunerl.report import appendix, wording
 from tunerl.report.chart_data import chart_data
 from tunerl.report.failure_groups import failures
+from tunerl.report.range_advice import edge_warnings, widening_options
 from tunerl.report.verdict import verdict_sentences
 from tunerl.runs import insights, ranking
 from tunerl.runs.folder import RunFolder
@@ -32,7 +34,7 @@ def write_report(folder: RunFolder, state: RunState) -> Path:
 
 def page_content(state: RunState) -> dict[str, Any]:
     """All that changes as a run goes on: the HTML for each of the page's slots, and the charts' data."""
-    best = ranking.best(state)
+    best, edges = ranking.best(state), insights.crowded_ranges(state)
     context = {
         "state": state,
         "spec": state.spec,
@@ -42,14 +44,18 @@ def page_content(state: RunState) -> dict[str, Any]:
         "steps": ranking.steps_saved(state),
         "importance": insights.importance(state),
         "why_no_importance": insights.why_no_importance(state),
-        "edges": insights.edge_warnings(state),
+        "edges": edge_warnings(state, edges),
+        "wider_search": shlex.join(
+            ["tunerl", "search", "RUN/space.yaml", *widening_options(state, edges, "RUN")]
+        ),
         "failures": failures(state),
         "appendix": appendix,
         "interval_numbers": wording.interval_numbers,
     }
     template = _templates().get_template("slots.html")
     slots = {name: "".join(block(template.new_context(context))) for name, block in template.blocks.items()}
-    return {"name": state.spec.name, "slots": slots, "data": chart_data(state, best)}
+    about = {"name": state.spec.name, "is_seed_set": state.is_seed_set}
+    return about | {"slots": slots, "data": chart_data(state, best)}
 
 
 def report_page(content: dict[str, Any], live: dict[str, Any] | None = None) -> str:
@@ -59,6 +65,7 @@ def report_page(content: dict[str, Any], live: dict[str, Any] | None = None) -> 
         "report.html",
         _report_script(),
         name=content["name"],
+        is_seed_set=content["is_seed_set"],
         slots={name: Markup(html) for name, html in content["slots"].items()},
         # Without a "<", no text can end the element that holds the data.
         data=Markup(data.replace("<", "\\u003c")),

@@ -50,6 +50,7 @@ def overview(state: RunState) -> dict[str, Any]:
         "ended": sum(trial.ended for trial in trials),
         "limit": trial_limit(state),
         "best": best(state),
+        "is_seed_set": state.is_seed_set,
     }
 
 

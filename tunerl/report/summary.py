@@ -7,9 +7,10 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tunerl.report.range_advice import edge_warnings, widening_options
 from tunerl.report.terminal_board import tally
 from tunerl.report.verdict import verdict_sentences
-from tunerl.report.wording import count, duration, number, setting
+from tunerl.report.wording import count, duration, number, setting, warm_start
 from tunerl.runs import ranking
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.records import FAILED_STATES
@@ -43,12 +44,17 @@ def resume_command(folder: RunFolder, address: str | None = None) -> str:
 
 def opening(state: RunState, folder: RunFolder, engine: str | None) -> list[str]:
     spec = state.spec
+    if state.is_seed_set:
+        what = f"{spec.algo} on {spec.env.label}: {state.trial_limit} seeds of {spec.total_timesteps:,} steps"
+        return [what, f"Run:    {shown(folder.path)}", *([f"Engine: {engine}"] if engine else [])]
     method = f"searcher {spec.search.searcher.label}, scheduler {spec.search.scheduler.label}"
     method += f", stopper {spec.search.stopper.label}" if spec.search.stopper else ""
     searched = count(len(state.space.parameters), "parameter")
     lines = [f"{spec.algo} on {spec.env.label}: {searched}, {method}"]
     lines += [f"Metric: {spec.metric_label}"] if spec.metric.name != "mean_reward" else []
     lines += [f"Run:    {shown(folder.path)}", *([f"Engine: {engine}"] if engine else [])]
+    if state.warm_start:
+        lines.append(f"Warm:   {warm_start(state)}")
     first, *rest = CostEstimate.of(spec, state.trial_limit).describe()
     lines += [f"Plan:   {first}", *(f"        {line}" for line in rest)]
     if state.deadline is not None:
@@ -63,10 +69,13 @@ def result(state: RunState) -> list[str]:
     lines = [line for sentence in verdict_sentences(state, best) for line in textwrap.wrap(sentence, _WIDTH)]
     if best is None:
         return lines
-    for side, scores in (("winner", best.test), ("baseline", None if best.is_baseline else best.baseline)):
+    own = "scores" if state.is_seed_set else "winner"
+    for side, scores in ((own, best.test), ("baseline", None if best.is_baseline else best.baseline)):
         if scores:
             each = ", ".join("failed" if score is None else number(score) for score in scores.scores)
             lines += textwrap.wrap(f"  {side:<8} by seed: {each}", _WIDTH, subsequent_indent=" " * 20)
+    if state.is_seed_set:
+        return lines
     lines += [
         "",
         f"Winner: trial {best.trial}{', the baseline' * best.is_baseline} (search score {number(best.search_score)})",
@@ -76,10 +85,14 @@ def result(state: RunState) -> list[str]:
 
 
 def closing(state: RunState, folder: RunFolder) -> list[str]:
-    from tunerl.runs.insights import edge_warnings, importance
+    from tunerl.runs.insights import crowded_ranges, importance
 
     saved, full = ranking.steps_saved(state)
-    lines = [*result(state), "", f"Trials: {tally(state)}, in {duration(state.elapsed)}."]
+    lines = [
+        *result(state),
+        "",
+        f"{'Seeds' if state.is_seed_set else 'Trials'}: {tally(state)}, in {duration(state.elapsed)}.",
+    ]
     if saved or (full and state.spec.search.scheduler.rungs(state.spec.n_evaluations)):
         lines.append(f"Early stopping saved {saved:,} of {full:,} steps ({saved / full:.0%}).")
     if failed := [trial for trial in state.trials.values() if trial.state in FAILED_STATES]:
@@ -91,9 +104,11 @@ def closing(state: RunState, folder: RunFolder) -> list[str]:
     if shares := importance(state):
         top = [f"{short_name(name)} {share:.0%}" for name, share in list(shares.items())[:3]]
         lines.append(f"Mattered most: {', '.join(top)}.")
-    lines += [
-        line for warning in edge_warnings(state) for line in textwrap.wrap(f"Warning: {warning}", _WIDTH)
-    ]
+    if edges := crowded_ranges(state):
+        for warning in edge_warnings(state, edges):
+            lines += textwrap.wrap(f"Warning: {warning}", _WIDTH)
+        options = widening_options(state, edges, shown(folder.path))
+        lines += ["To search there, building on this run:", f"  {command('search', folder.space, *options)}"]
     score = f" (return {number(state.exported.mean_reward)} on fresh episodes)" if state.exported else ""
     return [
         *lines,

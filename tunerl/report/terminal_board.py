@@ -9,13 +9,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tunerl.report.wording import duration, number, setting
+from tunerl.report.wording import duration, number, settings
 from tunerl.runs import ranking
 from tunerl.runs.costs import CostModel
 from tunerl.runs.forecast import seconds_left
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
-from tunerl.spec.space import short_name
 
 _STYLES = {"completed": "green", "running": "cyan", "pending": "dim", "pruned": "dim"}
 
@@ -25,10 +24,6 @@ def printable(text: str) -> str:
     return "".join(
         c if c.isprintable() or c == "\n" or unicodedata.category(c) == "Zs" else " " for c in text
     )
-
-
-def settings(params: dict[str, object]) -> str:
-    return ", ".join(f"{short_name(name)}={setting(value)}" for name, value in params.items())
 
 
 def board(state: RunState, trials: list[Trial]) -> Table:
@@ -43,7 +38,9 @@ def board(state: RunState, trials: list[Trial]) -> Table:
             f"({number(trial.curve[-1].value)})" if trial.curve and not trial.ended else number(trial.score)
         )
         about = f"{trial.phase} of {trial.source}" if trial.source else settings(trial.params)
-        if trial.error or (not trial.source and ranking.is_baseline(state, trial)):
+        if state.is_seed_set and not trial.error:
+            about = f"seed {trial.seeds[0]}"
+        elif trial.error or (not trial.source and ranking.is_baseline(state, trial)):
             about = (trial.error or f"baseline: {about or 'defaults'}").replace("\n", " ")
         cells = Text(trial.state, _STYLES.get(trial.state, "red")), f"{trial.timesteps:,}", so_far
         table.add_row(trial.id, *cells, Text(printable(about), "dim"))
@@ -83,7 +80,11 @@ class LiveView:
             self._began = now
         limit = "" if state.is_open_ended else f"/{state.trial_limit}"
         ended = sum(trial.ended for trial in state.in_phase("search"))
-        phase = f"search {ended}{limit}" if self._began is not None else "starting workers"
+        phase = (
+            f"{'seeds' if state.is_seed_set else 'search'} {ended}{limit}"
+            if self._began is not None
+            else "starting workers"
+        )
         if state.search_ended_by:
             phase = next(
                 (name for name in ("confirm", "test") if any(t.phase == name for t in running)), "finishing"

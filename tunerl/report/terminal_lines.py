@@ -36,12 +36,13 @@ def event_line(state: RunState, event: events.Event) -> str | None:
     match event:
         case events.TrialEvent():
             trial = state.trials[event.trial]
-            subject = f"{trial.phase} {trial.id}" + (f" (config {trial.source})" if trial.source else "")
+            subject = f"{'trial' if state.is_seed_set else trial.phase} {trial.id}"
+            subject += f" (config {trial.source})" if trial.source else ""
             news = _news(state, trial, event)
             text = news and f"{subject}  {news}"
         case events.WorkersFound():
             text = f"running {count(event.count, 'trial')} at a time"
-        case events.SearchEnded():
+        case events.SearchEnded() if not state.is_seed_set:
             text = f"the search phase is over: {_WHY_SEARCH_ENDED[event.reason]}"
         case events.SearchReopened(keeps_all_time=True):
             text = "confirmation and test do not fit into the time that is left, so the search goes on"

@@ -4,7 +4,7 @@ import math
 from statistics import fmean
 
 from tunerl.analysis.intervals import MOST_UNSEEN, unseen_share
-from tunerl.report.wording import count, number, with_interval
+from tunerl.report.wording import count, number, settings, with_interval
 from tunerl.runs import ranking
 from tunerl.runs.insights import head_start
 from tunerl.runs.ranking import Best, confirmation
@@ -19,6 +19,8 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
     if best is None:
         so_far = "has completed yet" if state.status in ("running", "interrupted") else "completed"
         return [f"No trial {so_far}, so there is no winner."]
+    if state.is_seed_set and state.completed_scores:
+        return _of_seed_set(state, best) + failed_seeds(best, "config") + env_caveats(state)
     if not state.completed_scores:
         steps = f"{best.timesteps:,} of its {state.spec.total_timesteps:,} steps"
         return [
@@ -27,6 +29,20 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
     sentences = _tested(state, best, best.test) if best.test else _untested(state, best)
     sentences += failed_seeds(best) + env_caveats(state)
     return sentences + _true_steps(state, best) + _short_confirmation(state) + _after_population(state)
+
+
+def _of_seed_set(state: RunState, best: Best) -> list[str]:
+    if best.test is None:
+        return [f"One seed has ended, with {number(best.search_score)}. A mean with an interval needs two."]
+    metric = "" if state.metric.name == "mean_reward" else f" in {state.spec.metric_label}"
+    seeds = len(best.test.scores)
+    sentences = [
+        f"This config scores {score_text(best.test)}{metric} on {seeds} seeds.",
+        *reliability(best, "config"),
+    ]
+    if seeds < state.trial_limit:
+        sentences.append(f"Not all {state.trial_limit} seeds have ended{_why_unfinished(state)}.")
+    return sentences
 
 
 def _true_steps(state: RunState, best: Best) -> list[str]:
@@ -108,10 +124,10 @@ def _outcome(best: Best, seeds: int) -> str:
     return f"{outcome}: the difference is {with_interval(best.difference)}."
 
 
-def reliability(best: Best) -> list[str]:
+def reliability(best: Best, baseline: str = "baseline") -> list[str]:
     """How many seeds reach the level, and what so many seeds can't rule out."""
     sentences = []
-    for name, side in (("winner", None if best.is_baseline else best.test), ("baseline", best.baseline)):
+    for name, side in (("winner", None if best.is_baseline else best.test), (baseline, best.baseline)):
         if side is None:
             continue
         seeds, found = len(side.scores), side.reliability
@@ -133,10 +149,10 @@ def reliability(best: Best) -> list[str]:
     return sentences
 
 
-def failed_seeds(best: Best) -> list[str]:
+def failed_seeds(best: Best, baseline: str = "baseline") -> list[str]:
     sentences = []
     for name, seeds in best.failed_seeds.items():
-        side = best.test if name == "winner" else best.baseline
+        name, side = (name, best.test) if name == "winner" else (baseline, best.baseline)
         which = f"{'seed' if len(seeds) == 1 else 'seeds'} {', '.join(map(str, seeds))}"
         if side is None:
             sentences.append(f"{count(len(seeds), 'test seed')} of the {name} failed ({which}).")
@@ -150,8 +166,12 @@ def failed_seeds(best: Best) -> list[str]:
 
 
 def env_caveats(state: RunState) -> list[str]:
-    """What the env takes from the meaning of any score."""
+    """What a reader of any score must know of the env."""
+    held_out = state.spec.env.test_kwargs
     caveats = {
+        f"The test's scores are from the held-out split: {settings(held_out)}.": (
+            bool(held_out) and any(map(state.is_held_out, state.trials.values()))
+        ),
         "Every episode of this env is the same, so fresh seeds test the training and not other episodes.": (
             state.env_behaviour.varies is False
         ),

@@ -5,6 +5,7 @@ import math
 
 from tunerl.analysis.intervals import Interval
 from tunerl.runs.state import RunState
+from tunerl.spec.space import short_name
 
 NOTHING = "\N{EN DASH}"
 
@@ -28,6 +29,10 @@ def setting(value: object) -> str:
         # What counts in a discount is its distance from 1, so 0.9997 must not become 1.
         return f"{value:.{1 - math.floor(math.log10(1 - value))}f}".rstrip("0")
     return f"{value:.0f}" if 100 <= abs(value) < 1e12 else _short_exponent(_significant(value, 3))
+
+
+def settings(params: dict[str, object]) -> str:
+    return ", ".join(f"{short_name(name)}={setting(value)}" for name, value in params.items())
 
 
 def _significant(value: float, digits: int) -> str:
@@ -58,6 +63,11 @@ def count(amount: int, noun: str) -> str:
 def trial_limit(state: RunState) -> str:
     """What follows a count of the search's trials."""
     return "" if state.is_open_ended else f" of {state.trial_limit:,}"
+
+
+def warm_start(state: RunState) -> str:
+    runs = ", ".join(f"{count(len(run.configs), 'config')} from {run.name}" for run in state.warm_start)
+    return runs and f"{runs}; search.seed is {state.spec.search.seed}, so that all seeds are new"
 
 
 def shortened(text: str, most: int) -> str:

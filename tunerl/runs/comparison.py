@@ -44,17 +44,26 @@ def compare(state: RunState, winner: SeedScores | None, baseline: SeedScores) ->
         return result
     if winner is None:
         return replace(result, difference=Interval(0, 0, 0), verdict="unclear")
-    is_paired = a.seeds == b.seeds and intervals.pairing_helps(a.counted, b.counted)
-    difference = intervals.difference_interval(a.counted, b.counted, extremes, is_paired)
-    difference = difference.within((limits[0] - limits[1], limits[1] - limits[0]))
+    difference, is_paired = difference_of(a, b)
     verdict = intervals.verdict(difference, state.metric.mode)
     return replace(result, difference=difference, verdict=verdict, is_paired=is_paired)
 
 
+def difference_of(a: SeedScores, b: SeedScores) -> tuple[Interval, bool]:
+    """Of their means, and whether it is taken seed by seed."""
+    ends = [end for side in (a, b) for end in side.extremes or side.counted]
+    is_paired = a.seeds == b.seeds and intervals.pairing_helps(a.counted, b.counted)
+    difference = intervals.difference_interval(a.counted, b.counted, (min(ends), max(ends)), is_paired)
+    return difference.within((a.limits[0] - b.limits[1], a.limits[1] - b.limits[0])), is_paired
+
+
 def _extremes(state: RunState, sides: list[SeedScores]) -> Bounds:
     """A seed may fall to the level of random play or of the worst test seed, and rise to the run's best score."""
-    scores = [score for side in sides for score in side.counted] + [state.metric.best(state.completed_scores)]
-    scores.append(state.random_policy.get(state.metric.name, scores[0]))
+    scores = [score for side in sides for score in side.counted]
+    # A held-out split may have another scale than the search's.
+    if not (state.spec.env.test_kwargs and scores):
+        scores.append(state.metric.best(state.completed_scores))
+    scores += [] if state.chance_in_test is None else [state.chance_in_test]
     return min(scores), max(scores)
 
 
@@ -72,7 +81,7 @@ def _level(state: RunState, sides: dict[str, SeedScores]) -> float | None:
     threshold = state.reward_threshold if metric.name == "mean_reward" else None
     if threshold is not None and metric.reaches(metric.best(scores), threshold):
         return threshold
-    chance, best = state.random_policy.get(metric.name), metric.best(fmean(s.counted) for s in sides.values())
+    chance, best = state.chance_in_test, metric.best(fmean(s.counted) for s in sides.values())
     return None if chance is None or metric.reaches(chance, best) else float(f"{(chance + best) / 2:.3g}")
 
 

@@ -24,6 +24,18 @@ class LaterFormatError(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EarlierRun:
+    """All that a run keeps of one that it was warm-started from."""
+
+    name: str
+    trials: int
+    search_seeds: list[int]
+    """Its own, and those of the runs that it started from."""
+    configs: list[Params]
+    """Its best, fitted into the new space."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Header:
     """The first line: all that is settled when a run is made."""
 
@@ -46,6 +58,13 @@ class Header:
     env_behaviour: EnvBehaviour = field(default_factory=EnvBehaviour)
     trial_bytes: int = 0
     """The memory that a trial is expected to take at most."""
+    held_out_random_policy: dict[str, float] | None = None
+    """With `env.test_kwargs`."""
+    first_configs: list[Params] = field(default_factory=list)
+    """Those that follow the baseline, before the searcher is asked."""
+    warm_start: list[EarlierRun] = field(default_factory=list)
+    is_seed_set: bool = False
+    """For `train --seeds`: each trial of the search phase is the baseline, on a seed of its own."""
 
     kind: ClassVar[str] = "run"
 

@@ -1,6 +1,5 @@
 """What a run's trials say about their own learning, and about the space."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,9 +13,8 @@ from tunerl.runs import ranking
 from tunerl.runs.early_results import is_too_early
 from tunerl.runs.records import Evaluation, Trial
 from tunerl.runs.state import RunState
-from tunerl.spec import tree
 from tunerl.spec.distributions import Distribution
-from tunerl.spec.space import Params, short_name
+from tunerl.spec.space import Params
 
 _SOONER = 0.85
 
@@ -42,6 +40,7 @@ def fitness_by_trial(state: RunState) -> dict[str, Fitness]:
         if (
             trial.source
             and trial.state == "completed"
+            and not state.is_held_out(trial)
             and trial.candidate == state.trials[trial.source].candidate
         ):
             repeats[trial.source].append(trial)
@@ -66,7 +65,8 @@ def _fitness(state: RunState, trial: Trial, repeats: list[Trial]) -> Fitness:
         seconds_to_target=None if goal is None else fitness.cost_to_reach(goal, values, seconds, sign),
     )
     # In a slow env, the random policy may not have ended an episode in the time that it had.
-    if (floor := state.random_policy.get("mean_reward")) is None:
+    # And its return says nothing of a held-out split.
+    if (floor := state.random_policy.get("mean_reward")) is None or state.is_held_out(trial):
         return speed
     strengths = [value - floor for value in returns]
     seeds = _grouped(trial.evaluations, "seed")
@@ -168,24 +168,9 @@ def why_no_importance(state: RunState) -> str:
     return "The trials differ too little, or too much by chance, to tell which parameters mattered."
 
 
-def edge_warnings(state: RunState) -> list[str]:
+def crowded_ranges(state: RunState) -> list[Edge]:
     # The order of the trials that the first rung stopped is mostly noise, which can drown a trend among the others.
     pasts = [*state.spec.search.scheduler.rungs(state.spec.n_evaluations)[:1], -1]
-    edges = {edge.name: edge for past in pasts for edge in crowded_edges(*_evidence(state, past))}
-    return [
-        f"{edge.near} of the best {edge.top} trials lie near the {edge.side} end of {short_name(edge.name)}, "
-        f"so better values may lie beyond it. "
-        f"Try {_widened_leaf(state, edge)}."
-        for edge in edges.values()
-    ]
-
-
-def _widened_leaf(state: RunState, edge: Edge) -> str:
-    """Ready to paste into the space file, so with the leaf's schedule and condition."""
-    leaf = tree.get(state.spec.to_data(), state.space.parameters[edge.name].path)
-    parts = [f"{edge.wider.kind}: [{edge.wider.low:.12g}, {edge.wider.high:.12g}]"]
-    if "schedule" in leaf:
-        parts.append(f"schedule: {leaf['schedule']}")
-    if "when" in leaf:
-        parts.append(f"when: {json.dumps(leaf['when'], ensure_ascii=False)}")
-    return f"{{{', '.join(parts)}}}"
+    return list(
+        {edge.name: edge for past in pasts for edge in crowded_edges(*_evidence(state, past))}.values()
+    )

@@ -98,6 +98,8 @@ def ranked(state: RunState) -> list[Trial]:
 
 
 def baseline_tests(state: RunState) -> list[Trial]:
+    if state.is_seed_set:
+        return state.in_phase("search")
     return [t for t in repeats(state, "test", BASELINE_ID) if t.candidate == state.baseline]
 
 

@@ -83,5 +83,6 @@ def _worst_seen(state: RunState, phase: Phase) -> float | None:
     """Over all configs of the phase, so that a failure can never beat a real result."""
     seen = [point.value for trial in state.in_phase("search") for point in trial.curve]
     others = [state.random_policy.get(state.metric.name), *(trial.score for trial in state.in_phase(phase))]
+    others += [state.chance_in_test] * (phase == "test")
     seen += [value for value in others if value is not None]
     return min(seen, key=state.metric.gain, default=None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from itertools import islice
 from statistics import fmean
 from typing import Any
 
@@ -38,6 +39,9 @@ class RunState:
         """A seeded random policy's result, by the name of the metric."""
         self.random_policy_error = header.random_policy_error
         """The standard error of that result, in the search's metric."""
+        held_out = header.held_out_random_policy
+        self.chance_in_test = (header.random_policy if held_out is None else held_out).get(self.metric.name)
+        """The random policy's score on the env that the test has."""
         self.reward_threshold = header.reward_threshold
         self.versions, self.hardware = [header.versions], [header.hardware]
         """Of the first command, and of each resume."""
@@ -46,6 +50,12 @@ class RunState:
         self.task, self.engine, self.openers = header.task, header.engine, header.openers
         self._candidates: dict[Hashable, Candidate] = {}
         self.baseline = self._register(header.baseline, None)
+        self.first_candidates = [
+            self.baseline,
+            *(self._register(each, None) for each in header.first_configs),
+        ]
+        """Of the search's first trials, which no searcher chooses."""
+        self.warm_start, self.is_seed_set = header.warm_start, header.is_seed_set
 
         self.events_applied = self.trials_ended = 0
         self.status: RunStatus = "running"
@@ -78,6 +88,14 @@ class RunState:
 
     def in_phase(self, phase: Phase) -> list[Trial]:
         return list(self._by_phase[phase].values())
+
+    def is_given(self, trial: Trial) -> bool:
+        """Whether it is one of the search's first trials, which no searcher has chosen."""
+        return trial.id in islice(self._by_phase["search"], len(self.first_candidates))
+
+    def is_held_out(self, trial: Trial) -> bool:
+        """Whether it is scored on a split that must decide nothing."""
+        return (trial.phase == "test" or self.is_seed_set) and bool(self.spec.env.test_kwargs)
 
     @property
     def has_results(self) -> bool:
@@ -137,6 +155,11 @@ class RunState:
         """Whether a result is not clearly better than random play. Never, where that is unknown or constant."""
         margin, random = _CLEAR_OF_CHANCE * self.random_policy_error, self.random_policy.get(self.metric.name)
         return random is not None and margin > 0 and self.metric.gain(value - random) <= margin
+
+    def has_learnt(self, trial: Trial) -> bool:
+        """Whether any of its results lies clear of random play."""
+        best = self.metric.best(point.value for point in trial.curve)
+        return not self.could_be_chance(best) and best != self.random_policy.get(self.metric.name)
 
     @property
     def nothing_has_learnt(self) -> bool:

@@ -133,6 +133,8 @@ def _short_forms(sections: dict[str, Schema]) -> dict[tuple[str, str], list[Sche
         ("SearchLog", "tune_callbacks"): [{"type": "array", "items": component}],
         ("SearchLog", "wandb"): [switch, {"type": "object"}],
         ("SearchLog", "mlflow"): [switch, _ref("Mlflow")],
+        ("Search", "try_first"): [{"type": "object"}, usual("Search", "try_first")],
+        ("Search", "warm_start"): [text, usual("Search", "warm_start")],
         ("Search", "stopper"): imported,
         ("Search", "metric"): [{"enum": list(METRICS)}, text | {"pattern": "^info/.+"}],
         ("Search", "searcher"): named(SEARCHERS, "Auto", "Tpe", "Random", "Grid"),

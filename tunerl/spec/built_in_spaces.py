@@ -82,8 +82,8 @@ def _more_envs(spec: Spec) -> Nodes:
     is_settled = {"n_envs", "max_open"} & env.model_fields_set or spec.eval.n_envs is not None
     if is_settled or family(spec.algo) != "on_policy" or env.single_instance or env.vec_env != "dummy":
         return {}
-    # The baseline's own envs would leave evaluation none.
-    if "env.n_envs" in Space(spec).baseline({}):
+    # The envs of the baseline, or of a config to try first, might leave evaluation none.
+    if any("env.n_envs" in config for config in Space(spec).written_out({}).values()):
         return {}
     open_with_one = 1 + spec.evaluation_envs(1, spec.eval.episodes)
     most = min(_power_of_two_up_to(open_with_one * 3 // 4), _MOST_TRAINING_ENVS)
@@ -96,7 +96,8 @@ def _normalization(spec: Spec, kind: TaskKind) -> Nodes:
         name.startswith(("env.normalize", "env.frame_stack"))
         or "features_extractor" in name
         or (name.endswith("net_arch") and not (value and isinstance(value, list)))
-        for name, value in Space(spec).baseline({}).items()
+        for config in Space(spec).written_out({}).values()
+        for name, value in config.items()
     )
     is_plain = kind.observations == "floats" and spec.env.frame_stack is None
     if is_settled or not (is_plain and spec.policy in (None, "MlpPolicy") and ALGORITHMS[spec.algo].folds):

@@ -70,5 +70,9 @@ class TrainConfig(TrainingKeys):
             data[key] = dict(data[key]) | value if isinstance(value, dict) else value
         return self.model_validate(data)
 
+    def held_out(self) -> Self:
+        """A copy that is evaluated on the test's split."""
+        return self.changed(env={"eval_kwargs": self.env.eval_kwargs | self.env.test_kwargs})
+
     def seeded(self, seed: int, eval_seed: int) -> Self:
         return self.changed(seed=seed, eval={"seed": eval_seed})

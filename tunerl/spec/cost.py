@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tunerl.spec.methods import Asha
 from tunerl.spec.model import MAX_TRIALS, Spec
+from tunerl.spec.problems import SpecError
 from tunerl.spec.space import Params, Space
 
 LEAST_TEST_SEEDS, MOST_TEST_SEEDS = 5, 20
@@ -120,13 +121,16 @@ class CostEstimate:
         return steps * spec.search.seeds_per_trial + (self.confirm + self.test) * spec.total_timesteps
 
 
-def with_trial_count(spec: Spec, baseline: Params) -> Spec:
-    """Settles `search.trials` where the space or the scheduler has a say in it."""
+def with_trial_count(spec: Spec, *first: Params) -> Spec:
+    """Settles `search.trials` where the space or the scheduler has a say in it.
+
+    `first` are the baseline, and the configs that follow it whatever the searcher is.
+    """
     search, space = spec.search, Space(spec)
     given = "trials" in search.model_fields_set
     trials = search.trials
     if search.searcher.name == "grid":
-        points = 1 + sum(point != baseline for point in space.grid())
+        points = len(first) + sum(point not in first for point in space.grid())
         trials = min(trials, points) if given else points
     elif not given and not space.parameters:
         trials = 1
@@ -134,7 +138,10 @@ def with_trial_count(spec: Spec, baseline: Params) -> Spec:
         trials = search.scheduler.default_trials or MAX_TRIALS
     elif not given:
         trials = search.scheduler.default_trials or trials
-    return with_trials(spec, trials)
+    if given and trials < len(first):
+        problem = f"is too few for the baseline and search.try_first. Use at least {len(first)}."
+        raise SpecError(("search", "trials"), problem, trials)
+    return with_trials(spec, max(trials, len(first)))
 
 
 def with_test_seeds(spec: Spec, seconds_of_pair: float) -> Spec:

@@ -51,10 +51,14 @@ def find_leaves(data: dict[str, Any]) -> Iterator[Leaf]:
         if (arguments := tree.get(data, container)) is not ABSENT:
             for key, node in arguments.items():
                 yield from _walk(node, (*container, key))
-    for key, node in env["eval_kwargs"].items():
-        _refuse_distributions(node, ("env", "eval_kwargs", key))
+    for layer in ("eval_kwargs", "test_kwargs"):
+        for key, node in env[layer].items():
+            _refuse_distributions(node, ("env", layer, key))
     for key, node in data["baseline"].items():
         _refuse_distributions(node, ("baseline", key))
+    for index, config in enumerate(data["search"]["try_first"]):
+        for key, node in config.items():
+            _refuse_distributions(node, ("search", "try_first", index, key))
     _refuse_distributions(data["callbacks"], ("callbacks",))
 
 

@@ -12,7 +12,7 @@ from tunerl.spec import tree, yaml_io
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.model import Spec
 from tunerl.spec.number_slips import refuse_number_slips
-from tunerl.spec.problems import Origin
+from tunerl.spec.problems import KeyPath, Origin
 from tunerl.spec.python_values import PlainData, ReadyObjects
 from tunerl.spec.validation import validate
 
@@ -28,7 +28,12 @@ class Loaded:
     objects: ReadyObjects
 
 
-def load_spec(source: SpecSource, overrides: Iterable[str] = ()) -> Loaded:
+def load_spec(
+    source: SpecSource,
+    overrides: Iterable[str] = (),
+    options: Mapping[str, tuple[KeyPath, Any]] | None = None,
+) -> Loaded:
+    """`options` are those of the command that stand for a key: by their names, the key and its value."""
     if isinstance(source, Mapping):
         origin, home, name, data = Origin("spec"), Path.cwd(), "search", source
     else:
@@ -43,6 +48,9 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = ()) -> Loaded:
             data = {"name": name} | data
             for override in [overrides] if isinstance(overrides, str) else overrides:
                 _apply(override, data, origin)
+            for option, (key, value) in (options or {}).items():
+                tree.put(data, key, value)
+                origin.options[key] = option
     spec = validate(data, origin)
     code = CodeRoot.of(spec, home)
     _log.debug("read %s, whose code is in %s", origin.name, code.root)

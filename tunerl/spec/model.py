@@ -28,10 +28,18 @@ MAX_EPISODES = 10_000
 MAX_TRIALS = 100_000
 MAX_EVALUATIONS = 10_000
 MOST_SIDE_BY_SIDE = 32
+MOST_TRIED_FIRST = 100
+MAX_SEEDS = 1000
+# The keys of `env` that hold its arguments. Each is laid over those before it.
+ARGUMENT_LAYERS = ("kwargs", "eval_kwargs", "test_kwargs")
 # Of the winning config's models, those with the best evaluations play for the export.
 MOST_MODELS_COMPARED = 9
 Objective = Literal["final", "best", "mean"]
 Reduction = Literal["sum", "mean", "min", "max", "last"]
+
+
+def _one_or_more(kind: type) -> BeforeValidator:
+    return BeforeValidator(lambda value: [value] if isinstance(value, kind) else value)
 
 
 class Env(Section):
@@ -43,6 +51,8 @@ class Env(Section):
     """Arguments of the env."""
     eval_kwargs: dict[str, Any] = {}
     """Laid over `kwargs`, for evaluation only."""
+    test_kwargs: dict[str, Any] = {}
+    """A held-out split: laid over `eval_kwargs`, for the test phase and an export's metrics.json only."""
     wrappers: list[Component] = []
     """Gymnasium wrappers, from the inside to the outside."""
     n_envs: Any = 1
@@ -75,6 +85,11 @@ class Env(Section):
     @property
     def label(self) -> str:
         return self.id or self.factory or ""
+
+    @property
+    def held_out_kwargs(self) -> dict[str, Any]:
+        """All the arguments of the env on which a final score is taken."""
+        return self.kwargs | self.eval_kwargs | self.test_kwargs
 
 
 class Eval(Section):
@@ -124,6 +139,10 @@ class Search(Section):
     """All other seeds derive from this one."""
     trial_timeout: Duration | None = None
     """A trial that has worked this long is ended."""
+    try_first: Annotated[list[dict[str, Any]], Field(max_length=MOST_TRIED_FIRST), _one_or_more(dict)] = []
+    """Configs that follow the baseline, each written as `baseline` is."""
+    warm_start: Annotated[list[str], _one_or_more(str)] = []
+    """Earlier runs, whose best configs this search begins with."""
 
     @model_validator(mode="after")
     def _auto_goes_with_auto(self) -> Self:
@@ -140,8 +159,8 @@ def _or_auto(count: Any) -> WrapValidator:
     )
 
 
-_Seeds = Annotated[Count, Field(le=1000)]
-_TestSeeds = Annotated[Count, Field(ge=2, le=1000)]
+_Seeds = Annotated[Count, Field(le=MAX_SEEDS)]
+_TestSeeds = Annotated[Count, Field(ge=2, le=MAX_SEEDS)]
 
 
 class Confirm(Section):
@@ -225,7 +244,7 @@ class TrainingKeys(Section):
 
     name: str = "search"
     """The file's stem by default."""
-    root: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    root: Annotated[list[str], _one_or_more(str)] = []
     """Where modules and relative paths are found: the first of these folders that exists, else the file's."""
     env: Annotated[Env, BeforeValidator(lambda v: {"id": v} if isinstance(v, str) else v)]
     """A Gymnasium id, or a mapping."""
@@ -275,7 +294,7 @@ class Spec(TrainingKeys):
     """A space file as it was written. `Space.config` makes the config of one training from it."""
 
     log: SearchLog = SearchLog()
-    constraints: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    constraints: Annotated[list[str], _one_or_more(str)] = []
     """Comparisons that every draw must satisfy."""
     baseline: dict[str, Any] = {}
     """What the winner must beat, laid over the fixed values and SB3's defaults."""

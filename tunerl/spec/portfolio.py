@@ -25,10 +25,15 @@ _RELATIVES = {
 }
 
 
+def kin_of(algo: str) -> str:
+    """Equal for algorithms whose settings carry over to each other."""
+    return _RELATIVES.get(algo, algo)
+
+
 def portfolio(algo: str, task: TaskKind, steps: int) -> list[Params]:
     """The best first, for trainings of so many steps. Empty for an algorithm of which nothing is known."""
     text = (resources.files("tunerl.spec") / "portfolio.yaml").read_bytes()
-    known = yaml_io.parse(text, Origin("portfolio")).get(_RELATIVES.get(algo, algo), {})
+    known = yaml_io.parse(text, Origin("portfolio")).get(kin_of(algo), {})
     configs = known.get("continuous" if task.continuous else "discrete", [])
     # What carries over to a longer training is the share of it that the buffer holds.
     return [

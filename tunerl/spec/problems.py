@@ -52,8 +52,12 @@ class Origin:
     words: dict[KeyPath, str] = field(default_factory=dict)
     """The values that have no quotes, and the lists of numbers, as they were typed."""
     overridden: list[KeyPath] = field(default_factory=list)
+    options: dict[KeyPath, str] = field(default_factory=dict)
+    """The keys that an option of their own has set."""
 
     def where(self, path: KeyPath) -> str:
+        if path in self.options:
+            return self.options[path]
         if any(path[: len(override)] == override for override in self.overridden):
             return "--set"
         for length in range(len(path), 0, -1):

@@ -39,7 +39,7 @@ def score_range(spec: Spec) -> tuple[float, float]:
         return env.score_range[0], env.score_range[1]
     if metric == "success_rate":
         return 0, 1
-    kwargs = env.kwargs | env.eval_kwargs
+    kwargs = env.held_out_kwargs
     name = "" if env.registrations or any("reward" in key for key in kwargs) else env.id or ""
     least, most, steps = _BY_STEP.get(name, (-_INF, _INF, _INF))
     steps = kwargs.get("max_episode_steps", steps)

@@ -9,8 +9,8 @@ from tunerl.spec.algorithms import MAX_ENVS
 
 DEFAULT_EVAL_SEED = 1_000_000_000
 _EVALUATION_WIDTH = 100_000
-_FIRST_TRAINING_SEED = {"confirm": 1_100_000_000, "test": 1_300_000_000}
-_FIRST_EVALUATION_SEED = {"confirm": 1_200_000_000, "test": 1_400_000_000}
+_FIRST_TRAINING_SEED = {"confirm": 1_100_000_000, "test": 1_300_000_000, "seeds": 1_700_000_000}
+_FIRST_EVALUATION_SEED = {"confirm": 1_200_000_000, "test": 1_400_000_000, "seeds": 1_800_000_000}
 _SELECTION_SEED = 1_500_000_000
 _RANDOM_POLICY_SEED = 1_600_000_000
 # Below 2**31 with room to spare, as some simulators keep a seed in a signed 32-bit integer.
@@ -38,7 +38,7 @@ class SeedPlan:
         return training, self._place(DEFAULT_EVAL_SEED)
 
     def repeat(self, phase: str, number: int) -> tuple[list[int], int]:
-        """The same for a config's repeat in the confirm or test phase. Each has episodes of its own."""
+        """The same for a config's repeat in confirm, test, or a set of seeds. Each has episodes of its own."""
         training = self._place(_FIRST_TRAINING_SEED[phase] + number * MAX_ENVS)
         return [training], self._place(_FIRST_EVALUATION_SEED[phase] + number * _EVALUATION_WIDTH)
 

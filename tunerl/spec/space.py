@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -18,6 +19,7 @@ from tunerl.spec.model import Spec
 from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted, show
 
 MAX_GRID_POINTS = 100_000
+BASELINE: KeyPath = ("baseline",)
 _DRAWS_TO_SATISFY_CONSTRAINTS = 10_000
 _SETTABLE_ENV_KEYS = ("n_envs", "normalize", "frame_stack", "kwargs", "wrappers")
 
@@ -121,6 +123,11 @@ class Space:
             return False
         return True
 
+    def check_fixed(self, command: str) -> None:
+        for parameter in self.parameters.values():
+            problem = f"is a distribution, and `{command}` takes fixed values. Give one, or use `search`."
+            raise SpecError(parameter.path, problem)
+
     def check_grid(self) -> None:
         sizes = []
         for parameter in self.parameters.values():
@@ -147,12 +154,18 @@ class Space:
             values = leaf.distribution.extremes() if leaf.distribution else [leaf.value]
         else:
             values = [tree.get(self._data, path)]
-        values.append(self._given_baseline().get(dotted(path), ABSENT))
+        values += [given.get(dotted(path), ABSENT) for given in self._given.values()]
         return [value for value in values if value is not ABSENT]
 
     def baseline(self, defaults: Mapping[str, Any]) -> Params:
         """The file's `baseline`, with `defaults` for the searched parameters that it leaves open."""
-        given = self._given_baseline()
+        return self._completed(self._given[BASELINE], defaults)
+
+    def written_out(self, defaults: Mapping[str, Any]) -> dict[KeyPath, Params]:
+        """The baseline and each config of `search.try_first`, completed alike, by their places in the file."""
+        return {at: self._completed(given, defaults) for at, given in self._given.items()}
+
+    def _completed(self, given: Params, defaults: Mapping[str, Any]) -> Params:
         begun = {_whole_value(p.path) for p in self.parameters.values() if p.name in given}
 
         def default(parameter: Parameter) -> Any:
@@ -261,22 +274,29 @@ class Space:
             raise SpecError((*self._leaves[circle[0]].path, "when"), problem) from None
         return sorted(self._leaves.values(), key=lambda leaf: depth[leaf.name])
 
-    def _given_baseline(self) -> Params:
+    @cached_property
+    def _given(self) -> dict[KeyPath, Params]:
+        places = [BASELINE, *(("search", "try_first", i) for i in range(len(self.spec.search.try_first)))]
+        return {at: self._by_full_names(tree.get(self._data, at), at) for at in places}
+
+    def _by_full_names(self, config: dict[str, Any], at: KeyPath) -> Params:
         params: Params = {}
-        for key, value in self.spec.baseline.items():
+        for key, value in config.items():
             first = key.split(".")[0]
             prefix = "" if first in ("env", "hyperparams") else "hyperparams."
             searched = [name for name in self._leaves if name.endswith(f".{key}")]
             if first in _SETTABLE_ENV_KEYS:
                 prefix = "env."
             name = searched[0] if len(searched) == 1 and prefix + key not in self._fixed else prefix + key
-            params |= self._flatten(name, value, ("baseline", key))
+            params |= self._flatten(name, value, (*at, key))
         return params
 
     def _flatten(self, name: str, value: Any, at: KeyPath) -> Params:
         parts = name.split(".")
         if parts[0] == "env" and parts[1:] and parts[1] not in _SETTABLE_ENV_KEYS:
-            raise SpecError(at, f"of `env`, a baseline may set {', '.join(_SETTABLE_ENV_KEYS)}.", value)
+            raise SpecError(
+                at, f"of `env`, only these can be set here: {', '.join(_SETTABLE_ENV_KEYS)}.", value
+            )
         if is_scheduled(value):
             check_schedule(at, value["value"], value["schedule"])
             return {name: value["value"], f"{name}.schedule": value["schedule"]}

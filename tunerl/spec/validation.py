@@ -11,7 +11,7 @@ from tunerl.spec import tree
 from tunerl.spec.algorithms import hyperparameter
 from tunerl.spec.distributions import is_number
 from tunerl.spec.methods import LEAST_REDUCTION_FACTOR, Asha, ImportedClass
-from tunerl.spec.model import MAX_EVALUATIONS, Spec
+from tunerl.spec.model import MAX_EVALUATIONS, MOST_TRIED_FIRST, Spec
 from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError, dotted
 from tunerl.spec.space import Space
 
@@ -35,6 +35,7 @@ _WORDING = {
     "int_parsing": "must be a whole number, such as 10, 100_000 or 1e6.",
     "int_type": "must be a whole number, such as 10, 100_000 or 1e6.",
     "int_from_float": "must be a whole number. Round it, and write thousands as 100_000.",
+    "too_long": f"has too many configs. Keep at most {MOST_TRIED_FIRST}.",
     "bool_parsing": "must be true or false.",
 }
 
@@ -88,19 +89,21 @@ def check_combinations(spec: Spec) -> None:
         raise SpecError(("log", "info_skip"), "applies to `info: auto` only. Remove it.", spec.log.info_skip)
     _check_methods(space)
     space.check_satisfiable()
-    try:
-        space.config(space.baseline({}))
-    except ValidationError as error:
-        path = error.errors()[0]["loc"][:2]
-        raise SpecError(
-            ("baseline",), f"{dotted(path)} must have the form that it has under `env`."
-        ) from None
+    for at, params in space.written_out({}).items():
+        try:
+            space.config(params)
+        except ValidationError as error:
+            path = error.errors()[0]["loc"][:2]
+            raise SpecError(at, f"{dotted(path)} must have the form that it has under `env`.") from None
 
 
 def _check_methods(space: Space) -> None:
     searcher, scheduler = space.spec.search.searcher, space.spec.search.scheduler
     if searcher.name == "grid":
         space.check_grid()
+        if warm_start := space.spec.search.warm_start:
+            problem = "a grid tries every point anyway. Remove this, or use the searcher auto."
+            raise SpecError(("search", "warm_start"), problem, warm_start)
     if isinstance(scheduler, Asha) and scheduler.reduction_factor < LEAST_REDUCTION_FACTOR:
         problem = (
             f"is so near 1 that no trial would stop. Use at least {LEAST_REDUCTION_FACTOR}; 2 to 4 is usual."
@@ -133,9 +136,10 @@ def _check_mutable(space: Space) -> None:
     for parameter in space.parameters.values():
         if is_structural(parameter.path):
             raise SpecError(parameter.path, f"{problem} Give it one fixed value.")
-    for name, value in space.baseline({}).items():
-        if is_structural(tuple(name.split("."))):
-            raise SpecError(("baseline",), f"{name} {problem} Set it for all trials.", value)
+    for at, params in space.written_out({}).items():
+        for name, value in params.items():
+            if is_structural(tuple(name.split("."))):
+                raise SpecError(at, f"{name} {problem} Set it for all trials.", value)
 
 
 def is_structural(path: KeyPath) -> bool:

@@ -52,7 +52,7 @@ class AutoScheduler(AshaScheduler):
 
 
 def _may_learn_late(state: RunState, trial: Trial) -> bool:
-    """Whether it is an opener that is still at the level of random play.
+    """Whether it is an opener, or a config of `try_first`, that is still at the level of random play.
 
     Until trials have completed, nothing shows whether a rival's early score is more than the luck of its first weights.
     """
@@ -63,7 +63,7 @@ def _may_learn_late(state: RunState, trial: Trial) -> bool:
     return (
         is_at_chance
         and trial.index <= _LATEST_START * state.spec.n_evaluations
-        and trial.params in state.openers
+        and (trial.params in state.openers or trial.candidate in state.first_candidates[1:])
     )
 
 

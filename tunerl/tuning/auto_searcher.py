@@ -80,7 +80,7 @@ class AutoSearcher(Searcher):
         count = min(max(len(trials) // 4, 2), _MOST_LEADERS)
         contenders = np.argsort(-own, kind="stable")[: 2 * count]
         best = (trials[number] for number in sorted(contenders, key=merit, reverse=True)[:count])
-        return [trial for trial in best if trial.score is not None and _has_learnt(state, trial)]
+        return [trial for trial in best if trial.score is not None and state.has_learnt(trial)]
 
     def _draw(self, state: RunState, leaders: list[Trial], at_random: bool, rng: random.Random) -> Params:
         if at_random or not (leaders or state.openers):
@@ -98,14 +98,6 @@ class AutoSearcher(Searcher):
         if state.deadline is not None:
             usual = min(usual, (state.deadline - state.budget_began) * state.workers / _TRAININGS_IN_A_BUDGET)
         return np.log(np.maximum(weights / usual, 1))
-
-
-def _has_learnt(state: RunState, trial: Trial) -> bool:
-    best, chance = (
-        state.metric.best(point.value for point in trial.curve),
-        state.random_policy.get(state.metric.name),
-    )
-    return not state.could_be_chance(best) and best != chance
 
 
 def _normal_scores(state: RunState) -> dict[str, float]:

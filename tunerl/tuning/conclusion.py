@@ -49,7 +49,7 @@ def conclude(journal: Journal) -> None:
             "`resume --time-budget` goes on, or lower total_timesteps."
         )
         return
-    if state.nothing_has_learnt:
+    if state.nothing_has_learnt and not state.is_seed_set:
         journal.warn(
             "No trial scored clearly better than random play. Raise total_timesteps, or widen the space. "
             "If the env's scores are noisy, raise eval.episodes."

@@ -17,7 +17,7 @@ from tunerl.tuning.budget import Budget
 from tunerl.tuning.circuit_breaker import common_failure, first_failure
 from tunerl.tuning.conclusion import warn_of_ties
 from tunerl.tuning.job import Job, StepResult
-from tunerl.tuning.phases import NewTrial, Phase, SearchPhase
+from tunerl.tuning.phases import NewTrial, Phase, SearchPhase, SeedSetPhase
 from tunerl.tuning.population import PopulationPhase
 from tunerl.tuning.repeat_phases import ConfirmPhase, TestPhase
 from tunerl.tuning.schedulers import Scheduler
@@ -74,7 +74,8 @@ class Coordinator:
 
         if isinstance(options := self._state.spec.search.scheduler, Population):
             return PopulationPhase(self._state, self.budget, is_called_off, options)
-        return SearchPhase(self._state, self.budget, is_called_off)
+        kind = SeedSetPhase if self._state.is_seed_set else SearchPhase
+        return kind(self._state, self.budget, is_called_off)
 
     def _observe(self, event: events.Event, state: RunState) -> None:
         self._methods.searcher.observe(event, state)
@@ -158,6 +159,7 @@ class Coordinator:
             pause_after=self._search.pause_after if trial.phase == "search" else None,
             seconds_left=timeout and timeout - trial.seconds,
             first_result_by=self._first_result_by(),
+            is_held_out=self._state.is_held_out(trial),
         )
         self.running[trial.id] = _Running(job)
         return job

@@ -20,6 +20,8 @@ class Job:
     seconds_left: float | None = None
     first_result_by: float | None = None
     """The Unix time at which its first evaluation is made, even short of its steps, so that the run has an agent."""
+    is_held_out: bool = False
+    """Whether it is evaluated with `env.test_kwargs`."""
 
 
 @dataclass(frozen=True)

@@ -89,9 +89,10 @@ class SamplerSearcher(Searcher):
 
     def _start_sampler(self, state: RunState) -> BaseSampler | None:
         # With the seed that it began with, a resumed sampler would draw its first configs again.
-        if self._sampler is not None and len(state.in_phase("search")) > 1:
+        drawn = state.in_phase("search")[len(state.first_candidates) :]
+        if self._sampler is not None and drawn:
             self._sampler.reseed_rng()
-            self._drawn_before = [trial.params for trial in state.in_phase("search")[1:]]
+            self._drawn_before = [trial.params for trial in drawn]
         return self._sampler
 
     def _explores(self, state: RunState, number: int) -> bool:
@@ -144,7 +145,7 @@ class TpeSearcher(SamplerSearcher):
 
     def _start_sampler(self, state: RunState) -> BaseSampler:
         # With the trial count in the seed, a resumed search does not draw its first configs again.
-        known = len(state.trials) if len(state.trials) > 1 else 0
+        known = len(state.trials) if len(state.trials) > len(state.first_candidates) else 0
         seed = random.Random(f"{state.spec.search.seed}/{known}").getrandbits(32)
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             return optuna.samplers.TPESampler(n_startup_trials=self._options.startup_trials, seed=seed)

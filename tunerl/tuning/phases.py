@@ -65,7 +65,7 @@ class Phase(ABC):
 
 
 class SearchPhase(Phase):
-    """The baseline, then the searcher's configs. `is_called_off` asks the schedulers."""
+    """The baseline and any other given configs, then the searcher's. `is_called_off` asks the schedulers."""
 
     name = "search"
 
@@ -88,8 +88,12 @@ class SearchPhase(Phase):
         number = len(self._state.in_phase("search"))
         if number >= self._state.trial_limit or not self._is_worth_starting(now):
             return None
+        return self._new_trial(number)
+
+    def _new_trial(self, number: int) -> NewTrial:
         seeds, eval_seed = self._seeds.search(number, self._state.spec.search.seeds_per_trial)
-        return NewTrial("search", None if number else self._state.baseline, seeds, eval_seed)
+        first = self._state.first_candidates
+        return NewTrial("search", first[number] if number < len(first) else None, seeds, eval_seed)
 
     def done(self) -> bool:
         return self._state.search_ended_by is not None
@@ -135,3 +139,10 @@ class SearchPhase(Phase):
     def _is_worth_starting(self, now: float) -> bool:
         """Without room in the budget, only while there would otherwise be no winner."""
         return self._budget.has_room_for_search_trial(now) or not self._state.completed_scores
+
+
+class SeedSetPhase(SearchPhase):
+    """For `train --seeds`. Each seed has evaluation episodes of its own, so that an interval allows for their luck."""
+
+    def _new_trial(self, number: int) -> NewTrial:
+        return NewTrial("search", self._state.baseline, *self._seeds.repeat("seeds", number))

@@ -9,7 +9,7 @@ from tunerl.spec.space import Params
 
 
 class Searcher:
-    """Chooses the values of each search trial after the baseline.
+    """Chooses the values of each search trial after the baseline and the other given configs.
 
     One that reads only the state needs no more. One with a memory of its own keeps that in `observe`.
     """
@@ -33,9 +33,10 @@ class GridSearcher(Searcher):
 
     def propose(self, state: RunState) -> Params | None:
         if self._points is None:
-            self._points = [point for point in state.space.grid() if point != state.baseline.params]
+            first = [candidate.params for candidate in state.first_candidates]
+            self._points = first + [point for point in state.space.grid() if point not in first]
         number = len(state.in_phase("search"))
-        return self._points[number - 1] if number <= len(self._points) else None
+        return self._points[number] if number < len(self._points) else None
 
 
 class RandomSearcher(Searcher):

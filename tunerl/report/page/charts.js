@@ -77,7 +77,7 @@ function drawSeeds(data) {
   ]);
   const rows = {
     tickvals: data.test.map((_, row) => row),
-    ticktext: data.test.map((side) => capitalized(side.role)),
+    ticktext: data.test.map((side) => capitalized(data.roles[side.role])),
     ticklabelstandoff: 14,
   };
   return plot(byId("seeds"), traces, {
@@ -148,7 +148,7 @@ function drawBands(data) {
       { ...edge, ...group, y: band.low },
       { ...edge, ...group, y: band.high, fill: "tonexty", fillcolor: color(band.role, 0.16) },
       {
-        name: `${band.role}, ${band.seeds} ${band.phase} seed${band.seeds === 1 ? "" : "s"}`,
+        name: band.label,
         legendgroup: band.role,
         legendrank: band.role === "winner" ? 1 : 2,
         x: band.x,

@@ -1,0 +1,147 @@
+"""`compare`, on runs with scripted scores."""
+
+import csv
+import json
+import statistics
+
+import numpy as np
+import pytest
+from driving import cli
+from scipy import stats
+from synthetic_runs import GAMMA, RATE, scripted_run
+
+import tunerl
+from tunerl.analysis.bootstrap import interquartile_mean, probability_of_improvement
+from tunerl.errors import InputError
+from tunerl.report.comparison_figures import draw
+from tunerl.runs.contest import Entry
+
+HIGH = [480, 470, 500, 455, 490, 500, 465, 430, 475, 500]
+LOW = [210, 150, 330, 90, 260, 440, 180, 230, 120, 300]
+ODD_NAMES = ["=SUM(A1) | a_b & 50% $x$ \\y", "_<b>[ours]</b>\n~2"]
+
+
+def tested(path, scores, **keys):
+    with scripted_run(path, confirm={"top": 1, "test_seeds": max(len(scores), 2)}, **keys) as run:
+        sign = run.state.metric.sign
+        run.trial([100 - 50 * sign] * run.state.spec.n_evaluations)
+        winner = run.trial([100] * run.state.spec.n_evaluations, {RATE: 1e-3, GAMMA: 0.9})
+        run.record("search_ended", reason="trials")
+        run.repeats("test", winner, scores)
+        run.repeats("test", "0000", [50] * len(scores))
+        run.close()
+    return path
+
+
+tested.__test__ = False
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    return [
+        tested(folder / name, each, search={"seed": len(name)})
+        for name, each in (("high", HIGH), ("low", LOW), ("alike", LOW[::-1]))
+    ]
+
+
+def test_the_figures_are_scipys_and_each_mean_is_the_runs_own(runs):
+    result = tunerl.compare(*runs)
+
+    high, own = result["entries"][0], tunerl.open_run(runs[0]).best.test
+    assert (high["name"], high["mean"], high["low"], high["high"]) == ("high", own.mean, own.low, own.high)
+    assert high["iqm"]["value"] == pytest.approx(statistics.fmean(sorted(HIGH)[2:8]))
+    assert [(p["a"], p["b"], p["verdict"]) for p in result["pairs"]] == [
+        ("high", "low", "better"),
+        ("high", "alike", "better"),
+        ("low", "alike", "unclear"),
+    ]
+    pair, welch = result["pairs"][0], stats.ttest_ind(HIGH, LOW, equal_var=False).confidence_interval()
+    assert (
+        pair["probability_of_improvement"]["value"] == stats.mannwhitneyu(HIGH, LOW).statistic / 100 == 0.99
+    )
+    assert pair["difference"]["low"] < welch.low < welch.high < pair["difference"]["high"]
+    assert result["warnings"] == []
+    assert result == tunerl.compare(list(map(tunerl.open_run, runs)))
+
+
+def test_the_bootstrap_resamples_within_each_env():
+    a, b, rng = [HIGH, LOW], [LOW, [250] * 4], np.random.default_rng(1)
+    draws = [stats.trim_mean([*rng.choice(HIGH, 10), *rng.choice(LOW, 10)], 0.25) for _ in range(3000)]
+
+    found = interquartile_mean(a)
+
+    assert found.mean == stats.trim_mean(HIGH + LOW, 0.25)
+    assert [found.low, found.high] == pytest.approx(np.quantile(draws, [0.025, 0.975]), rel=0.02)
+    assert probability_of_improvement(a, b).mean == pytest.approx((0.99 + 0.4) / 2)
+    assert vars(probability_of_improvement([[1, 1]], [[1, 1]])) == {"mean": 0.5, "low": 0.5, "high": 0.5}
+
+
+def test_where_lower_is_better_so_is_the_verdict(tmp_path):
+    search = {"metric": "mean_length", "mode": "min"}
+    [pair] = tunerl.compare(
+        tested(tmp_path / "a", HIGH, search=search), tested(tmp_path / "b", LOW, search=search)
+    )["pairs"]
+
+    assert (pair["verdict"], pair["probability_of_improvement"]["value"]) == ("worse", 0.01)
+
+
+@pytest.mark.parametrize(
+    ("keys", "scores", "warning"),
+    [
+        ({"env": "Acrobot-v1"}, LOW, "The envs differ (high: CartPole-v1; other: Acrobot-v1)"),
+        ({"env": {"id": "CartPole-v1", "test_kwargs": {"g": 1}}}, LOW, "The envs differ"),
+        ({"total_timesteps": 8000}, LOW, "budgets differ (high: 4,000 steps; other: 8,000 steps)"),
+        ({"search": {"metric": "mean_length"}}, LOW, "The metrics differ"),
+        ({}, [*LOW, None], "1 of the seeds of other failed"),
+    ],
+)
+def test_an_unfair_comparison_gets_a_warning(runs, tmp_path, keys, scores, warning):
+    result = tunerl.compare(runs[0], tested(tmp_path / "other", scores, **keys))
+
+    [said] = result["warnings"]
+    assert warning in said
+    assert (result["pairs"][0]["difference"] is None) == ("search" in keys)
+
+
+def test_the_command_writes_figures_and_tables_in_which_names_stay_text(runs, tmp_path):
+    names = [word for name in ODD_NAMES for word in ("--name", name)]
+    result = json.loads(cli("compare", *runs[:2], *names, "--to", tmp_path / "paper", "--json").stdout)
+
+    files = {path.name: path.read_bytes() for path in (tmp_path / "paper").iterdir()}
+    assert len(files) == len(result["files"]) == 8
+    for axis in ("steps", "seconds"):
+        assert files[f"curves_by_{axis}.pdf"].startswith(b"%PDF")
+        assert b"/Type3" not in files[f"curves_by_{axis}.pdf"]
+        assert files[f"curves_by_{axis}.png"].startswith(b"\x89PNG")
+    rows = list(csv.DictReader(files["table.csv"].decode().splitlines(keepends=True)))
+    assert [row["name"] for row in rows] == [f"'{ODD_NAMES[0]}", ODD_NAMES[1]]
+    assert float(rows[1]["mean"]) == statistics.fmean(LOW)
+    assert r"| =SUM(A1) \| a\_b \& 50% \$x\$ \\y | 10 |" in files["table.md"].decode()
+    assert r"=SUM(A1) \textbar{} a\_b \& 50\% \$x\$ \textbackslash{}y & 10 &" in files["table.tex"].decode()
+
+
+def test_the_figure_has_each_entrys_mean_curve_under_its_name(runs):
+    figure = draw([Entry.read("_ours", runs[0]), Entry.read("theirs", runs[1])], "seconds")
+
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [
+        "_ours (10 seeds)",
+        "theirs (10 seeds)",
+    ]
+    assert figure.axes[0].lines[1].get_xydata() == pytest.approx(
+        np.array([[0.9 * n, 231] for n in (1, 2, 3, 4)])
+    )
+
+
+def test_what_cannot_be_compared_is_refused_and_nothing_is_written(runs, tmp_path):
+    for folders, options, message in [
+        (runs[:1], {}, "from 2 to 21 folders"),
+        ([runs[0], runs[0]], {}, "named twice"),
+        ([runs[0], tmp_path], {}, "is not a run"),
+        ([runs[0], tested(tmp_path / "untested", [])], {}, "no test scores.*train --seeds"),
+        (runs, {"names": ["a", "b"]}, "--name.*3 different names"),
+        (runs, {"to": runs[0]}, "--to.*already holds a run"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            tunerl.compare(*folders, **{"to": tmp_path / "paper"} | options)
+    assert not (tmp_path / "paper").exists()

@@ -1,0 +1,42 @@
+"""Trains one config on several seeds, as a run whose trials are those seeds."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tunerl.api.searching import new_run
+from tunerl.errors import RunError
+from tunerl.report.terminal import Terminal
+from tunerl.runs import ranking
+from tunerl.runs.journal import read_run
+from tunerl.spec.loading import Loaded
+from tunerl.spec.model import Search, Spec
+
+# Of the keys under `search`, those that say how a training is scored.
+_SCORING = {"metric", "mode", "objective", "trial_timeout"}
+
+
+def train_seeds(
+    loaded: Loaded, path: Path | None, seeds: int, address: str | None, dashboard: bool, terminal: Terminal
+) -> dict[str, Any]:
+    started = time.monotonic()
+
+    from tunerl.execution.venue import venue_for
+
+    loaded = replace(loaded, spec=_as_search(loaded.spec, seeds))
+    with venue_for(loaded.spec.resources, address, dashboard) as venue:
+        run = new_run(loaded, path, venue, terminal, started, is_seed_set=True)
+    state = read_run(run.path)
+    if (best := ranking.best(state)) is None or best.test is None:
+        raise RunError(f"Too few seeds have a score. `tunerl status {run.path}` says why.")
+    eval_seeds = [trial.eval_seed for trial in ranking.baseline_tests(state)]
+    about = {"metric": state.spec.metric_label, "path": str(run.path), "eval_seeds": eval_seeds}
+    return best.test.to_json() | about
+
+
+def _as_search(config: Spec, seeds: int) -> Spec:
+    plan = {"trials": seeds, "searcher": "random", "scheduler": "none", "seed": config.seed or 0}
+    search = Search.model_validate(config.search.model_dump(include=_SCORING) | plan)
+    unseeded = {"seed": None, "eval": config.eval.model_copy(update={"seed": None})}
+    return config.model_copy(update={"search": search, "confirm": False} | unseeded)

@@ -1,0 +1,50 @@
+"""An export on a changed env, for `evaluate --set`."""
+
+from dataclasses import replace
+from typing import Any
+
+from tunerl.errors import InputError
+from tunerl.export.folder import Export
+from tunerl.export.layout import CONFIG_FILE
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.loading import load_spec
+from tunerl.spec.model import ARGUMENT_LAYERS
+from tunerl.spec.problems import KeyPath, dotted
+from tunerl.spec.space import Space
+
+_OF_THE_ENV = ("id", "factory", *ARGUMENT_LAYERS, "wrappers", "vec_env", "index_kwarg", "single_instance")
+_CHANGEABLE = (
+    *(f"env.{key}" for key in _OF_THE_ENV),
+    *(f"eval.{key}" for key in ("deterministic", "max_episode_steps", "n_envs")),
+    *("log.info", "log.info_skip", "root"),
+)
+_OPTIONS = {"eval.episodes": "--episodes", "eval.seed": "--seed", "seed": "--seed", "env": "--set env.id=..."}
+
+
+def with_overrides(export: Export, overrides: list[str]) -> Export:
+    """Refuses a key that could make no difference to a trained model's score."""
+    loaded = load_spec(export.path / CONFIG_FILE, overrides)
+    for name in (dotted(path[:1] if path[0] == "root" else path[:2]) for path in loaded.origin.overridden):
+        if name in _OPTIONS:
+            raise InputError(f"--set {name}: give that as {_OPTIONS[name]}")
+        if name not in _CHANGEABLE:
+            raise InputError(
+                f"--set {name}: can't change once a model is trained. Set one of: {', '.join(_CHANGEABLE)}."
+            )
+    space = Space(loaded.spec)
+    with loaded.origin.locating():
+        space.check_fixed("evaluate")
+    config = _uncovered(space.config({}), loaded.origin.overridden)
+    return replace(export, config=config, origin=loaded.origin, code=loaded.code)
+
+
+def _uncovered(config: TrainConfig, overridden: list[KeyPath]) -> TrainConfig:
+    """Without the file's arguments that would be laid over the ones that were just set."""
+    layers: dict[str, dict[str, Any]] = {}
+    set_below: set[str] = set()
+    for layer in ARGUMENT_LAYERS:
+        arguments = getattr(config.env, layer)
+        own = {n for n in arguments for path in overridden if path[:3] in (("env", layer), ("env", layer, n))}
+        layers[layer] = {name: value for name, value in arguments.items() if name not in set_below - own}
+        set_below |= own
+    return config.changed(env=layers)

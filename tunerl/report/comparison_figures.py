@@ -1,0 +1,89 @@
+"""A comparison's learning curves, as figures for a paper."""
+
+import warnings
+from dataclasses import dataclass
+from itertools import cycle, product
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from tunerl.analysis.intervals import Interval, student
+from tunerl.report.comparison_tables import one_line
+from tunerl.report.wording import shortened
+from tunerl.runs.contest import Entry
+
+Axis = Literal["steps", "seconds"]
+_AXIS_LABELS: dict[Axis, str] = {"steps": "Env steps", "seconds": "Seconds of training, for one seed"}
+# Okabe and Ito's, which colour-blind readers can tell apart.
+_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = ("-", "--", ":")
+_LONGEST_NAME = 50
+# Names are no formulas, and many venues refuse the Type 3 fonts that Matplotlib embeds by default.
+_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}
+
+
+@dataclass(frozen=True)
+class Curve:
+    """At each evaluation, the means over seeds. Seconds are without the evaluations."""
+
+    steps: list[float]
+    seconds: list[float]
+    scores: list[Interval]
+
+
+def curve_of(entry: Entry) -> Curve:
+    marks = list(zip(*(trial.evaluations for trial in entry.trials), strict=False))
+    scores = [[each.value(entry.state.metric) or 0.0 for each in mark] for mark in marks]
+    bands = [student(each) if len(each) > 1 else Interval(*each * 3) for each in scores]
+    return Curve(
+        [fmean(each.timesteps for each in mark) for mark in marks],
+        [fmean(each.train_seconds for each in mark) for mark in marks],
+        [band.within(entry.scores.limits) for band in bands],
+    )
+
+
+def write_figures(entries: list[Entry], folder: Path) -> list[str]:
+    """Writes the curves by steps and by seconds, each as PDF and PNG. Returns warnings."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for axis in _AXIS_LABELS:
+            figure = draw(entries, axis)
+            for suffix in ("pdf", "png"):
+                figure.savefig(folder / f"curves_by_{axis}.{suffix}", dpi=200)
+    if any("missing from font" in str(each.message) for each in caught):
+        return ["The figures' font lacks some letters of a name. Give other names with --name."]
+    return []
+
+
+def draw(entries: list[Entry], axis: Axis) -> Figure:
+    figure = Figure(figsize=(5.5, 3.4 + 0.2 * (len(entries) // 2)), layout="constrained")
+    plot, lines = figure.subplots(), []
+    for entry, (dashes, color) in zip(entries, cycle(product(_DASHES, _COLORS))):
+        curve = curve_of(entry)
+        x, scores = getattr(curve, axis), curve.scores
+        plot.fill_between(x, [s.low for s in scores], [s.high for s in scores], color=color, alpha=0.18, lw=0)
+        lines += plot.plot(x, [s.mean for s in scores], dashes, color=color, marker="o", markersize=2.5)
+    envs = dict.fromkeys(entry.state.spec.env.label for entry in entries)
+    metrics = dict.fromkeys(entry.state.spec.metric_label for entry in entries)
+    plot.set_title(shortened(one_line(", ".join(envs)), 70))
+    plot.set_ylabel(one_line(" or ".join(metrics)).replace("mean_reward", "Mean return"))
+    plot.set(xlabel=_AXIS_LABELS[axis], xlim=(0, None))
+    if axis == "steps":
+        plot.xaxis.set_major_formatter(EngFormatter(sep=""))
+    plot.grid(alpha=0.25)
+    plot.spines[["top", "right"]].set_visible(False)
+    labels = [
+        f"{shortened(one_line(each.name), _LONGEST_NAME)} ({len(each.trials)} seeds)" for each in entries
+    ]
+    columns = 2 if max(map(len, labels)) < 40 else 1
+    legend = figure.legend(
+        lines, ["x"] * len(lines), loc="outside lower center", ncols=columns, frameon=False
+    )
+    # Given at once, a name that begins with an underscore would be left out.
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+    return figure

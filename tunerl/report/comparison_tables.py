@@ -1,0 +1,161 @@
+"""A comparison's tables: for the terminal, and as CSV, Markdown and LaTeX. A name is text in each of them."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+
+from tunerl.analysis.intervals import Interval
+from tunerl.report.terminal_board import printable
+from tunerl.report.wording import NOTHING, duration, interval_numbers
+from tunerl.runs.contest import Compared, Estimate
+from tunerl.runs.csv_text import text_cell
+
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\textquotedbl{}",
+    # At the start of a row, these would be read as part of the line break before it.
+    "[": "{[}",
+    "*": "{*}",
+    NOTHING: "--",
+} | {character: f"\\{character}" for character in "&%$#_{}"}
+
+
+@dataclass(frozen=True)
+class Table:
+    heads: list[str]
+    rows: list[list[str]]
+    name_columns: int
+    """So many of the first columns hold users' text. The others hold figures."""
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _with_bounds(value: float, low: float, high: float) -> str:
+    return "{} ({} to {})".format(*interval_numbers(Interval(value, low, high)))
+
+
+def entry_table(compared: Compared) -> Table:
+    rows = [
+        [
+            one_line(entry["name"]),
+            str(len(entry["seeds"])),
+            f"{entry['timesteps']:,}",
+            duration(entry["seconds"]),
+            _with_bounds(entry["mean"], entry["low"], entry["high"]),
+            _with_bounds(**entry["iqm"]),
+        ]
+        for entry in compared["entries"]
+    ]
+    return Table(["Name", "Seeds", "Steps", "Time", "Mean", "IQM"], rows, 1)
+
+
+def pair_table(compared: Compared) -> Table:
+    def chance(estimate: Estimate) -> str:
+        return "{value:.2f} ({low:.2f} to {high:.2f})".format(**estimate)
+
+    rows = [
+        [
+            one_line(pair["a"]),
+            one_line(pair["b"]),
+            _with_bounds(**pair["difference"]) if pair["difference"] else NOTHING,
+            chance(pair["probability_of_improvement"]) if pair["probability_of_improvement"] else NOTHING,
+            "unclear" if pair["verdict"] == "unclear" else f"A is {pair['verdict']}",
+        ]
+        for pair in compared["pairs"]
+    ]
+    return Table(["A", "B", "A - B", "P(A is better)", "Verdict"], rows, 2)
+
+
+def caption(compared: Compared) -> str:
+    metrics = " or ".join(dict.fromkeys(one_line(entry["metric"]) for entry in compared["entries"]))
+    return (
+        f"Scores are {metrics}, with 95% intervals over seeds. IQM is the interquartile mean, and P is the chance "
+        "that a seed of A beats one of B. The verdict goes by the difference of the means."
+    )
+
+
+def as_text(table: Table) -> list[str]:
+    lines = [table.heads, *table.rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        gap = " " * (widths[column] - cell_len(cell))
+        return cell + gap if column < table.name_columns else gap + cell
+
+    return ["  ".join(padded(*each) for each in enumerate(line)) for line in lines]
+
+
+def as_markdown(compared: Compared) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~$#!@:])", r"\\\1", text)
+
+    blocks = []
+    for table in (entry_table(compared), pair_table(compared)):
+        rule = ["---" if column < table.name_columns else "---:" for column in range(len(table.heads))]
+        lines = [table.heads, rule, *(list(map(escaped, row)) for row in table.rows)]
+        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    return "\n\n".join([*blocks, escaped(caption(compared))]) + "\n"
+
+
+def as_latex(compared: Compared) -> str:
+    """Two `tabular` environments, which need the package booktabs."""
+
+    def line(cells: list[str], names: int) -> str:
+        texts = [cell.translate(str.maketrans(_LATEX)) for cell in cells]
+        figures = [re.sub(r"(?<![\w-])-(?=\d)", "$-$", text) for text in texts[names:]]
+        return " & ".join(texts[:names] + figures) + r" \\"
+
+    blocks = [f"% {caption(compared)}\n% Needs \\usepackage{{booktabs}} and \\usepackage[T1]{{fontenc}}."]
+    for table in (entry_table(compared), pair_table(compared)):
+        names = table.name_columns
+        columns = "l" * names + "r" * (len(table.heads) - names)
+        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(table.heads, names), r"\midrule"]
+        lines += [*(line(row, names) for row in table.rows), r"\bottomrule", r"\end{tabular}"]
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks) + "\n"
+
+
+def entries_as_csv(compared: Compared) -> str:
+    plain = ("name", "algo", "env", "metric", "timesteps", "seconds", "search_trials", "mean", "low", "high")
+    return _as_csv(
+        [
+            {key: value for key, value in entry.items() if key in plain}
+            | {"seeds": len(entry["seeds"])}
+            | _columns("iqm", entry["iqm"])
+            for entry in compared["entries"]
+        ]
+    )
+
+
+def pairs_as_csv(compared: Compared) -> str:
+    return _as_csv(
+        [
+            {"a": pair["a"], "b": pair["b"], "verdict": pair["verdict"]}
+            | _columns("difference", pair["difference"])
+            | _columns("probability_of_improvement", pair["probability_of_improvement"])
+            for pair in compared["pairs"]
+        ]
+    )
+
+
+def _columns(name: str, estimate: Estimate | None) -> dict[str, object]:
+    values = (estimate["value"], estimate["low"], estimate["high"]) if estimate else (None,) * 3
+    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+
+
+def _as_csv(rows: list[dict[str, object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(rows[0])
+    writer.writerows([text_cell(v) if isinstance(v, str) else v for v in row.values()] for row in rows)
+    return text.getvalue()

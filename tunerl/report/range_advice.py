@@ -1,0 +1,38 @@
+"""The warning for a range whose best trials crowd one end, and the options of the search that looks beyond it."""
+
+import json
+
+from tunerl.analysis.edges import Edge
+from tunerl.runs.state import RunState
+from tunerl.spec import tree
+from tunerl.spec.space import short_name
+
+
+def edge_warnings(state: RunState, edges: list[Edge]) -> list[str]:
+    return [
+        f"{edge.near} of the best {edge.top} trials lie near the {edge.side} end of {short_name(edge.name)}, "
+        f"so better values may lie beyond it. Try {_widened_leaf(state, edge)}."
+        for edge in edges
+    ]
+
+
+def widening_options(state: RunState, edges: list[Edge], run: str) -> list[str]:
+    """For `tunerl search` on the run's own space file."""
+    changes = [f"{edge.name}.{edge.wider.kind}={_bounds(edge)}" for edge in edges]
+    warm_start = [] if state.spec.search.searcher.name == "grid" else ["--warm-start", run]
+    return [word for change in changes for word in ("--set", change)] + warm_start
+
+
+def _bounds(edge: Edge) -> str:
+    return f"[{edge.wider.low:.12g}, {edge.wider.high:.12g}]"
+
+
+def _widened_leaf(state: RunState, edge: Edge) -> str:
+    """Ready to paste into the space file, so with the leaf's schedule and condition."""
+    leaf = tree.get(state.spec.to_data(), state.space.parameters[edge.name].path)
+    parts = [f"{edge.wider.kind}: {_bounds(edge)}"]
+    if "schedule" in leaf:
+        parts.append(f"schedule: {leaf['schedule']}")
+    if "when" in leaf:
+        parts.append(f"when: {json.dumps(leaf['when'], ensure_ascii=False)}")
+    return f"{{{', '.join(parts)}}}"

@@ -1,0 +1,203 @@
+"""Several runs side by side: each one's tested config, and how each pair of them differs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean
+from typing import TypedDict
+
+from tunerl.analysis import intervals
+from tunerl.analysis.intervals import Interval, Verdict
+from tunerl.errors import InputError
+from tunerl.runs import ranking
+from tunerl.runs.comparison import difference_of
+from tunerl.runs.journal import read_run
+from tunerl.runs.records import Trial
+from tunerl.runs.seed_scores import SeedScores
+from tunerl.runs.state import RunState
+from tunerl.spec.problems import show
+
+# Budgets that differ by no more than this share count as equal.
+_LIKE_BUDGETS = 0.1
+
+
+class Estimate(TypedDict):
+    """A figure with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class ComparedEntry(TypedDict):
+    name: str
+    path: str
+    algo: str
+    env: str
+    metric: str
+    mode: str
+    timesteps: int
+    seconds: float
+    search_trials: int
+    seeds: list[int]
+    scores: list[float | None]
+    failed_as: float | None
+    mean: float
+    low: float
+    high: float
+    iqm: Estimate
+
+
+class ComparedPair(TypedDict):
+    a: str
+    b: str
+    verdict: Verdict
+    difference: Estimate | None
+    probability_of_improvement: Estimate | None
+
+
+class Compared(TypedDict):
+    entries: list[ComparedEntry]
+    pairs: list[ComparedPair]
+    warnings: list[str]
+    files: list[str]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A search's winner on its test seeds, or a set of seeds."""
+
+    name: str
+    path: Path
+    state: RunState
+    scores: SeedScores
+    trials: list[Trial]
+    """Those of its seeds that completed."""
+
+    @classmethod
+    def read(cls, name: str, path: Path) -> "Entry":
+        if (path / "metrics.json").is_file() and not (path / "journal.jsonl").exists():
+            raise InputError(
+                f"{path} is one model, and settings are compared over seeds. Use `train --seeds` on it."
+            )
+        state = read_run(path)
+        if (best := ranking.best(state)) is None or best.test is None:
+            advice = (
+                "Use `train --seeds` on its best/." if state.status == "finished" else "Let it finish first."
+            )
+            raise InputError(f"{path} has no test scores from two or more seeds. {advice}")
+        tests = ranking.winner_tests(state, state.trials[best.trial])
+        return cls(name, path, state, best.test, [trial for trial in tests if trial.state == "completed"])
+
+    @property
+    def timesteps(self) -> int:
+        return round(fmean(trial.timesteps for trial in self.trials))
+
+    @property
+    def search_trials(self) -> int:
+        """With those of a warm start's runs."""
+        own = 0 if self.state.is_seed_set else len(self.state.in_phase("search"))
+        return own + sum(run.trials for run in self.state.warm_start)
+
+    @property
+    def metric(self) -> str:
+        spec = self.state.spec
+        objective = "" if spec.search.objective == "final" else f" ({spec.search.objective} evaluation)"
+        return f"{spec.metric_label}{objective}{', lower is better' * (spec.search.mode == 'min')}"
+
+    @property
+    def task(self) -> str:
+        """What decides the scores' meaning, of the env and its evaluation."""
+        config = self.state.space.config(self.trials[0].params)
+        arguments = dict(sorted(config.env.held_out_kwargs.items()))
+        parts = [config.env.label, *(show(each, 1000) for each in (arguments, config.env.wrappers) if each)]
+        parts += ["sampled actions"] * (not config.eval.deterministic)
+        parts += [f"cut at {config.eval.max_episode_steps} steps"] * bool(config.eval.max_episode_steps)
+        return " ".join(parts)
+
+
+def compared(entries: list[Entry]) -> Compared:
+    pairs = [_pair(a, b) for a, b in combinations(entries, 2)]
+    return {
+        "entries": list(map(_entry, entries)),
+        "pairs": pairs,
+        "warnings": _warnings(entries),
+        "files": [],
+    }
+
+
+def _estimate(interval: Interval) -> Estimate:
+    return {"value": interval.mean, "low": interval.low, "high": interval.high}
+
+
+def _entry(entry: Entry) -> ComparedEntry:
+    from tunerl.analysis.bootstrap import interquartile_mean  # SciPy's statistics are slow to import
+
+    scores, spec = entry.scores, entry.state.spec
+    return {
+        "name": entry.name,
+        "path": str(entry.path),
+        "algo": spec.algo,
+        "env": spec.env.label,
+        "metric": spec.metric_label,
+        "mode": spec.search.mode,
+        "timesteps": entry.timesteps,
+        "seconds": fmean(trial.seconds for trial in entry.trials),
+        "search_trials": entry.search_trials,
+        "seeds": scores.seeds,
+        "scores": scores.scores,
+        "failed_as": scores.failed_as,
+        "mean": scores.mean,
+        "low": scores.low,
+        "high": scores.high,
+        "iqm": _estimate(interquartile_mean([scores.counted])),
+    }
+
+
+def _pair(a: Entry, b: Entry) -> ComparedPair:
+    """Scores in different metrics have no order, so such a pair has no figures."""
+    from tunerl.analysis.bootstrap import probability_of_improvement
+
+    pair = ComparedPair(
+        a=a.name, b=b.name, verdict="unclear", difference=None, probability_of_improvement=None
+    )
+    metric = a.state.metric
+    if (metric, a.state.spec.metric_label) != (b.state.metric, b.state.spec.metric_label):
+        return pair
+    difference, _ = difference_of(a.scores, b.scores)
+    gains = ([[metric.gain(score) for score in each.scores.counted]] for each in (a, b))
+    pair["verdict"], pair["difference"] = intervals.verdict(difference, metric.mode), _estimate(difference)
+    pair["probability_of_improvement"] = _estimate(probability_of_improvement(*gains))
+    return pair
+
+
+def _warnings(entries: list[Entry]) -> list[str]:
+    def listed(value: Callable[[Entry], object], among: list[Entry] = entries) -> str:
+        return "; ".join(f"{entry.name}: {value(entry)}" for entry in among)
+
+    def are_unlike(amounts: list[int]) -> bool:
+        return bool(amounts) and max(amounts) > (1 + _LIKE_BUDGETS) * min(amounts)
+
+    notes, searches = [], [entry for entry in entries if entry.search_trials]
+    if len({entry.task for entry in entries}) > 1:
+        notes.append(f"The envs differ ({listed(lambda entry: entry.task)}).")
+    if len({entry.metric for entry in entries}) > 1:
+        notes.append(f"The metrics differ ({listed(lambda entry: entry.metric)}).")
+    if are_unlike([entry.timesteps for entry in entries]):
+        notes.append(f"The training budgets differ ({listed(lambda entry: f'{entry.timesteps:,} steps')}).")
+    if are_unlike([entry.search_trials for entry in searches]):
+        notes.append(
+            f"The search budgets differ ({listed(lambda e: f'{e.search_trials:,} trials', searches)})."
+        )
+    for entry in entries:
+        if entry.state.status != "finished":
+            notes.append(
+                f"{entry.name} is {entry.state.status}, and has {len(entry.scores.seeds)} seeds so far."
+            )
+        if failed := len(entry.scores.failed_seeds):
+            notes.append(
+                f"{failed} of the seeds of {entry.name} failed. Each counts as {entry.scores.failed_as:.4g}, the "
+                "worst result of its run, and is left out of the curves."
+            )
+    return notes

@@ -1,0 +1,111 @@
+"""What a search takes from earlier runs: their best configs, as first guesses, and which seeds they have used."""
+
+from itertools import chain, count, zip_longest
+from pathlib import Path
+
+from tunerl.errors import InputError
+from tunerl.runs import ranking
+from tunerl.runs.events import EarlierRun
+from tunerl.runs.journal import read_run
+from tunerl.runs.state import RunState
+from tunerl.spec import tree
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.distributions import is_number
+from tunerl.spec.leaves import is_scheduled
+from tunerl.spec.model import Spec
+from tunerl.spec.portfolio import kin_of, openers
+from tunerl.spec.problems import ABSENT, SpecError
+from tunerl.spec.space import Params, Space
+
+KEY = ("search", "warm_start")
+_CONFIGS_OF_A_RUN = 4
+# Of a long run's trials, many near the top are alike once they are fitted into another space.
+_TRIALS_LOOKED_AT = 20
+_SEED_STEP = 1000
+_BUFFER = "hyperparams.buffer_size"
+
+
+def read_earlier_runs(spec: Spec, root: Path) -> dict[Path, RunState]:
+    """The runs that `search.warm_start` names, by their absolute paths. Raises SpecError."""
+    runs = {}
+    for name in spec.search.warm_start:
+        path = (root / Path(name).expanduser()).resolve()
+        try:
+            runs[path] = state = read_run(path)
+        except InputError as error:
+            raise SpecError(KEY, str(error), name) from None
+        if kin_of(state.spec.algo) != kin_of(spec.algo):
+            problem = (
+                f"that run tuned {state.spec.algo}, whose settings say nothing of {spec.algo}. Name another."
+            )
+            raise SpecError(KEY, problem, name)
+    return runs
+
+
+def with_fresh_seeds(spec: Spec, runs: dict[Path, RunState]) -> Spec:
+    """With a `search.seed` that none of the runs had, or their tests would have helped to choose what is tested."""
+    if not runs:
+        return spec
+    used = {seed for state in runs.values() for seed in _search_seeds(state)}
+    seeds = (seed % 2**31 for seed in count(spec.search.seed, _SEED_STEP))
+    keys = {"seed": next(seed for seed in seeds if seed not in used), "warm_start": list(map(str, runs))}
+    return spec.model_copy(update={"search": spec.search.model_copy(update=keys)})
+
+
+def _search_seeds(state: RunState) -> list[int]:
+    return sorted({state.spec.search.seed, *(seed for run in state.warm_start for seed in run.search_seeds)})
+
+
+def earlier_run(name: str, state: RunState, space: Space, baseline: Params) -> EarlierRun:
+    """Of a run in which nothing clearly beat random play, it takes the winner alone, unless all trials tie."""
+    completed = ranking.ranked(state)
+    unfinished = [trial for trial in ranking.leaderboard(state) if trial.curve and trial.error is None]
+    trials = [
+        trial
+        for trial in (completed + [each for each in unfinished if each.state != "completed"])[
+            :_TRIALS_LOOKED_AT
+        ]
+        if state.has_learnt(trial)
+    ] or completed[: len(set(state.completed_scores)) > 1]
+    wanted = [_values_for(space, state.space.config(trial.params)) for trial in trials]
+    return EarlierRun(
+        name=name,
+        trials=len(state.in_phase("search")),
+        search_seeds=_search_seeds(state),
+        configs=openers(space, wanted, baseline)[:_CONFIGS_OF_A_RUN],
+    )
+
+
+def _values_for(space: Space, config: TrainConfig) -> Params:
+    """A config's values by the names of another space, whether its own run had searched them or fixed them."""
+    data = config.to_data()
+    values = {f"hyperparams.{name}": value for name, value in config.hyperparams.items() if is_number(value)}
+    values["env.n_envs"] = config.env.n_envs
+    for name, parameter in space.parameters.items():
+        value = tree.get(data, parameter.path)
+        if is_scheduled(value):
+            value = value["value"]
+        elif name == "env.normalize" and value not in parameter.distribution:
+            value = value is not False
+        elif parameter.path[-1] == "schedule" and value is ABSENT:
+            value = "constant"
+        if value is not ABSENT:
+            values[name] = value
+    # What carries over to another length is the share of the training that the buffer holds.
+    if _BUFFER in values and (growth := space.spec.total_timesteps / config.total_timesteps) != 1:
+        values[_BUFFER] = round(min(values[_BUFFER], config.total_timesteps) * growth)
+    return values
+
+
+def in_turns(*lists: list[Params]) -> list[Params]:
+    """The first of each list, then the second of each, and so on, with no config twice."""
+    merged: list[Params] = []
+    for config in chain.from_iterable(zip_longest(*lists)):
+        if config is not None and config not in merged:
+            merged.append(config)
+    return merged
+
+
+def warm_openers(runs: list[EarlierRun], usual: list[Params]) -> list[Params]:
+    """The usual openers keep their turns, in case the earlier runs mislead."""
+    return in_turns(in_turns(*(run.configs for run in runs)), usual)
