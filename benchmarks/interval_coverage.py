@@ -24,7 +24,7 @@ from one_training import final_score
 from tunerl.analysis.intervals import student
 from tunerl.api.checking import prepared
 from tunerl.runs import events
-from tunerl.runs.comparison import compare
+from tunerl.runs.comparison import compare_scores
 from tunerl.runs.records import Evaluation
 from tunerl.runs.seed_scores import SeedScores
 from tunerl.runs.state import RunState
@@ -84,7 +84,7 @@ def shares(state: RunState, draw: Draw, true: float, seeds: int, draws: int) -> 
         steady = true + 0.01 * gain * rng.normal(size=seeds)
         sides = draw(rng, seeds), draw(rng, seeds), steady, steady - 0.3 * gain
         winner, *baselines = (SeedScores(list(range(seeds)), side.tolist(), None) for side in sides)
-        results = [compare(state, winner, baseline) for baseline in baselines]
+        results = [compare_scores(state, winner, baseline) for baseline in baselines]
         covered = [each.low <= true <= each.high for each in (student(winner.counted), results[0].test)]
         rows.append([*covered, *(result.verdict == "better" for result in results)])
     plain, ours, alike, steady, ahead = np.mean(rows, axis=0)

@@ -20,7 +20,8 @@ from tunerl.runs.state import RunState
 from tunerl.spec.cost import with_trial_count
 from tunerl.spec.loading import load_spec
 from tunerl.spec.nearness import position
-from tunerl.spec.space import Params, Space
+from tunerl.spec.space import Params
+from tunerl.spec.study_space import StudySpace
 from tunerl.tuning import built_in
 from tunerl.tuning.coordinator import Coordinator, Methods
 from tunerl.tuning.job import StepResult
@@ -70,7 +71,7 @@ class _JournalInMemory(Journal):
 class _Snapping(Searcher):
     """Replaces each proposal by the nearest recorded config that has not been tried, while there is one."""
 
-    def __init__(self, searcher: Searcher, space: Space, configs: list[Config]) -> None:
+    def __init__(self, searcher: Searcher, space: StudySpace, configs: list[Config]) -> None:
         self._searcher, self._configs = searcher, configs
         self._positions = np.array([position(space, config.params) for config in configs])
         self._uses = np.zeros(len(configs))
@@ -125,7 +126,9 @@ def replay(
     reachable = [config for config in pool.configs[1:] if config.recipe != task.group]
     searcher = _Snapping(built_in.searcher_of(spec), state.space, reachable)
     seeds = _Seeds(pool, seed)
-    _drive(Coordinator(journal, Methods(searcher, [built_in.scheduler_of(spec)], list)), journal, seeds)
+    _drive(
+        Coordinator(journal, Methods(searcher, [built_in.scheduler_of(state.study)], list)), journal, seeds
+    )
     winners = ranking.ranked(state)
     score = fmean(map(task.final, seeds.unused(winners[0].params))) if winners else task.scaled(task.worst)
     return Outcome(score, journal.now, state)

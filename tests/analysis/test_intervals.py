@@ -76,7 +76,8 @@ def test_intervals_hold_where_a_share_of_the_seeds_fails(seeds, failing):
 
     covered = [(i := mean_interval(scores, (0, 500))).low <= true <= i.high for scores in samples]
     verdicts = [
-        verdict(difference_interval(each, [true] * seeds, (0, 500), False), "max") for each in samples
+        verdict(difference_interval(each, [true] * seeds, (0, 500), welch(each, [true] * seeds)), "max")
+        for each in samples
     ]
 
     assert np.mean(covered) > 0.92

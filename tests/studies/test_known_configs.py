@@ -7,7 +7,7 @@ from driving import REPOSITORY, tiny
 from scripted_search import UNIT, X, drive, journal_of, outcomes, rising
 from synthetic_runs import GAMMA, RANDOM_RETURN, RATE, SMALL_SPACE, scripted_run
 
-from tunerl.api.checking import prepared
+from tunerl.api.checking import planned
 from tunerl.errors import InputError
 from tunerl.runs.journal import read_run
 from tunerl.spec.loading import load_spec
@@ -17,7 +17,7 @@ SEARCHERS = ["auto", "tpe", "random", "optuna.samplers.RandomSampler", "ray.tune
 
 
 def settled(**keys):
-    return prepared(load_spec(tiny(**{"hyperparams": SMALL_SPACE} | keys)))
+    return planned(load_spec(tiny(**{"hyperparams": SMALL_SPACE} | keys)))
 
 
 @pytest.mark.parametrize("searcher", SEARCHERS)
@@ -95,7 +95,7 @@ def test_another_searcher_begins_with_each_runs_best_on_a_third_of_its_trials(tm
     found = settled(search={"warm_start": runs, "searcher": "tpe", "trials": 6})
 
     assert [each[GAMMA] for each in found.first_configs] == [0.91, 0.93]
-    assert found.spec.search.seed == 2000
+    assert found.study.first.search.seed == 2000
 
 
 def test_a_run_that_learnt_nothing_is_no_guide_and_one_of_another_algorithm_is_refused(tmp_path):
@@ -114,8 +114,8 @@ def test_a_run_of_release_one_can_be_built_on(tmp_path):
     space = old.spec.to_data() | {"root": str(run)}
     space["search"] = {"warm_start": str(run)}
 
-    found = prepared(load_spec(space))
+    found = planned(load_spec(space))
 
-    assert found.spec.search.seed != old.spec.search.seed
+    assert found.study.first.search.seed != old.spec.search.seed
     assert found.warm_start[0].configs
-    assert all(map(Space(found.spec).contains, found.warm_start[0].configs))
+    assert all(map(Space(found.study.first).contains, found.warm_start[0].configs))

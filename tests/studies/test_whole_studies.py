@@ -3,10 +3,12 @@
 import shutil
 
 import pytest
-from driving import events, tiny, weights
+from driving import TINY_OFF_POLICY, TINY_PPO, events, tiny, weights
 
 import tunerl
+from tunerl.api.checking import planned
 from tunerl.errors import InputError
+from tunerl.spec.loading import load_spec
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 TESTED = {"confirm": {"top": 2, "seeds": 1, "test_seeds": 2}, "resources": {"max_concurrent": 2}}
@@ -94,3 +96,82 @@ def test_a_seed_of_a_set_is_the_training_that_train_repeats(tmp_path):
 def test_options_that_cannot_work_are_refused(options, message, tmp_path):
     with pytest.raises(InputError, match=message):
         tunerl.train(tiny(), tmp_path / "out", **options)
+
+
+def test_the_algorithm_is_searched_and_the_next_search_builds_on_it(tmp_path):
+    per_algo = {
+        "sac": {"total_timesteps": 32, "hyperparams": TINY_OFF_POLICY},
+        "ppo": {"hyperparams": TINY_PPO},
+    }
+    space = tiny("Aim", search={"trials": 4}, resources={"max_concurrent": 2}) | {"per_algo": per_algo}
+    space |= {"algo": {"choice": ["ppo", "sac"]}, "hyperparams": {"gamma": {"uniform": [0.5, 1]}}}
+    run = tunerl.search(space, tmp_path / "run", overrides=["search.scheduler=none"])
+
+    trials = run.trials
+    assert set(zip(trials["algo"], trials["timesteps"], strict=True)) == {("ppo", 64), ("sac", 32)}
+    assert type(tunerl.load(run.path / "best").model).__name__.lower() == run.best.params["algo"]
+    assert "The best of each algorithm" in (run.path / "report.html").read_text()
+    assert run.result_grid().get_best_result().config == run.best.params
+    warm = planned(load_spec(run.path / "space.yaml", [f"search.warm_start={run.path}"]))
+    assert warm.openers[0] in [trial["params"] for trial in events(run.path, "trial")[1:]]
+    assert warm.openers[0] == warm.warm_start[0].configs[0]
+
+
+@pytest.fixture(scope="module")
+def on_two_envs(shared_ray, tmp_path_factory):
+    """The pay is searched, and is worth 100 times as much in the second env, which also sees more."""
+    pay = {"choice": [1, 2, 0.5]}
+    envs = [
+        {"factory": "toy_envs:Paid", "name": "small", "kwargs": {"pay": pay}, "score_range": [0, 10]},
+        {
+            "factory": "toy_envs:Rich",
+            "name": "large",
+            "kwargs": {"pay": pay, "size": 3},
+            "score_range": [0, 1500],
+        },
+    ]
+    envs[1]["total_timesteps"] = 128
+    keys = TESTED | {"resources": {"max_concurrent": 1}, "search": {"searcher": "grid"}}
+    return tunerl.search(tiny(**keys) | {"env": envs}, tmp_path_factory.mktemp("envs") / "run")
+
+
+def test_a_config_is_scored_on_one_scale_and_a_weak_one_stops_before_the_second_env(on_two_envs):
+    searched, evaluations = on_two_envs.trials.query("phase == 'search'"), on_two_envs.evaluations
+
+    assert list(searched["score"]) == [0, (1 + 0.5) / 2, -0.5]
+    assert list(searched["state"]) == ["completed", "completed", "pruned"]
+    assert list(searched["timesteps"]) == [192, 192, 32]
+    assert list(evaluations.query("trial == '0001'")["env"]) == ["small"] * 4 + ["large"] * 4
+
+
+def test_each_env_has_its_test_and_its_export(on_two_envs):
+    best = on_two_envs.best.to_json()
+
+    assert (best["test"]["mean"], best["baseline"]["mean"]) == (0.75, 0)
+    for name, score, size in (("small", 10, 2), ("large", 1000, 3)):
+        assert [best["by_env"][name][side]["mean"] for side in ("test", "baseline")] == [score, score / 2]
+        assert tunerl.evaluate(on_two_envs.path / "best" / name)["mean_reward"] == score
+        assert tunerl.load(on_two_envs.path / "best" / name).model.observation_space.shape == (size,)
+    with pytest.raises(InputError, match=r"Name .*best/large"):
+        tunerl.evaluate(on_two_envs.path / "best")
+    assert "On each env" in (on_two_envs.path / "report.html").read_text()
+
+
+def test_runs_on_several_envs_are_compared_env_by_env(on_two_envs, tmp_path):
+    result = tunerl.compare(
+        on_two_envs, shutil.copytree(on_two_envs.path, tmp_path / "copy"), to=tmp_path / "to"
+    )
+
+    assert result["entries"][1]["by_env"]["large"]["value"] == 1000
+    assert result["pairs"][0]["probability_of_improvement"]["value"] == 0.5
+
+
+def test_a_trial_that_loses_its_worker_between_and_within_envs_keeps_the_earlier_envs_model(tmp_path):
+    envs = [{"factory": "toy_envs:Aim", "name": name} for name in "ab"]
+    dies = {"toy_envs.Dies": {"marker": str(tmp_path / "died"), "after": [4, 7]}}
+    run = tunerl.search(tiny(callbacks=[dies]) | {"env": envs}, tmp_path / "run")
+
+    assert len(events(run.path, "died")) == 2
+    assert list(run.evaluations["evaluation"]) == list(range(1, 9))
+    assert weights(run.path / "best" / "a") != weights(run.path / "best" / "b")
+    assert {path.name for path in run.export(tmp_path / "again").iterdir()} == {"a", "b"}

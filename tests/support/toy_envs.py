@@ -69,6 +69,21 @@ class Paid(Toy):
         return self.pay
 
 
+class Rich(Paid):
+    def reward(self, action):
+        return 100 * self.pay
+
+
+class Slow(Toy):
+    def __init__(self, seconds):
+        super().__init__()
+        self.seconds = seconds
+
+    def reward(self, action):
+        time.sleep(self.seconds)
+        return 1.0
+
+
 class FarFromZero(gym.wrappers.TransformObservation):
     def __init__(self):
         env = Aim()
@@ -220,6 +235,27 @@ class FullDisk(Clock):
 
         if evaluation.index == 2 and Path(self.marker).exists():
             sys.modules["tunerl.runs.trial_store"].Checkpoint.seal = fail
+
+
+class Dies(BaseCallback):
+    """Ends its process at the first step after so many evaluations and deaths, which it counts in the file `marker`."""
+
+    def __init__(self, marker, after):
+        super().__init__()
+        self.marker, self.after = Path(marker), after
+
+    def _count(self):
+        with self.marker.open("a") as file:
+            file.write("x")
+
+    def on_evaluation(self, evaluation):
+        self._count()
+
+    def _on_step(self):
+        if self.marker.exists() and len(self.marker.read_text()) in self.after:
+            self._count()
+            os._exit(1)
+        return True
 
 
 class Watcher(BaseCallback):

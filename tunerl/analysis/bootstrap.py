@@ -4,14 +4,13 @@ Both follow Agarwal et al. (2021), "Deep reinforcement learning at the edge of t
 is one env's scores.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from scipy import stats
 
-from tunerl.analysis.intervals import Interval
+from tunerl.analysis.intervals import Interval, Strata
 
-Strata = Sequence[Sequence[float]]
 _RESAMPLES = 5000
 # Resamples that are held in memory at a time.
 _BATCH = 250

@@ -71,7 +71,9 @@ def widen(name: str, span: Range, side: Side) -> Range:
         low = max(_step_down(span), facts.lowest if span.low >= facts.lowest else -math.inf)
         return replace(span, low=min(low, span.low))
     # Nothing is known of an env's own arguments, but one that lies within [0, 1] may well be a probability.
-    maybe_fraction = name.startswith("env.") and not span.whole and span.low >= 0 and span.high <= 1
+    maybe_fraction = (
+        name.rpartition(": ")[2].startswith("env.") and not span.whole and span.low >= 0 and span.high <= 1
+    )
     limit = min(facts.highest, 1.0 if maybe_fraction else math.inf)
     if span.kind == "pow2" and math.isfinite(limit):
         limit = 2 ** int(math.log2(limit))

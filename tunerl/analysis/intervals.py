@@ -12,6 +12,8 @@ from typing import Literal
 
 Verdict = Literal["better", "worse", "unclear"]
 Bounds = tuple[float, float]
+# Scores by env.
+Strata = Sequence[Sequence[float]]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
 # Five seeds can't rule out that 45% fail, and an interval that allowed for so many would say nothing.
 MOST_UNSEEN = 0.15
@@ -51,13 +53,24 @@ def welch(a: Sequence[float], b: Sequence[float]) -> Interval:
 
     With e = s^2 / n for each side, the degrees of freedom are (sum of e)^2 / sum of (e^2 / (n - 1)).
     """
-    difference = fmean(a) - fmean(b)
-    error_a, error_b = variance(a) / len(a), variance(b) / len(b)
-    if error_a + error_b == 0:
-        return Interval(difference, difference, difference)
-    share = error_a / (error_a + error_b)
-    freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
-    return _around(difference, error_a + error_b, freedom)
+    return _of_independent_parts(fmean(a) - fmean(b), [a, b])
+
+
+def stratified(strata: Strata, less: Strata = ()) -> Interval:
+    """For the mean of the strata's means, less that of as many others. Only the spread within a stratum counts."""
+    mean = (sum(map(fmean, strata)) - sum(map(fmean, less))) / len(strata)
+    return _of_independent_parts(mean, [[score / len(strata) for score in each] for each in (*strata, *less)])
+
+
+def _of_independent_parts(mean: float, samples: Strata) -> Interval:
+    """For a sum or a difference of the samples' means, with Welch and Satterthwaite's degrees of freedom."""
+    errors = [variance(each) / len(each) for each in samples]
+    if (total := sum(errors)) == 0:
+        return Interval(mean, mean, mean)
+    freedom = 1 / sum(
+        (error / total) ** 2 / (len(each) - 1) for error, each in zip(errors, samples, strict=True)
+    )
+    return _around(mean, total, freedom)
 
 
 def paired(a: Sequence[float], b: Sequence[float]) -> Interval:
@@ -77,19 +90,20 @@ def unseen_share(seeds: int) -> float:
     return 1 - 0.05 ** (1 / seeds)
 
 
-def mean_interval(scores: Sequence[float], extremes: Bounds) -> Interval:
-    """Student's, allowing for unseen seeds that end at either of the `extremes`."""
-    interval, share = student(scores), min(unseen_share(len(scores)), MOST_UNSEEN)
+def mean_interval(scores: Sequence[float], extremes: Bounds, strata: Strata = ()) -> Interval:
+    """Student's, or the stratified one, allowing for unseen seeds that end at either of the `extremes`."""
+    interval = stratified(strata) if strata else student(scores)
+    share = min(unseen_share(len(scores)), MOST_UNSEEN)
     return interval.with_unseen(share * (interval.mean - extremes[0]), share * (extremes[1] - interval.mean))
 
 
 def difference_interval(
-    a: Sequence[float], b: Sequence[float], extremes: Bounds, is_paired: bool
+    a: Sequence[float], b: Sequence[float], extremes: Bounds, usual: Interval
 ) -> Interval:
-    """For mean(a) - mean(b), allowing for unseen seeds on one side or the other."""
+    """The `usual` one for mean(a) - mean(b), allowing for unseen seeds on one side or the other."""
     (lowest, highest), share = extremes, min(unseen_share(min(len(a), len(b))), MOST_UNSEEN)
     below, above = max(fmean(a) - lowest, highest - fmean(b)), max(highest - fmean(a), fmean(b) - lowest)
-    return (paired if is_paired else welch)(a, b).with_unseen(share * below, share * above)
+    return usual.with_unseen(share * below, share * above)
 
 
 def pairing_helps(a: Sequence[float], b: Sequence[float]) -> bool:

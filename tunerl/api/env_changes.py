@@ -36,15 +36,22 @@ def changed_env(journal: Journal, code: CodeRoot, say: Callable[[str], None]) ->
     if not state.has_results:
         return None
     prober, before = Prober(code, spec.search.trial_timeout, say=say), state.env_behaviour
-    config, seed = state.space.config(state.baseline.params), SeedPlan(spec.search.seed).random_policy
+    configs = [
+        space.config(state.baseline.params) for space in state.space.on_each_env(state.baseline.params)
+    ]
+    seed = SeedPlan(spec.search.seed).random_policy
     try:
-        now = prober.probe_splits(config, seed, spec.eval.episodes)
+        each = [prober.probe_splits(config, seed, spec.eval.episodes) for config in configs]
     except ContractError:
         if before.fingerprint:
             raise
         return None  # the run began before there was a contract
-    if names := differences(before.fingerprint, now.behaviour.fingerprint):
-        return Change(f"for the same seeds and actions it gives other {', '.join(names)}", now.behaviour)
+    now, by_name = each[0], {env.name: facts.behaviour for env, facts in zip(state.envs, each, strict=False)}
+    behaviour = EnvBehaviour.together(by_name) if state.envs else now.behaviour
+    if names := differences(before.fingerprint, behaviour.fingerprint):
+        return Change(f"for the same seeds and actions it gives other {', '.join(names)}", behaviour)
+    if state.envs:
+        return None
     evidence = None if state.env_was_changed else _by_random_policy(state, now)
     if not evidence and before.source not in (None, now.behaviour.source) and now.behaviour.repeats:
         evidence = _by_best_model(journal, code)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from tunerl.api.checking import prepared
 from tunerl.spec.loading import Loaded, SpecSource, load_spec
 from tunerl.spec.model import Spec
-from tunerl.spec.space import Space
+from tunerl.spec.study import Study
+from tunerl.spec.study_space import StudySpace
 from tunerl.spec.validation import refuse_seeds
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def trainable(space: SpecSource, *, overrides: Iterable[str] = ()) -> "type[Trai
     :return: A class whose config is the searched values by dotted name, and whose steps are evaluations.
     :raises InputError: If the space can't be used.
     """
-    loaded = load_spec(space, overrides)
+    loaded = load_spec(space, overrides).plain("a Tuner of your own")
     spec = _settled(loaded)
     for key in spec.log.search_only_keys:
         _log.warning("%s follows tunerl.search only. Give your Tuner's RunConfig a callback instead.", key)
@@ -33,7 +34,7 @@ def trainable(space: SpecSource, *, overrides: Iterable[str] = ()) -> "type[Trai
     from tunerl.execution.trainable import Sb3Trainable
     from tunerl.execution.worker import Project
 
-    return Sb3Trainable.bound_to(Project.of(spec, loaded.code, run=None))
+    return Sb3Trainable.bound_to(Project.of(Study.of(spec), loaded.code, run=None))
 
 
 def param_space(space: SpecSource, *, overrides: Iterable[str] = ()) -> "dict[str, Domain]":
@@ -44,11 +45,11 @@ def param_space(space: SpecSource, *, overrides: Iterable[str] = ()) -> "dict[st
     :return: A domain for each searched parameter, by dotted name.
     :raises InputError: If the space can't be used.
     """
-    spec = _settled(load_spec(space, overrides))
+    spec = _settled(load_spec(space, overrides).plain("a Tuner of your own"))
 
     from tunerl.integrations.param_space import domains_of
 
-    return domains_of(Space(spec))
+    return domains_of(StudySpace(Study.of(spec)))
 
 
 def _settled(loaded: Loaded) -> Spec:

@@ -11,7 +11,7 @@ from tunerl.api.options import PathLike, whole_number
 from tunerl.api.run import Run
 from tunerl.api.working import open_command, work
 from tunerl.errors import InputError
-from tunerl.export.folder import Export
+from tunerl.export.folder import Export, export_folders
 from tunerl.files import write_atomically
 from tunerl.integrations.slots import fill_slots
 from tunerl.integrations.tracker import trackers_of
@@ -69,7 +69,7 @@ def resume(
         retried = _failed_trials(state) if retry_failed else []
         for note in _edits_of_space_file(journal):
             terminal.warn(note)
-        if state.status == "finished" and not (grown or retried or seconds) and _is_whole_export(folder.best):
+        if state.status == "finished" and not (grown or retried or seconds) and _is_exported(journal):
             lead = "No training has crashed or timed out. " * retry_failed
             terminal.say(
                 f"{lead}This run is finished. To extend it, give a larger --trials, or --time-budget."
@@ -98,7 +98,8 @@ def _resume(
     state, folder = journal.state, journal.folder
     code, notes = CodeRoot.of(state.spec, folder.path), []
     with code.entered():
-        check_env_arguments(state.spec)  # else code that has gone missing would crash the trials for good
+        for spec in state.study.every_spec:
+            check_env_arguments(spec)  # else code that has gone missing would crash the trials for good
         if change := changed_env(journal, code, terminal.say):
             if not allow_changed_env:
                 raise InputError(
@@ -108,13 +109,13 @@ def _resume(
             opened = replace(opened, changed_env=change.behaviour)
             notes.append(f"The run goes on with an env that has changed: {change.evidence}.")
     check_supply(state.spec.resources, venue.address)
-    slots = fill_slots(state.spec, code, {})
+    slots = fill_slots(state.study, code, {})
     for winner in ranking.ranked(state)[:1]:
         if not has_model(folder, state, winner):
             notes.append(f"The model of trial {winner.id} is missing or damaged, so that trial runs again.")
             opened = replace(opened, retried=[*opened.retried, winner.id])
     if not folder.space.exists():
-        write_atomically(folder.space, yaml_io.dump(state.spec.to_data()))
+        write_atomically(folder.space, yaml_io.dump(state.study.to_data()))
     open_command(journal, opened)
     terminal.say(*summary.opening(state, folder, None))
     work(journal, slots, terminal, venue, notes)
@@ -126,6 +127,12 @@ def _failed_trials(state: RunState) -> list[str]:
     return [trial.id for trial in failed if trial.phase != "search" or not state.target_reached]
 
 
+def _is_exported(journal: Journal) -> bool:
+    state = journal.state
+    places = [export_folders(state, winner, journal.folder.best) for winner in ranking.ranked(state)[:1]]
+    return bool(places) and all(map(_is_whole_export, places[0]))
+
+
 def _is_whole_export(folder: Path) -> bool:
     with suppress(InputError):
         return zipfile.is_zipfile(Export.open(folder).path / MODEL_FILE)
@@ -133,10 +140,10 @@ def _is_whole_export(folder: Path) -> bool:
 
 
 def _edits_of_space_file(journal: Journal) -> list[str]:
-    path, spec = journal.folder.space, journal.state.spec
+    path, began_with = journal.folder.space, journal.state.study.to_data()
     try:
-        written = load_spec(path).spec.to_data() if path.exists() else spec.to_data()
-        changed = ", ".join(_different_keys(written, spec.to_data()))
+        written = load_spec(path).study.to_data() if path.exists() else began_with
+        changed = ", ".join(_different_keys(written, began_with))
     except InputError:
         changed = "it can't be read"
     if not changed:
@@ -176,4 +183,4 @@ def _trial_limit(state: RunState, trials: int | None) -> int:
     if state.spec.search.scheduler.changes_values:
         raise InputError(f"--trials {trials}: a population can't grow once it has begun. Start a new search.")
     first = [candidate.params for candidate in state.first_candidates]
-    return with_trial_count(with_trials(state.spec, trials), *first).search.trials
+    return with_trial_count(with_trials(state.spec, trials), *first, of=state.study).search.trials

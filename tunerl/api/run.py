@@ -119,10 +119,11 @@ class Run:
                 folder = target if top is None else target / str(rank)
                 with code.entered(), compute_settings(state.spec.resources.threads):
                     if trial is None and not (state.is_seed_set and top):
-                        export_config(self._folder, state, code, each, folder)
+                        written = export_config(self._folder, state, code, each, folder)
                     else:
-                        export_trials(self._folder, state, code, [each], folder)
-                finish(folder)
+                        written = export_trials(self._folder, state, code, [each], folder)
+                for place in written:
+                    finish(place)
 
         with whole_or_nothing(target):
             supervised("The export", write, state.spec.search.trial_timeout)

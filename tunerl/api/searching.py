@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tunerl.api.checking import prepared
+from tunerl.api.checking import planned
 from tunerl.api.options import PathLike, local_path, new_folder, unused_folder
 from tunerl.api.run import Run
 from tunerl.api.working import open_command, work
@@ -21,7 +21,6 @@ from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import open_journal
 from tunerl.spec import yaml_io
 from tunerl.spec.loading import Loaded, SpecSource, load_spec
-from tunerl.spec.space import Space
 from tunerl.spec.validation import refuse_seeds
 
 if TYPE_CHECKING:
@@ -76,51 +75,50 @@ def new_run(
     is_seed_set: bool = False,
 ) -> Run:
     """Makes the run's folder, and does its work."""
-    found = prepared(loaded, terminal.say)
+    plan = planned(loaded, terminal.say)
 
     from tunerl.checks import machine
-    from tunerl.checks.memory import memory_warnings, trial_bytes
+    from tunerl.checks.memory import memory_warnings
     from tunerl.execution.session import check_supply
 
     with loaded.origin.locating():
-        check_supply(found.spec.resources, venue.address)
-        slots = fill_slots(found.spec, loaded.code, loaded.objects, found.env.may_give_success)
-    folder = RunFolder(path or new_folder(found.spec.name, Path.cwd()))
-    spec = found.spec.model_copy(update={"root": loaded.code.roots_from(folder.path)})
-    memory = trial_bytes(found)
+        check_supply(plan.study.first.resources, venue.address)
+        slots = fill_slots(plan.study, loaded.code, loaded.objects, plan.may_give_success)
+    folder = RunFolder(path or new_folder(plan.study.first.name, Path.cwd()))
+    study, memory = plan.study.with_shared(root=loaded.code.roots_from(folder.path)), plan.memory
+    spec = study.first
     header = events.Header(
         id=uuid.uuid4().hex,
         created=datetime.now().astimezone().isoformat(timespec="seconds"),
         spec=spec.to_data(),
-        baseline=found.baseline,
-        random_policy=found.random_policy,
-        random_policy_error=found.random_policy_error,
-        reward_threshold=found.env.reward_threshold,
+        study=study.stored(),
+        baseline=plan.given[0],
         versions=machine.versions(),
         hardware=machine.hardware(),
-        task=found.env.kind,
-        engine="fast" if found.engine == "fast" else "sb3",
-        openers=found.openers,
-        env_behaviour=found.env.behaviour,
+        engine="fast" if plan.first.engine == "fast" else "sb3",
+        engines={algo: own[0].engine for algo, own in plan.checked.items() if study.searches_algo},
+        openers=plan.openers,
         trial_bytes=memory.used,
-        held_out_random_policy=found.held_out_random_policy,
-        first_configs=found.first_configs,
-        warm_start=found.warm_start,
+        first_configs=plan.first_configs,
+        warm_start=plan.warm_start,
+        choices=plan.choices,
         is_seed_set=is_seed_set,
+        **plan.of_the_envs(),
     )
     folder.path.mkdir(parents=True, exist_ok=True)
-    loaded.code.copy_carried(spec, folder.path)
+    for each in study.every_spec:
+        loaded.code.copy_carried(each, folder.path)
     with open_journal(folder, started, header) as journal:
-        write_atomically(folder.space, yaml_io.dump(spec.to_data()))
+        write_atomically(folder.space, yaml_io.dump(study.to_data()))
         open_command(
             journal,
             events.Opened(trials=spec.search.trials, deadline=spec.search.time_budget, extended=False),
         )
-        terminal.say(*summary.opening(journal.state, folder, f"{found.engine} ({found.engine_reason})"))
-        notes = found.warnings + (memory_warnings(spec.resources, memory) if venue.head else [])
-        if found.env.failure is not None:
-            notes.append(f"Under random actions the env raised {found.env.failure}")
-        if not (Space(spec).parameters or found.try_first or is_seed_set):
+        terminal.say(*summary.opening(journal.state, folder, "{} ({})".format(*plan.engine)))
+        notes = plan.warnings + (memory_warnings(spec.resources, memory) if venue.head else [])
+        if plan.failure is not None:
+            notes.append(f"Under random actions the env raised {plan.failure}")
+        if not (journal.state.space.parameters or plan.first_configs or is_seed_set):
             notes.append(
                 "Nothing is searched. Add a distribution, or remove `hyperparams` for the built-in space."
             )

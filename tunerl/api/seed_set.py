@@ -12,6 +12,7 @@ from tunerl.runs import ranking
 from tunerl.runs.journal import read_run
 from tunerl.spec.loading import Loaded
 from tunerl.spec.model import Search, Spec
+from tunerl.spec.study import Study
 
 # Of the keys under `search`, those that say how a training is scored.
 _SCORING = {"metric", "mode", "objective", "trial_timeout"}
@@ -24,7 +25,7 @@ def train_seeds(
 
     from tunerl.execution.venue import venue_for
 
-    loaded = replace(loaded, spec=_as_search(loaded.spec, seeds))
+    loaded = replace(loaded, study=Study.of(_as_search(loaded.spec, seeds)))
     with venue_for(loaded.spec.resources, address, dashboard) as venue:
         run = new_run(loaded, path, venue, terminal, started, is_seed_set=True)
     state = read_run(run.path)

@@ -17,6 +17,7 @@ from tunerl.runs.records import Evaluation
 from tunerl.spec.loading import Loaded, SpecSource, load_spec
 from tunerl.spec.model import MAX_SEEDS
 from tunerl.spec.space import Space
+from tunerl.spec.study import Study
 
 
 def train(
@@ -55,13 +56,14 @@ def _fixed(config: SpecSource, overrides: Iterable[str], seed: int | None) -> Lo
     """Without what only a search reads."""
     if not isinstance(config, Mapping) and Path(config).expanduser().is_dir():
         config = Export.open(config).path / CONFIG_FILE
-    loaded = load_spec(config, overrides)
+    loaded = load_spec(config, overrides).plain("`train`")
     spec = loaded.spec
     with loaded.origin.locating():
         Space(spec).check_fixed("train")
     keys: dict[str, Any] = {"hyperparams": spec.hyperparams or {}, "baseline": {}, "constraints": []}
     keys |= {"search": spec.search.model_copy(update={"try_first": [], "warm_start": []})}
-    return replace(loaded, spec=spec.model_copy(update=keys | {"seed": spec.seed if seed is None else seed}))
+    keys["seed"] = spec.seed if seed is None else seed
+    return replace(loaded, study=Study.of(spec.model_copy(update=keys)))
 
 
 def _train_one(loaded: Loaded, folder: Path | None, terminal: Terminal) -> dict[str, Any]:

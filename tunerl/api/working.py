@@ -3,12 +3,14 @@
 import sys
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunerl.api.run import Run
 from tunerl.envs.supervision import supervised
 from tunerl.errors import RunError, TunerlError, explained
 from tunerl.execution.signals import sigterm_as_ctrl_c
+from tunerl.export.folder import export_folders
 from tunerl.files import partial_of, remove
 from tunerl.integrations.slots import Slots
 from tunerl.report import summary
@@ -79,21 +81,24 @@ def _export_winner(journal: Journal, code: CodeRoot) -> None:
     from tunerl.export.selection import export_config
     from tunerl.training.isolation import compute_settings
 
-    state = journal.state
+    state, winner = journal.state, ranking.ranked(journal.state)[0]
 
-    def export() -> dict[str, Any]:
+    def export() -> dict[Path, dict[str, Any]]:
         with code.entered(), compute_settings(state.spec.resources.threads):
-            return export_config(journal.folder, state, code, ranking.ranked(state)[0], journal.folder.best)
+            return export_config(journal.folder, state, code, winner, journal.folder.best)
 
     try:
-        metrics = supervised("The export", export, state.spec.search.trial_timeout)
+        exports = supervised("The export", export, state.spec.search.trial_timeout)
     finally:
-        remove(partial_of(journal.folder.best))
-    if "warning" in metrics:
+        for place in export_folders(state, winner, journal.folder.best):
+            remove(partial_of(place))
+    for metrics in (metrics for metrics in exports.values() if "warning" in metrics):
         journal.warn(metrics["warning"])
+    first = next(iter(exports.values()))
+    by_env = {place.name: metrics["mean_reward"] for place, metrics in exports.items() if state.envs}
     journal.record(
         events.Exported(
-            trial=metrics["trial"], seed=metrics["training_seed"], mean_reward=metrics["mean_reward"]
+            trial=first["trial"], seed=first["training_seed"], mean_reward=first["mean_reward"], by_env=by_env
         )
     )
 

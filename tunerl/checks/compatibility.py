@@ -94,19 +94,26 @@ def _building_error(config: TrainConfig, blueprint: Blueprint) -> Exception | No
     return None
 
 
+def can_be_scaled_to(space: gym.spaces.Box) -> bool:
+    """Whether a policy can scale its output to these bounds."""
+    return _fault_of_bounds(space) is None
+
+
+def _fault_of_bounds(space: gym.spaces.Box) -> str | None:
+    widths = space.high.astype(float) / 2 - space.low.astype(float) / 2
+    return "equal" if widths.min() == 0 else "vast" if widths.max() > _WIDEST_ACTIONS else None
+
+
 def _check_action_bounds(config: TrainConfig, env: EnvFacts) -> None:
     """For the policies that scale their output to the bounds."""
     space, arguments = env.action_space, config.hyperparams.get("policy_kwargs")
     is_squashed = is_off_policy(config) or (isinstance(arguments, dict) and arguments.get("squash_output"))
-    if is_squashed and isinstance(space, gym.spaces.Box):
-        widths = space.high.astype(float) / 2 - space.low.astype(float) / 2
-        if widths.max() > _WIDEST_ACTIONS or widths.min() == 0:
-            fault = "equal" if widths.min() == 0 else "vast"
-            problem = (
-                f"scales its actions to their bounds, and those of {space} are {fault}. "
-                "Give each action the bounds that it really has, such as -1 and 1."
-            )
-            raise SpecError(("algo",), problem, config.algo)
+    if is_squashed and isinstance(space, gym.spaces.Box) and (fault := _fault_of_bounds(space)):
+        problem = (
+            f"scales its actions to their bounds, and those of {space} are {fault}. "
+            "Give each action the bounds that it really has, such as -1 and 1."
+        )
+        raise SpecError(("algo",), problem, config.algo)
 
 
 def _check_replay(config: TrainConfig, blueprint: Blueprint) -> None:

@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
 from statistics import fmean, median
@@ -89,24 +89,67 @@ def seconds_of_test_seed(found: Preflight) -> float:
     )
 
 
-def estimate(
-    found: Preflight, code: CodeRoot, workers: int, has_gpu: bool, say: Callable[[str], None]
-) -> Estimate:
-    spec, space, plan = found.spec, Space(found.spec), CostEstimate(found.spec)
+def measure(
+    found: Preflight,
+    params: Params,
+    code: CodeRoot,
+    seconds: float,
+    has_gpu: bool,
+    say: Callable[[str], None] | None,
+) -> Measurement:
+    """Trains a config for a moment. Where that would take more than so many seconds, it is computed."""
+    space = Space(found.spec)
+    config = space.config(params)
+    work = partial(_measure, config if has_gpu else config.changed(resources={"gpus": 0}), code)
+    with suppress(OutOfTimeError):
+        if seconds > 0:
+            return supervised(
+                "Training for a moment", work, found.spec.search.trial_timeout, say=say, seconds=seconds
+            )
+    return usual_seconds(found, space, params)
+
+
+def warm_up(found: Preflight) -> None:
+    """Does once what each measuring child process would do."""
     if found.engine == "fast":
-        fast.load_kernels(spec.algo)
-    importlib.import_module("torch._dynamo")  # or each child process would
-    deadline = time.monotonic() + (_SECONDS_WITH_A_SLOW_ENV if found.env.kind.is_slow else _SECONDS_FOR_ALL)
+        fast.load_kernels(found.spec.algo)
+    importlib.import_module("torch._dynamo")
+
+
+def estimate_of_all(
+    checked: dict[str, list[Preflight]],
+    code: CodeRoot,
+    workers: int,
+    has_gpu: bool,
+    say: Callable[[str], None],
+) -> Estimate:
+    """For the algorithms on their envs. Each algorithm is taken to get as many trials."""
+    first = next(iter(checked.values()))
+    share = 1 / (len(checked) * len(first))
+    each = [estimate(found, code, workers, has_gpu, say, share) for own in checked.values() for found in own]
+    budget = first[0].spec.search.time_budget or np.inf
+    least, likely, most = (
+        min(_SECONDS_TO_START_AND_FINISH + sum(getattr(one, name) for one in each) / len(checked), budget)
+        for name in ("least", "likely", "most")
+    )
+    baselines = [one.baseline for one in each[: len(first)]]
+    baseline = Measurement(*map(sum, zip(*map(astuple, baselines), strict=True)))
+    trainings = each[0].trainings * min(budget * len(checked) / sum(one.likely for one in each), 1)
+    return Estimate(least, likely, most, trainings, baseline)
+
+
+def estimate(
+    found: Preflight, code: CodeRoot, workers: int, has_gpu: bool, say: Callable[[str], None], share: float
+) -> Estimate:
+    """The work of one algorithm on one env, without any time budget. It takes this share of the time for measuring."""
+    spec, space, plan = found.spec, Space(found.spec), CostEstimate(found.spec)
+    warm_up(found)
+    deadline = time.monotonic() + share * (
+        _SECONDS_WITH_A_SLOW_ENV if found.env.kind.is_slow else _SECONDS_FOR_ALL
+    )
 
     def measured(params: Params) -> Measurement:
-        config = space.config(params)
-        work = partial(_measure, config if has_gpu else config.changed(resources={"gpus": 0}), code)
-        with suppress(OutOfTimeError):
-            if (left := deadline - time.monotonic()) > 0:
-                return supervised(
-                    "Training for a moment", work, spec.search.trial_timeout, say=say, seconds=left
-                )
-        return usual_seconds(found, space, params)
+        return measure(found, params, code, deadline - time.monotonic(), has_gpu, say)
 
     def counts(params: Params) -> np.ndarray:
         return np.array(work_of(space, params, found.env.kind))
@@ -137,10 +180,7 @@ def estimate(
     longest = max((found.env.step_limit or 0) / baseline.episode_steps, 1)
     least, most = seconds(plan.likely_share, 0.5) / _DOUBT, seconds(1, longest) * _DOUBT
     likely = seconds((1 + 2 * plan.likely_share) / 3, longest**0.5)
-    budget = spec.search.time_budget or np.inf
-    trainings = (plan.search + plan.confirm + plan.test) * min(budget / likely, 1)
-    least, likely, most = (min(_SECONDS_TO_START_AND_FINISH + each, budget) for each in (least, likely, most))
-    return Estimate(least, likely, most, trainings, baseline)
+    return Estimate(least, likely, most, plan.search + plan.confirm + plan.test, baseline)
 
 
 def _measure(config: TrainConfig, code: CodeRoot) -> Measurement:

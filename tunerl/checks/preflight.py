@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
 from stable_baselines3.common.callbacks import BaseCallback
@@ -20,8 +20,6 @@ from tunerl.checks.searched_envs import searched_env_warnings
 from tunerl.checks.trial_points import Edge, edge_points, is_env_argument, mixed_choices
 from tunerl.envs import registrations
 from tunerl.errors import InputError
-from tunerl.runs.events import EarlierRun
-from tunerl.runs.warm_start import in_turns, warm_openers
 from tunerl.spec import tree
 from tunerl.spec.algorithms import ALGORITHMS
 from tunerl.spec.built_in_spaces import with_built_in_space
@@ -33,10 +31,12 @@ from tunerl.spec.portfolio import openers, portfolio
 from tunerl.spec.problems import KeyPath, SpecError, dotted
 from tunerl.spec.seeds import LARGEST_SEED, SeedPlan, scoring_seed
 from tunerl.spec.space import BASELINE, Params, Space
+from tunerl.spec.study_file import PER_ALGO_ENV_KEYS
 from tunerl.spec.validation import check_combinations
 from tunerl.training.isolation import Generators
 from tunerl.training.loop import make_callbacks
 from tunerl.training.models import Blueprint, algorithm_class
+from tunerl.training.policy_runner import takes_masks
 
 
 @dataclass(frozen=True)
@@ -48,34 +48,21 @@ class Preflight:
     engine: str
     engine_reason: str
     warnings: list[str]
-    try_first: list[Params]
-    warm_start: list[EarlierRun] = field(default_factory=list)
-
-    @property
-    def first_configs(self) -> list[Params]:
-        """Those that follow the baseline whatever the searcher is. `auto` has a warm start's among its openers."""
-        if self._has_openers:
-            return self.try_first
-        earlier = in_turns(*(run.configs for run in self.warm_start))
-        room = min(math.ceil(self.spec.search.trials / 3), self.spec.search.trials - 1 - len(self.try_first))
-        return self.try_first + [each for each in earlier if each not in self.try_first][:room]
+    written: dict[KeyPath, Params]
+    """The baseline and the configs to try first, by their places in the file."""
 
     @property
     def openers(self) -> list[Params]:
         """The configs that the `auto` searcher begins with."""
-        if not self._has_openers:
+        if not self.spec.search.has_openers:
             return []
         configs = portfolio(self.spec.algo, self.env.kind, self.spec.total_timesteps)
-        return warm_openers(self.warm_start, openers(Space(self.spec), configs, self.baseline))
-
-    @property
-    def _has_openers(self) -> bool:
-        return self.spec.search.searcher.name == "auto" and not self.spec.search.scheduler.changes_values
+        return openers(Space(self.spec), configs, self.baseline)
 
     @property
     def random_policy(self) -> dict[str, float]:
         """The random policy's result, by the name of the metric."""
-        values = {metric.name: self._random_values(metric) for metric in (Metric(), self.spec.metric)}
+        values = {metric.name: self.random_values(metric) for metric in (Metric(), self.spec.metric)}
         return {name: fmean(each) for name, each in values.items() if each}
 
     @property
@@ -86,10 +73,10 @@ class Preflight:
     @property
     def random_policy_error(self) -> float:
         """The standard error of that result in the search's metric, or 0 where that is unknown."""
-        values = self._random_values(self.spec.metric)
+        values = self.random_values(self.spec.metric)
         return stdev(values) / len(values) ** 0.5 if len(values) > 1 else 0.0
 
-    def _random_values(self, metric: Metric) -> list[float]:
+    def random_values(self, metric: Metric) -> list[float]:
         """Random actions may give an infinite time or cost that no trained policy does. Those are left out."""
         values = self.env.random_score.by_episode(metric) if self.env.random_score else []
         return [float(value) for value in values if math.isfinite(value)]
@@ -102,21 +89,36 @@ def preflight(
 
     Call it within `code.entered()`. Raises SpecError. `say` is told of a slow env's progress.
     """
-    callers = registrations.callers_registrations()
-    algorithm_class(spec)
-    check_env_arguments(spec)
-    env = _probed(Space(spec), code, searching, say)
-    spec = _with_registrations(Space(spec), env.made_ids, callers)
+    spec, env = probed(spec, code, searching, say, {})
     is_built_in = searching and spec.hyperparams is None
+    return checked(with_built_in_space(spec, env.kind) if is_built_in else spec, env, code, is_built_in)
+
+
+def probed(
+    spec: Spec, code: CodeRoot, searching: bool, say: Callable[[str], None] | None, known: dict[str, EnvFacts]
+) -> tuple[Spec, EnvFacts]:
+    """The first half of `preflight`. `known` keeps what it finds, so that no env is played twice."""
+    callers = registrations.callers_registrations()
+    plays_masked = takes_masks(algorithm_class(spec))
+    check_env_arguments(spec)
+    key = repr((spec.env.model_dump(exclude=set(PER_ALGO_ENV_KEYS)), plays_masked))
+    if key not in known:
+        known[key] = _probed(Space(spec), code, searching, say)
+    return _with_registrations(Space(spec), known[key].made_ids, callers), known[key]
+
+
+def checked(spec: Spec, env: EnvFacts, code: CodeRoot, is_built_in: bool) -> Preflight:
+    """The second half, with any built-in space in place."""
     if is_built_in:
-        spec = with_built_in_space(spec, env.kind)
         check_combinations(spec)
     space = Space(with_pretrained_network(spec))
     written = space.written_out(env_defaults(space) | algorithm_defaults(space, env.observation_space))
-    baseline, *try_first = in_turns(list(written.values()))
+    baseline = written[BASELINE]
     config, edges = space.config(baseline), list(edge_points(space, baseline))
     with Generators(0).active(), warnings.catch_warnings(action="ignore"):
-        blueprint, *_ = [_check_written(space, at, params, env) for at, params in written.items()]
+        blueprint = _check_written(space, BASELINE, baseline, env)
+        for at in (at for at in written if written[at] != baseline):
+            _check_written(space, at, written[at], env)
         _check_draws(space, edges, env, builds=not is_built_in or spec.policy is not None)
         _check_callbacks(config)
     for split in filter(None, (env, env.held_out)):
@@ -124,7 +126,7 @@ def preflight(
     notes = env_warnings(space, config, env) + rollout_warnings(space, config, blueprint.algorithm)
     notes += searched_env_warnings(space, edges, code)
     notes += idle_key_warnings(space, baseline, blueprint.algorithm, env)
-    return Preflight(space.spec, baseline, env, blueprint.engine, blueprint.engine_reason, notes, try_first)
+    return Preflight(space.spec, baseline, env, blueprint.engine, blueprint.engine_reason, notes, written)
 
 
 def _probed(space: Space, code: CodeRoot, searching: bool, say: Callable[[str], None] | None) -> EnvFacts:

@@ -12,8 +12,9 @@ from typing import Any
 from rich.console import Console
 
 from tunerl.report import summary
-from tunerl.report.comparison_tables import as_text, caption, entry_table, pair_table
+from tunerl.report.comparison_tables import caption, entry_table, pair_table
 from tunerl.report.terminal_board import board, printable, standings, tally
+from tunerl.report.text_tables import as_text
 from tunerl.report.wording import count, duration, number, trial_limit
 from tunerl.runs.contest import Compared
 from tunerl.runs.folder import RunFolder
@@ -50,9 +51,9 @@ def print_lines(*lines: str) -> None:
 
 
 def print_status(state: RunState, folder: RunFolder) -> None:
-    spec, trials = state.spec, standings(state)
+    spec, study, trials = state.spec, state.study, standings(state)
     print_lines(
-        f"{spec.name}: {spec.algo} on {spec.env.label}, {state.status} after {duration(state.elapsed)}"
+        f"{spec.name}: {study.algo_label} on {study.env_label}, {state.status} after {duration(state.elapsed)}"
     )
     if trials:
         print_lines(f"{len(trials)}{trial_limit(state)} trials: {tally(state)}", "")
@@ -79,6 +80,7 @@ def print_check(found: dict[str, Any]) -> None:
         f"  acts     {' '.join(found['action_space'].split())[:200]}",
         f"  random   {chance or 'no episode ended in the time given'}",
         f"Algorithm: {found['algo']}",
+        *(f"  chosen   {choice}" for choice in found["choices"]),
         f"Engine:    {found['engine']} ({found['engine_reason']})",
         *([f"Metric:    {found['metric']}"] if found["metric"] != "mean_reward" else []),
         f"Searched:  {', '.join(map(short_name, found['parameters'])) or 'nothing'}",

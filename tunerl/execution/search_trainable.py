@@ -77,7 +77,8 @@ class SearchTrainable(Sb3Trainable):
             job = Job(**json.loads(file.read_bytes()))
         except FileNotFoundError:
             raise Stopped from None
-        runner = JobRunner(job, self._space.config(self.config), self.config, self.project, file)
+        configs = [space.config(self.config) for space in self._spaces.on_each_env(self.config)]
+        runner = JobRunner(job, configs, self.config, self.project, file)
         runner.store.path.mkdir(parents=True, exist_ok=True)
         send_output_to(runner.store.output)
         return runner

@@ -42,7 +42,7 @@ def run_trials(
     `last_words` is told why, if the process must exit because its own Ray has died.
     """
     journal = coordinator.journal
-    spec, folder, need = journal.state.spec, journal.folder, journal.state.spec.resources
+    folder, need = journal.folder, journal.state.spec.resources
     remove(folder.scratch)
     folder.scratch.mkdir()
     address, head = venue.address, None if ray.is_initialized() else venue.head
@@ -72,7 +72,7 @@ def run_trials(
             raise cluster.refuse_need(need)
         journal.record(events.WorkersFound(count=workers))
         if not interrupts.received():
-            project = Project.of(spec, code, folder.path, shipped=is_joined)
+            project = Project.of(journal.state.study, code, folder.path, shipped=is_joined)
             run_jobs(
                 coordinator, project, count_workers, lambda: interrupts.received() or ray_has_died.is_set()
             )

@@ -16,11 +16,12 @@ from tunerl.runs.results import Result, metrics_of
 from tunerl.runs.trial_store import Checkpoint
 from tunerl.spec.algorithms import hyperparameter
 from tunerl.spec.distributions import is_number
-from tunerl.spec.model import Spec
 from tunerl.spec.problems import SpecError
 from tunerl.spec.python_values import PlainData
 from tunerl.spec.seeds import SeedPlan
-from tunerl.spec.space import Params, Space
+from tunerl.spec.space import Params
+from tunerl.spec.study import Study
+from tunerl.spec.study_space import StudySpace
 from tunerl.tuning.job import Job, StepResult
 
 _log = logging.getLogger(__name__)
@@ -45,7 +46,8 @@ class Sb3Trainable(tune.Trainable):
         return tune.PlacementGroupFactory([{"CPU": need["cpus"], "GPU": need["gpus"]}])
 
     def setup(self, config: dict[str, Any]) -> None:
-        self._space = Space(Spec.model_validate(self.project.spec))
+        self._spaces = StudySpace(Study.restored(self.project.spec, self.project.study))
+        self._space = self._spaces.branch({})
         self._runner: JobRunner | None = None
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -98,7 +100,7 @@ class Sb3Trainable(tune.Trainable):
         params = self._params()
         if not is_restored and (broken := self._space.broken_constraint(params)):
             raise SpecError(("constraints",), "this trial's config breaks it, so it is not trained.", broken)
-        return JobRunner(job, self._space.config(params), params, self.project, None)
+        return JobRunner(job, [self._space.config(params)], params, self.project, None)
 
     def _params(self) -> Params:
         given = {name: value for name, value in self.config.items() if name not in _TUNES_OWN_KEYS}

@@ -19,7 +19,8 @@ from tunerl.errors import RunError
 from tunerl.execution.watchdog import Watchdog
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.model import Resources, Spec
+from tunerl.spec.model import Resources
+from tunerl.spec.study import Study
 from tunerl.training.isolation import compute_settings
 
 # Bytes of memory, open files and child processes.
@@ -47,12 +48,15 @@ class Project:
     search_path: list[str]
     carried: dict[str, str]
     """Where there is no run folder to hold them, the sources of the modules that tunerl made, by file name."""
+    study: dict[str, Any] | None = None
+    """As `Study.stored` gives it."""
 
     @classmethod
-    def of(cls, spec: Spec, code: CodeRoot, run: Path | None, shipped: bool = False) -> "Project":
+    def of(cls, study: Study, code: CodeRoot, run: Path | None, shipped: bool = False) -> "Project":
         search_path = [] if shipped else list(map(os.path.abspath, [*sys.path, str(code.home)]))
-        carried = {} if run else code.carried_sources(spec)
-        return cls(spec.to_data(), str(code.root), str(run) if run else None, shipped, search_path, carried)
+        carried = {} if run else code.carried_sources(study.first)
+        home = str(run) if run else None
+        return cls(study.first.to_data(), str(code.root), home, shipped, search_path, carried, study.stored())
 
 
 class Worker:

@@ -23,7 +23,7 @@ _OPTIONS = {"eval.episodes": "--episodes", "eval.seed": "--seed", "seed": "--see
 
 def with_overrides(export: Export, overrides: list[str]) -> Export:
     """Refuses a key that could make no difference to a trained model's score."""
-    loaded = load_spec(export.path / CONFIG_FILE, overrides)
+    loaded = load_spec(export.path / CONFIG_FILE, overrides).plain("`evaluate`")
     for name in (dotted(path[:1] if path[0] == "root" else path[:2]) for path in loaded.origin.overridden):
         if name in _OPTIONS:
             raise InputError(f"--set {name}: give that as {_OPTIONS[name]}")

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from tunerl.errors import InputError
 from tunerl.export.layout import CONFIG_FILE, EXPORT_FORMAT, METRICS_FILE
+from tunerl.runs.records import Trial
+from tunerl.runs.state import RunState
 from tunerl.runs.trial_store import MODEL_FILE, NORMALIZER_FILE
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
@@ -17,6 +19,12 @@ from tunerl.spec.space import Space
 
 if TYPE_CHECKING:
     from tunerl.training.policy_runner import PolicyRunner
+
+
+def export_folders(state: RunState, trial: Trial, to: Path) -> list[Path]:
+    """Where a trial's config is exported: to this folder, or to one in it for each env that the trial has met."""
+    met = 1 + ((trial.curve[-1].task or 0) if trial.curve else 0)
+    return [to / env.name for env in state.envs[:met]] or [to]
 
 
 @dataclass(frozen=True)
@@ -32,9 +40,11 @@ class Export:
         path = Path(folder).expanduser()
         missing = [name for name in (MODEL_FILE, CONFIG_FILE, METRICS_FILE) if not (path / name).is_file()]
         if missing:
-            advice = (
-                f"Name {path / 'best'}." if (path / "best").is_dir() else "Name a folder such as RUN/best."
+            patterns = (f"{place}/{METRICS_FILE}" for place in ("best", "best/*", "*"))
+            inside = next(
+                (found.parent for pattern in patterns for found in sorted(path.glob(pattern))), None
             )
+            advice = f"Name {inside}." if inside else "Name a folder such as RUN/best."
             raise InputError(f"{path} is not an export: it has no {missing[0]}. {advice}")
         try:
             metrics = json.loads((path / METRICS_FILE).read_bytes())
@@ -44,7 +54,7 @@ class Export:
                 raise KeyError
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path / METRICS_FILE} is damaged. Export it again.") from None
-        loaded = load_spec(path / CONFIG_FILE)
+        loaded = load_spec(path / CONFIG_FILE).plain("an export")
         config = Space(loaded.spec).config({})
         if config.env.has_normalizer_file and not (path / NORMALIZER_FILE).is_file():
             raise InputError(f"{path} has no vecnormalize.pkl, which its model needs. Export it again.")

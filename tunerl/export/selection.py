@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tunerl.errors import InputError
+from tunerl.export.folder import export_folders
 from tunerl.export.writing import traits, write_export
 from tunerl.runs import ranking
 from tunerl.runs.folder import RunFolder
@@ -29,16 +30,26 @@ class _Model:
 
 def export_config(
     folder: RunFolder, state: RunState, code: CodeRoot, trial: Trial, to: Path
-) -> dict[str, Any]:
+) -> dict[Path, dict[str, Any]]:
     """Exports the best of all the models that were trained with this trial's config."""
     return export_trials(folder, state, code, _trainings_of(state, trial), to)
 
 
 def export_trials(
     folder: RunFolder, state: RunState, code: CodeRoot, trials: list[Trial], to: Path
+) -> dict[Path, dict[str, Any]]:
+    """Exports the best model of these trials, which share a config. Returns the metrics of each export, by its folder.
+
+    With several envs, each that the first trial has met gets one.
+    """
+    places = export_folders(state, trials[0], to)
+    return {place: _export(folder, state, code, trials, task, place) for task, place in enumerate(places)}
+
+
+def _export(
+    folder: RunFolder, state: RunState, code: CodeRoot, trials: list[Trial], task: int, to: Path
 ) -> dict[str, Any]:
-    """Exports the best model of these trials, which share a config. Returns the export's metrics."""
-    found = [model for trial in trials for model in _models(folder, trial)]
+    found = [model for trial in trials for model in _models(folder, trial, task)]
     models = [model for model in found if model.snapshot.is_whole]
     if found and not models:
         raise InputError(
@@ -47,7 +58,7 @@ def export_trials(
     if not models:
         raise InputError(f"Trial {trials[0].id} is {trials[0].state} and has no model. Name another trial.")
     models.sort(key=lambda model: -_gain(state, _peak(state, model)))
-    chosen = _best_on_common_episodes(models[:MOST_MODELS_COMPARED], state, code)
+    chosen = _best_on_common_episodes(models[:MOST_MODELS_COMPARED], state, code, task)
     trial, search, peak = chosen.trial, state.spec.search, _peak(state, chosen)
     about: dict[str, Any] = {"trial": trial.id, "source": trial.source}
     about |= {"training_seed": chosen.seed, "timesteps": peak.timesteps}
@@ -55,19 +66,20 @@ def export_trials(
     if search.scheduler.changes_values and trial.phase == "search":
         about["schedule"] = schedule(state, trial, peak.index)
         params = about["schedule"][-1]["params"]
-    winner = ranking.best(state)
-    if winner and winner.test and winner.params == params:
-        about["test"] = winner.test.to_json()
-    config = state.space.config(params).seeded(chosen.seed, trial.eval_seed)
-    return write_export(
-        to, chosen.snapshot, config, code, about | {"params": params} | traits(state.env_behaviour, config)
-    )
+    env, winner = state.envs[task] if state.envs else None, ranking.best(state)
+    if winner and winner.params == params and (test := (winner.by_env[env.name] if env else winner).test):
+        about["test"] = test.to_json()
+    config = state.space.config(params, task).seeded(chosen.seed, trial.eval_seed)
+    about |= {"params": params} | traits(env.behaviour if env else state.env_behaviour, config)
+    return write_export(to, chosen.snapshot, config, code, about)
 
 
 def has_model(folder: RunFolder, state: RunState, trial: Trial) -> bool:
     """Whether this trial's config can be exported."""
-    return any(
-        model.snapshot.is_whole for each in _trainings_of(state, trial) for model in _models(folder, each)
+    trainings = _trainings_of(state, trial)
+    return all(
+        any(model.snapshot.is_whole for each in trainings for model in _models(folder, each, task))
+        for task in range(len(export_folders(state, trial, folder.best)))
     )
 
 
@@ -75,7 +87,7 @@ def replayed(
     folder: RunFolder, state: RunState, code: CodeRoot, trial: Trial
 ) -> tuple[Evaluation, float] | None:
     """A trial's best evaluation, and the mean return of the same model on the same episodes now."""
-    for model in (model for model in _models(folder, trial) if model.snapshot.is_whole):
+    for model in (model for model in _models(folder, trial, 0) if model.snapshot.is_whole):
         config = state.space.config(trial.params)
         config = config.held_out() if state.is_held_out(trial) else config
         with closing(Evaluator.beside_training(config, code)) as evaluator:
@@ -103,9 +115,9 @@ def _peak(state: RunState, model: _Model) -> Evaluation:
     return max(reversed(own), key=lambda evaluation: _gain(state, evaluation))
 
 
-def _models(folder: RunFolder, trial: Trial) -> list[_Model]:
+def _models(folder: RunFolder, trial: Trial, task: int) -> list[_Model]:
     for _ in range(3):
-        places = [(seed, folder.trial(trial.id).best_model(trial, seed)) for seed in trial.seeds]
+        places = [(seed, folder.trial(trial.id).best_model(trial, seed)) for seed in trial.seeds_on(task)]
         try:
             found = [_Model(trial, seed, Snapshot.read(place)) for seed, place in places if place]
             if not trial.curve or (found and all(place and place.is_dir() for _, place in places)):
@@ -117,10 +129,10 @@ def _models(folder: RunFolder, trial: Trial) -> list[_Model]:
     return []
 
 
-def _best_on_common_episodes(models: list[_Model], state: RunState, code: CodeRoot) -> _Model:
+def _best_on_common_episodes(models: list[_Model], state: RunState, code: CodeRoot, task: int) -> _Model:
     if len(models) == 1:
         return models[0]
-    config, metric = state.space.config(models[0].trial.params), state.metric
+    config, metric = state.space.config(models[0].trial.params, task), state.metric
     episodes, seed = 2 * config.eval.episodes, SeedPlan(state.spec.search.seed).selection
     with closing(Evaluator.of(config, code, episodes)) as evaluator:
 

@@ -8,12 +8,13 @@ from ray import tune
 from ray.tune.search.sample import Domain, LogUniform, Uniform
 
 from tunerl.spec.distributions import Choice, Distribution, Range
-from tunerl.spec.space import Parameter, Space
+from tunerl.spec.space import Parameter
+from tunerl.spec.study_space import StudySpace
 
 _TRIES = 10_000
 
 
-def domains_of(space: Space) -> dict[str, Domain]:
+def domains_of(space: StudySpace) -> dict[str, Domain]:
     """By dotted name. Every parameter has one, also where its `when` may switch it off."""
     domains = {}
     for name, parameter in space.parameters.items():
@@ -38,8 +39,8 @@ class _Draw:
     Tune's random search calls this. Its other searchers read only the bounds, and whether the scale is logarithmic.
     """
 
-    def __init__(self, space: Space, parameter: Parameter) -> None:
-        self._space, self._name, span = space, parameter.name, parameter.distribution
+    def __init__(self, space: StudySpace, parameter: Parameter) -> None:
+        self._space, self._name, span = space, parameter.key, parameter.distribution
         self.kind, self.bounds = span.kind, span.extremes() if isinstance(span, Range) else None
 
     def sample(self, domain: Domain, config: Any = None, size: int = 1, random_state: Any = None) -> Any:
@@ -57,7 +58,7 @@ class _Draw:
         parameters = self._space.parameters
         for _ in range(_TRIES):
             values = {n: drawn.get(n, p.distribution.from_unit(rng.random())) for n, p in parameters.items()}
-            if self._space.allows(self._space.active(values)):
+            if self._space.allows(self._space.point(values)):
                 break
         return values[self._name]
 

@@ -26,9 +26,8 @@ class _FinishedView(TrialView):
         if not trial.ended and trial.state != "running":
             self.set_status(self.PAUSED if trial.curve else self.PENDING)
         if trial.evaluations:
-            peak = max(
-                reversed(trial.evaluations), key=lambda each: state.metric.gain(each.value(state.metric) or 0)
-            )
+            own = [each for each in trial.evaluations if each.seed in trial.seeds_on(0)]
+            peak = max(reversed(own), key=lambda each: state.metric.gain(each.value(state.metric) or 0))
             if model := folder.trial(trial.id).best_model(trial, peak.seed):
                 ray_internals.set_checkpoint(self, model, self.last_result)
 

@@ -18,7 +18,8 @@ from tunerl.spec.methods import ImportedClass
 from tunerl.spec.model import Spec
 from tunerl.spec.problems import KeyPath, SpecError
 from tunerl.spec.python_values import ReadyObjects
-from tunerl.spec.space import Space
+from tunerl.spec.study import Study
+from tunerl.spec.study_space import StudySpace
 from tunerl.spec.values import split_component
 from tunerl.tuning import built_in
 from tunerl.tuning.coordinator import Methods
@@ -32,16 +33,17 @@ class Slots:
     listeners: list[Listener]
 
 
-def fill_slots(spec: Spec, code: CodeRoot, objects: ReadyObjects, env_gives_success: bool = True) -> Slots:
+def fill_slots(study: Study, code: CodeRoot, objects: ReadyObjects, env_gives_success: bool = True) -> Slots:
     """Makes every part that the spec names, and starts none. Raises InputError for one that can't be served."""
+    spec = study.first
     results = ReportedResults(spec, env_gives_success)
 
     def schedulers(ready: ReadyObjects) -> list[Scheduler]:
         with code.entered():
-            return [_scheduler(spec, ready, results), *_stoppers(spec, ready, results)]
+            return [_scheduler(study, ready, results), *_stoppers(spec, ready, results)]
 
     with code.entered():
-        searcher, listeners = _searcher(spec, objects, results), _listeners(spec, code, objects)
+        searcher, listeners = _searcher(study, objects, results), _listeners(spec, code, objects)
     return Slots(Methods(searcher, schedulers(objects), lambda: schedulers({})), listeners)
 
 
@@ -61,10 +63,10 @@ def _made(at: KeyPath, path: str, arguments: dict[str, Any], objects: ReadyObjec
         raise SpecError(at, f"setting it up raised {cause}. {advice}", type(part).__name__) from error
 
 
-def _searcher(spec: Spec, objects: ReadyObjects, results: ReportedResults) -> Searcher:
-    options = spec.search.searcher
+def _searcher(study: Study, objects: ReadyObjects, results: ReportedResults) -> Searcher:
+    options = study.first.search.searcher
     if not isinstance(options, ImportedClass):
-        return built_in.searcher_of(spec)
+        return built_in.searcher_of(study.first)
     with _made(("search", "searcher"), options.path, options.arguments, objects) as part:
         if isinstance(part, Searcher):
             return part
@@ -74,7 +76,7 @@ def _searcher(spec: Spec, objects: ReadyObjects, results: ReportedResults) -> Se
         from tunerl.tuning.optuna_searchers import SamplerSearcher
 
         if isinstance(part, BaseSampler):
-            SamplerSearcher.rehearse(part, Space(spec))
+            SamplerSearcher.rehearse(part, StudySpace(study))
             return SamplerSearcher(part)
 
         from ray.tune import search
@@ -85,13 +87,13 @@ def _searcher(spec: Spec, objects: ReadyObjects, results: ReportedResults) -> Se
             raise Unserved(
                 "is neither an Optuna sampler nor a Tune Searcher. Use one, or tpe, random or grid"
             )
-        return TuneSearcher(part, spec, results)
+        return TuneSearcher(part, study, results)
 
 
-def _scheduler(spec: Spec, objects: ReadyObjects, results: ReportedResults) -> Scheduler:
-    options = spec.search.scheduler
+def _scheduler(study: Study, objects: ReadyObjects, results: ReportedResults) -> Scheduler:
+    options = study.first.search.scheduler
     if not isinstance(options, ImportedClass):
-        return built_in.scheduler_of(spec)
+        return built_in.scheduler_of(study)
     with _made(("search", "scheduler"), options.path, options.arguments, objects) as part:
         if isinstance(part, Scheduler):
             return part
@@ -102,7 +104,7 @@ def _scheduler(spec: Spec, objects: ReadyObjects, results: ReportedResults) -> S
 
         if not isinstance(part, TrialScheduler):
             raise Unserved("is not a Tune TrialScheduler. Use one, or asha, median, pbt, pb2 or none")
-        return TuneScheduler(part, spec, results)
+        return TuneScheduler(part, study.first, results)
 
 
 def _stoppers(spec: Spec, objects: ReadyObjects, results: ReportedResults) -> list[Scheduler]:

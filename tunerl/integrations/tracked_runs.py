@@ -103,7 +103,11 @@ class TrackerClient(ABC):
 
 
 def trial_run(state: RunState, trial: Trial, key: str, shown_as: str, points_held: int) -> TrackedRun:
-    config = trial.first_candidate.params | _setting(state) | {"trial": trial.id, "phase": trial.phase}
+    config = (
+        trial.first_candidate.params
+        | _setting(state, state.algo_of(trial))
+        | {"trial": trial.id, "phase": trial.phase}
+    )
     config |= {"seeds": trial.seeds} | ({"source": trial.source} if trial.source else {})
     notes = {"error": trial.error, "engine": trial.engine}
     if state.spec.search.scheduler.changes_values:
@@ -137,7 +141,7 @@ def _row(state: RunState, trial: Trial, position: int) -> Row:
 
 def summary_run(state: RunState, folder: RunFolder, shown_as: str) -> TrackedRun:
     """It names a winner only together with its export, so an extended search shows the earlier one until it ends."""
-    config = _setting(state) | {"metric": state.spec.metric_label, "mode": state.metric.mode}
+    config = _setting(state) | {"metric": state.study.metric_label, "mode": state.metric.mode}
     times, notes = (_time(state, 0), _time(state, state.elapsed)), {"error": state.error}
     best = ranking.best(state) if shown_as != RUNNING and state.exported else None
     if best is None:
@@ -162,10 +166,11 @@ def summary_run(state: RunState, folder: RunFolder, shown_as: str) -> TrackedRun
     )
 
 
-def _setting(state: RunState) -> dict[str, Any]:
+def _setting(state: RunState, algo: str | None = None) -> dict[str, Any]:
     """No more of the spec than this: the arguments of an env or of a tracker may hold secrets."""
-    spec = state.spec
-    return {"algo": spec.algo, "env": spec.env.label, "total_timesteps": spec.total_timesteps}
+    study = state.study
+    steps = study.steps_of(algo) if algo else study.at_its_longest.total_timesteps
+    return {"algo": algo or study.algo_label, "env": study.env_label, "total_timesteps": steps}
 
 
 def _time(state: RunState, elapsed: float) -> float:

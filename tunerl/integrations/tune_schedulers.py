@@ -54,7 +54,7 @@ class _TuneRule(Scheduler):
         # hear no more of a trial that they have stopped.
         index, decision = self._said.get(trial.id, (0, "running"))
         if trial.index > index and decision == "running":
-            result = result_of(trial, state.spec) | {"done": trial.index == state.spec.n_evaluations}
+            result = result_of(trial, state.spec) | {"done": trial.index == state.n_evaluations}
             decision = self._ask(trial, result)
             self._said[trial.id] = trial.index, decision
         return decision

@@ -23,7 +23,9 @@ from tunerl.runs.results import result_of
 from tunerl.runs.state import RunState
 from tunerl.spec.model import Spec
 from tunerl.spec.python_values import PlainData
-from tunerl.spec.space import Params, Space, short_name
+from tunerl.spec.space import Params, short_name
+from tunerl.spec.study import Study
+from tunerl.spec.study_space import StudySpace
 from tunerl.tuning.searchers import Searcher, random_draw
 
 _log = logging.getLogger(__name__)
@@ -33,18 +35,19 @@ _MOST_REFUSED_IN_A_ROW = 1000
 class TuneSearcher(Searcher):
     """Raises Unserved for a searcher that needs more than one score for each config."""
 
-    def __init__(self, searcher: search.Searcher, spec: Spec, results: ReportedResults) -> None:
+    def __init__(self, searcher: search.Searcher, study: Study, results: ReportedResults) -> None:
         self._searcher: Any = searcher
         self._ids: dict[str, str] = {}
         """The searcher's id by ours. They differ where a constraint refused its first suggestion."""
         self._refused: set[str] = set()
         self._repeats_itself = True
         _refuse_unserved(searcher)
+        spec = study.first
         metric = searcher.metric or (spec.metric.name if spec.search.objective == "final" else "score")
         results.check(metric)
         check_has_method(searcher, search.Searcher, "suggest")
         with _seeded(f"{spec.search.seed}/start"):
-            mode, domains = searcher.mode or spec.metric.mode, domains_of(Space(spec))
+            mode, domains = searcher.mode or spec.metric.mode, domains_of(StudySpace(study))
             is_taken = searcher.set_search_properties(metric, mode, domains)
         # The base class says no as well, and a searcher that leaves the method to it may need no metric.
         has_refused = not is_taken and type(searcher).__module__.startswith("ray.")
@@ -63,7 +66,7 @@ class TuneSearcher(Searcher):
                 suggestion = self._searcher.suggest(asked)
             if suggestion is None or suggestion == search.Searcher.FINISHED:
                 return None
-            params = state.space.active(_every_value(state, number) | _named(suggestion, state.space))
+            params = state.space.point(_every_value(state, number) | _named(suggestion, state.space))
             if state.space.allows(params):
                 self._ids[trial_id] = asked
                 return params
@@ -117,7 +120,9 @@ class TuneSearcher(Searcher):
         )
         flags = {"error": True} if value is None else {"pruned": True} if trial.state == "pruned" else {}
         try:
-            self._searcher.add_evaluated_point(_every_value(state, 0) | trial.params, value, **flags)
+            self._searcher.add_evaluated_point(
+                _every_value(state, 0) | state.space.by_key(trial.params), value, **flags
+            )
         except (NotImplementedError, TypeError, ValueError):  # no such method, or a space of its own
             _log.debug("the searcher does not take trial %s", trial.id, exc_info=True)
             return False
@@ -127,10 +132,10 @@ class TuneSearcher(Searcher):
 def _every_value(state: RunState, number: int) -> Params:
     """For the parameters that a suggestion leaves out, and those that a `when` has switched off."""
     middle = {name: p.distribution.from_unit(0.5) for name, p in state.space.parameters.items()}
-    return middle | random_draw(state, number)
+    return middle | state.space.by_key(random_draw(state, number))
 
 
-def _named(suggestion: dict[str, Any], space: Space) -> Params:
+def _named(suggestion: dict[str, Any], space: StudySpace) -> Params:
     """Plain values by their full names. A searcher with a space of its own may use the short ones."""
     names = {short_name(name): name for name in space.parameters} | {name: name for name in space.parameters}
     for key in suggestion.keys() - names:

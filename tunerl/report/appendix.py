@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby, pairwise
 from typing import Any
 
+from tunerl.report.study_words import steps_text
 from tunerl.report.verdict import env_caveats, failed_seeds, reliability, score_text
 from tunerl.report.wording import (
     NOTHING,
@@ -31,10 +32,9 @@ _OBJECTIVES = {"final": "the last evaluation", "best": "the best evaluation", "m
 
 def space_rows(state: RunState) -> list[tuple[str, str, str]]:
     """For each parameter: its name, its kind of distribution, and its values."""
-    data = state.spec.to_data()
     rows: list[tuple[str, str, str]] = []
     for name, parameter in state.space.parameters.items():
-        distribution, leaf = parameter.distribution, tree.get(data, parameter.path)
+        distribution, leaf = parameter.distribution, state.space.leaf_of(parameter)
         values = (", " if isinstance(distribution, Choice) else " to ").join(
             f"{value:.12g}" if isinstance(value, float) else setting(value)
             for value in distribution.extremes()
@@ -112,18 +112,27 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         "stopper": ", until the stopper ended the search",
     }
     engines = sorted({trial.engine for trial in state.trials.values() if trial.engine})
-    chance = state.random_policy.get("mean_reward")
+    chance, intervals = (
+        state.random_policy.get("mean_reward"),
+        {each.eval_every for each in state.study.every_spec},
+    )
+    marks = (
+        f"every {spec.eval_every:,} steps"
+        if len(intervals) == 1
+        else f"{spec.n_evaluations} times in a training"
+    )
     rows = {
         "Trials": f"{len(state.in_phase('search')):,}{trial_limit(state)}"
         + ended_by.get(state.search_ended_by or "", ""),
-        "Each trial": f"up to {spec.total_timesteps:,} steps, on {count(search.seeds_per_trial, 'seed')}",
+        "Chosen": "; ".join(state.choices),
+        "Each trial": f"up to {steps_text(state.study)}, on {count(search.seeds_per_trial, 'seed')}",
         "Searcher": "" if search.scheduler.changes_values else _with_options(search.searcher),
         "Tried first": "; ".join(map(settings, search.try_first)),
         "Warm start": warm_start(state),
         "Scheduler": _with_options(search.scheduler),
         "Stopper": _with_options(search.stopper) if search.stopper else "",
-        "Evaluation": f"{count(spec.eval.episodes, f'{actions} episode')} every {spec.eval_every:,} steps",
-        "Score": f"{spec.metric_label} of {_OBJECTIVES[search.objective]}; "
+        "Evaluation": f"{count(spec.eval.episodes, f'{actions} episode')} {marks}",
+        "Score": f"{state.study.metric_label} of {_OBJECTIVES[search.objective]}; "
         f"{'higher' if search.mode == 'max' else 'lower'} is better",
         "Target": "" if search.target is None else number(search.target),
         "Confirm": _confirmation(state),
@@ -133,7 +142,7 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         + ("" if state.deadline is None else f"; the budget was {duration(state.deadline)}"),
         "Engine": ", ".join(engines),
     }
-    unused = ("Searcher", "Scheduler", "Confirm") if state.is_seed_set else ()
+    unused = ["Searcher", "Scheduler", "Confirm"] * state.is_seed_set + ["Random policy"] * bool(state.envs)
     return [(name, text) for name, text in rows.items() if text and name not in unused]
 
 
@@ -144,7 +153,7 @@ def seed_rows(state: RunState) -> list[tuple[str, str, str, str]]:
             "All" if state.is_seed_set else phase.capitalize(),
             _listed(seed for trial in trials for seed in trial.seeds),
             _listed(trial.eval_seed for trial in trials),
-            f"{sum(trial.timesteps * len(trial.seeds) for trial in trials):,}",
+            f"{sum(trial.timesteps * trial.width for trial in trials):,}",
         )
         for phase in PHASES
         if (trials := state.in_phase(phase))
@@ -176,8 +185,10 @@ def _in_turn(commands: list[dict[str, Any]]) -> list[tuple[str, str]]:
 
 def space_file(state: RunState) -> str:
     """With every default spelled out, but without this machine's folders, or trackers and their passwords."""
-    data = state.spec.to_data()
-    data["log"] = {key: value for key, value in data["log"].items() if key not in ("wandb", "mlflow")}
+    data = state.study.to_data()
+    data["log"] = {
+        key: value for key, value in (data.get("log") or {}).items() if key not in ("wandb", "mlflow")
+    }
     data["search"]["warm_start"] = [run.name for run in state.warm_start]
     return yaml_io.dump({key: value for key, value in data.items() if key != "root"})
 
@@ -199,15 +210,15 @@ def quotation(state: RunState, best: Best | None) -> str | None:
     method = f"scheduler: {search.scheduler.label}"
     method = method if search.scheduler.changes_values else f"searcher: {search.searcher.label}; {method}"
     text = (
-        f"We tuned {spec.algo} on {spec.env.label} with tunerl, in {trials} of up to "
-        f"{spec.total_timesteps:,} steps ({method}). Trained again on {len(best.test.scores)} seeds that played no "
-        f"part in the choice, the chosen settings scored a {spec.metric_label} of {score_text(best.test)}"
+        f"We tuned {state.study.algo_label} on {state.study.env_label} with tunerl, in {trials} of up to "
+        f"{steps_text(state.study)} ({method}). Trained again on {len(best.test.scores)} seeds that played no "
+        f"part in the choice, the chosen settings scored a {state.study.metric_label} of {score_text(best.test)}"
     )
     if best.is_baseline:
         text += ". They are the baseline's."
     else:
         text += f", against {score_text(best.baseline)} for the baseline."
-        how = "seed by seed" if best.is_paired else "by Welch's method"
+        how = "stratified by env" if state.envs else "seed by seed" if best.is_paired else "by Welch's method"
         if best.difference.low < best.difference.high:
             text += f" The difference, {how}, is {with_interval(best.difference)}."
     if earlier := sum(run.trials for run in state.warm_start):

@@ -11,7 +11,7 @@ from tunerl.report.wording import NOTHING, count, duration, number, setting, sho
 from tunerl.runs import ranking
 from tunerl.runs.insights import Fitness, fitness_by_trial
 from tunerl.runs.ranking import Best
-from tunerl.runs.records import Trial
+from tunerl.runs.records import Trial, objective
 from tunerl.runs.seed_scores import seed_scores
 from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.distributions import is_number
@@ -35,8 +35,10 @@ _FITNESS_COLUMNS = {
 
 
 def chart_data(state: RunState, best: Best | None) -> Data:
-    spec = state.spec
-    rungs = spec.search.scheduler.rungs(spec.n_evaluations)
+    spec = state.study.at_its_longest
+    # Where trainings differ in length, a rung has no one place on the axis.
+    is_even = len({each.total_timesteps for each in state.study.every_spec}) == 1
+    rungs = spec.search.scheduler.rungs(state.n_evaluations) if is_even else []
     columns = [("Rank", "Finalists by their confirmed score, then other completed trials"), ("Trial", "")]
     columns += [("State", ""), ("Score", "A search score is optimistic")]
     columns += [
@@ -45,7 +47,7 @@ def chart_data(state: RunState, best: Best | None) -> Data:
     ]
     columns += [*_FITNESS_COLUMNS.values(), *((short_name(name), name) for name in state.space.parameters)]
     return {
-        "metric": spec.metric_label,
+        "metric": state.study.metric_label,
         "sign": spec.metric.sign,
         "steps": spec.total_timesteps,
         "rungs": [spec.mark(index) for index in rungs],
@@ -98,9 +100,12 @@ def _confirmed_scores(state: RunState) -> dict[str, float]:
 
 
 def _identity(state: RunState, trial: Trial) -> Data:
+    values = state.space.by_key(trial.params)
     engine = f"{trial.engine} ({trial.engine_reason})" if trial.engine_reason else trial.engine
     facts = {"Score": number(trial.score), "Steps": f"{trial.timesteps:,}", "Time": duration(trial.seconds)}
     facts |= {"Seeds": ", ".join(map(str, trial.seeds)), "Engine": engine or NOTHING}
+    met = {env.name: trial.values_on(task) for task, env in enumerate(state.envs)}
+    facts |= {f"On {name}": number(objective(each, state.spec)) for name, each in met.items() if each}
     if cut := sum(evaluation.cut_episodes for evaluation in trial.evaluations):
         facts["Episodes cut short"] = f"{cut:,}"
     return {
@@ -115,10 +120,10 @@ def _identity(state: RunState, trial: Trial) -> Data:
         "facts": list(facts.items()),
         "settings": [(short_name(name), setting(value)) for name, value in trial.params.items()],
         "places": [
-            round(p.distribution.to_unit(trial.params[name]), 4)
-            if name in trial.params and trial.params[name] in p.distribution
+            round(p.distribution.to_unit(values[key]), 4)
+            if key in values and values[key] in p.distribution
             else None
-            for name, p in state.space.parameters.items()
+            for key, p in state.space.parameters.items()
         ],
         "exploits": [
             {"x": e.timesteps, "y": _rounded(trial.curve[e.index - 1].value), "donor": e.donor}
@@ -141,8 +146,10 @@ def _curves(state: RunState, trial: Trial, most: int) -> Data:
         values = ([v for e in mark if (v := e.value(Metric(name))) is not None] for mark in marks)
         return [_rounded(sum(each) / len(each)) if each else None for each in values]
 
-    names = [name for name in ("mean_reward", "success_rate", "mean_length", *info) if name != metric]
-    seeds = zip(*marks, strict=False) if len(trial.seeds) > 1 else ()
+    names = [
+        name for name in ("mean_reward", "success_rate", "mean_length", *info) if name != metric or state.envs
+    ]
+    seeds = zip(*marks, strict=False) if trial.width > 1 and not state.envs else ()
     return {
         "x": [point.timesteps for point in points],
         "y": [_rounded(point.value) for point in points],
@@ -159,11 +166,12 @@ def _cells(
     cells: list[tuple[str, float | str | None]] = [(number(value), _rounded(value)) for value in measures]
     cells[1:1] = [(trial.id, int(trial.id)), (trial.state.replace("_", " "), trial.state)]
     cells.insert(5, (f"{trial.timesteps:,}", trial.timesteps))
-    for name in state.space.parameters:
-        if name not in trial.params:
+    values = state.space.by_key(trial.params)
+    for key in state.space.parameters:
+        if key not in values:
             cells.append((NOTHING, None))
             continue
-        text = setting(value := trial.params[name])
+        text = setting(value := values[key])
         cells.append((text, value if is_number(value) and math.isfinite(value) else text))
     return cells
 
@@ -202,7 +210,7 @@ def _bands(state: RunState, best: Best | None) -> list[Data]:
     for role, groups in sides.items():
         usable = ([t for t in group if t.state in ("completed", "pruned") and t.curve] for group in groups)
         if trials := next(filter(None, usable), None):
-            seeds = count(sum(len(trial.seeds) for trial in trials), f"{trials[0].phase} seed")
+            seeds = count(sum(trial.width for trial in trials), f"{trials[0].phase} seed")
             label = count(len(trials), "seed") if state.is_seed_set else f"{role}, {seeds}"
             bands.append({"role": role, "label": label} | _band(state, trials))
     return bands
@@ -210,12 +218,14 @@ def _bands(state: RunState, best: Best | None) -> list[Data]:
 
 def _band(state: RunState, trials: list[Trial]) -> Data:
     values = defaultdict(list)
-    for evaluation in (evaluation for trial in trials for evaluation in trial.evaluations):
-        values[evaluation.index].append(evaluation.value(state.metric) or 0.0)
+    for trial in trials:
+        by_seed = ((each.index, each.value(state.metric) or 0.0) for each in trial.evaluations)
+        for index, value in ((point.index, point.value) for point in trial.curve) if state.envs else by_seed:
+            values[index].append(value)
     points = _thinned(trials[0].curve, _POINTS_IN_A_CURVE)
     return {
         "phase": trials[0].phase,
-        "seeds": sum(len(trial.seeds) for trial in trials),
+        "seeds": sum(trial.width for trial in trials),
         "x": [point.timesteps for point in points],
         "mean": [_rounded(fmean(values[point.index])) for point in points],
         "low": [_rounded(min(values[point.index])) for point in points],

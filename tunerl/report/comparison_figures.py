@@ -1,14 +1,17 @@
 """A comparison's learning curves, as figures for a paper."""
 
+import math
 import warnings
 from dataclasses import dataclass
-from itertools import cycle, product
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from tunerl.analysis.intervals import Interval, student
@@ -21,7 +24,7 @@ _AXIS_LABELS: dict[Axis, str] = {"steps": "Env steps", "seconds": "Seconds of tr
 # Okabe and Ito's, which colour-blind readers can tell apart.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", ":")
-_LONGEST_NAME = 50
+_LONGEST_NAME, _MOST_ACROSS = 50, 3
 # Names are no formulas, and many venues refuse the Type 3 fonts that Matplotlib embeds by default.
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}
 
@@ -35,14 +38,18 @@ class Curve:
     scores: list[Interval]
 
 
-def curve_of(entry: Entry) -> Curve:
-    marks = list(zip(*(trial.evaluations for trial in entry.trials), strict=False))
+def curve_of(entry: Entry, task: int) -> Curve:
+    own = (
+        [each for each in trial.evaluations if each.seed in trial.seeds_on(task)] for trial in entry.trials
+    )
+    marks = list(zip(*own, strict=False))
     scores = [[each.value(entry.state.metric) or 0.0 for each in mark] for mark in marks]
+    limits = (entry.by_env[entry.state.envs[task].name] if entry.by_env else entry.scores).limits
     bands = [student(each) if len(each) > 1 else Interval(*each * 3) for each in scores]
     return Curve(
         [fmean(each.timesteps for each in mark) for mark in marks],
         [fmean(each.train_seconds for each in mark) for mark in marks],
-        [band.within(entry.scores.limits) for band in bands],
+        [band.within(limits) for band in bands],
     )
 
 
@@ -59,23 +66,51 @@ def write_figures(entries: list[Entry], folder: Path) -> list[str]:
     return []
 
 
+def _panels(entries: list[Entry]) -> dict[str, list[tuple[int, int]]]:
+    """By title, each curve's entry and env, as their numbers. Entries with one env each share a panel."""
+    if not any(entry.by_env for entry in entries):
+        title = ", ".join(dict.fromkeys(entry.state.study.env_label for entry in entries))
+        return {title: [(number, 0) for number in range(len(entries))]}
+    panels: dict[str, list[tuple[int, int]]] = {}
+    for number, entry in enumerate(entries):
+        for task, name in enumerate(entry.by_env or [entry.state.study.env_label]):
+            panels.setdefault(name, []).append((number, task))
+    return panels
+
+
 def draw(entries: list[Entry], axis: Axis) -> Figure:
-    figure = Figure(figsize=(5.5, 3.4 + 0.2 * (len(entries) // 2)), layout="constrained")
-    plot, lines = figure.subplots(), []
-    for entry, (dashes, color) in zip(entries, cycle(product(_DASHES, _COLORS))):
-        curve = curve_of(entry)
-        x, scores = getattr(curve, axis), curve.scores
-        plot.fill_between(x, [s.low for s in scores], [s.high for s in scores], color=color, alpha=0.18, lw=0)
-        lines += plot.plot(x, [s.mean for s in scores], dashes, color=color, marker="o", markersize=2.5)
-    envs = dict.fromkeys(entry.state.spec.env.label for entry in entries)
+    panels = _panels(entries)
+    across = min(len(panels), _MOST_ACROSS)
+    down = math.ceil(len(panels) / across)
+    size = max(5.5, 3.2 * across), 2.9 * down + 0.5 + 0.2 * (len(entries) // 2)
+    figure = Figure(figsize=size, layout="constrained")
+    styles = [{"linestyle": dashes, "color": color} for dashes, color in product(_DASHES, _COLORS)]
     metrics = dict.fromkeys(entry.state.spec.metric_label for entry in entries)
-    plot.set_title(shortened(one_line(", ".join(envs)), 70))
-    plot.set_ylabel(one_line(" or ".join(metrics)).replace("mean_reward", "Mean return"))
-    plot.set(xlabel=_AXIS_LABELS[axis], xlim=(0, None))
-    if axis == "steps":
-        plot.xaxis.set_major_formatter(EngFormatter(sep=""))
-    plot.grid(alpha=0.25)
-    plot.spines[["top", "right"]].set_visible(False)
+    for place, (title, curves) in enumerate(panels.items(), 1):
+        plot = figure.add_subplot(down, across, place)
+        for number, task in curves:
+            _draw_curve(plot, curve_of(entries[number], task), axis, styles[number])
+        plot.set_title(shortened(one_line(title), 70 // across))
+        plot.set_ylabel(one_line(" or ".join(metrics)).replace("mean_reward", "Mean return"))
+        plot.set(xlabel=_AXIS_LABELS[axis], xlim=(0, None))
+        if axis == "steps":
+            plot.xaxis.set_major_formatter(EngFormatter(sep=""))
+        plot.grid(alpha=0.25)
+        plot.spines[["top", "right"]].set_visible(False)
+    _add_legend(figure, entries, styles)
+    return figure
+
+
+def _draw_curve(plot: Axes, curve: Curve, axis: Axis, style: dict[str, Any]) -> None:
+    x, scores = getattr(curve, axis), curve.scores
+    plot.fill_between(
+        x, [s.low for s in scores], [s.high for s in scores], color=style["color"], alpha=0.18, lw=0
+    )
+    plot.plot(x, [s.mean for s in scores], marker="o", markersize=2.5, **style)
+
+
+def _add_legend(figure: Figure, entries: list[Entry], styles: list[dict[str, Any]]) -> None:
+    lines = [Line2D([], [], **style) for style in styles[: len(entries)]]
     labels = [
         f"{shortened(one_line(each.name), _LONGEST_NAME)} ({len(each.trials)} seeds)" for each in entries
     ]
@@ -86,4 +121,3 @@ def draw(entries: list[Entry], axis: Axis) -> Figure:
     # Given at once, a name that begins with an underscore would be left out.
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
-    return figure

@@ -3,12 +3,10 @@
 import csv
 import io
 import re
-from dataclasses import dataclass
-
-from rich.cells import cell_len
 
 from tunerl.analysis.intervals import Interval
 from tunerl.report.terminal_board import printable
+from tunerl.report.text_tables import Table
 from tunerl.report.wording import NOTHING, duration, interval_numbers
 from tunerl.runs.contest import Compared, Estimate
 from tunerl.runs.csv_text import text_cell
@@ -26,14 +24,6 @@ _LATEX = {
     "*": "{*}",
     NOTHING: "--",
 } | {character: f"\\{character}" for character in "&%$#_{}"}
-
-
-@dataclass(frozen=True)
-class Table:
-    heads: list[str]
-    rows: list[list[str]]
-    name_columns: int
-    """So many of the first columns hold users' text. The others hold figures."""
 
 
 def one_line(text: str) -> str:
@@ -82,17 +72,6 @@ def caption(compared: Compared) -> str:
         f"Scores are {metrics}, with 95% intervals over seeds. IQM is the interquartile mean, and P is the chance "
         "that a seed of A beats one of B. The verdict goes by the difference of the means."
     )
-
-
-def as_text(table: Table) -> list[str]:
-    lines = [table.heads, *table.rows]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-
-    def padded(column: int, cell: str) -> str:
-        gap = " " * (widths[column] - cell_len(cell))
-        return cell + gap if column < table.name_columns else gap + cell
-
-    return ["  ".join(padded(*each) for each in enumerate(line)) for line in lines]
 
 
 def as_markdown(compared: Compared) -> str:

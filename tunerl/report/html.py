@@ -18,6 +18,7 @@ from tunerl.report import appendix, wording
 from tunerl.report.chart_data import chart_data
 from tunerl.report.failure_groups import failures
 from tunerl.report.range_advice import edge_warnings, widening_options
+from tunerl.report.study_words import algo_rows, env_rows, longer_trainings
 from tunerl.report.verdict import verdict_sentences
 from tunerl.runs import insights, ranking
 from tunerl.runs.folder import RunFolder
@@ -48,6 +49,14 @@ def page_content(state: RunState) -> dict[str, Any]:
         "wider_search": shlex.join(
             ["tunerl", "search", "RUN/space.yaml", *widening_options(state, edges, "RUN")]
         ),
+        "study_tables": {
+            "On each env": env_rows(state, best),
+            "The best of each algorithm": algo_rows(state),
+        },
+        "longer_trainings": [
+            shlex.join(["tunerl", "train", f"RUN/{place}", *options])
+            for place, options in longer_trainings(state).items()
+        ],
         "failures": failures(state),
         "appendix": appendix,
         "interval_numbers": wording.interval_numbers,

@@ -43,7 +43,7 @@ def overview(state: RunState) -> dict[str, Any]:
     """A run's line in the index."""
     trials = state.in_phase("search")
     return {
-        "spec": state.spec,
+        "study": state.study,
         "status": state.status,
         "created": state.created,
         "elapsed": state.elapsed,

@@ -4,7 +4,7 @@ import json
 
 from tunerl.analysis.edges import Edge
 from tunerl.runs.state import RunState
-from tunerl.spec import tree
+from tunerl.spec.problems import dotted
 from tunerl.spec.space import short_name
 
 
@@ -18,7 +18,11 @@ def edge_warnings(state: RunState, edges: list[Edge]) -> list[str]:
 
 def widening_options(state: RunState, edges: list[Edge], run: str) -> list[str]:
     """For `tunerl search` on the run's own space file."""
-    changes = [f"{edge.name}.{edge.wider.kind}={_bounds(edge)}" for edge in edges]
+    changes = [
+        f"{dotted(place)}.{edge.wider.kind}={_bounds(edge)}"
+        for edge in edges
+        for place in state.space.places_of(state.space.parameters[edge.name])
+    ]
     warm_start = [] if state.spec.search.searcher.name == "grid" else ["--warm-start", run]
     return [word for change in changes for word in ("--set", change)] + warm_start
 
@@ -29,7 +33,7 @@ def _bounds(edge: Edge) -> str:
 
 def _widened_leaf(state: RunState, edge: Edge) -> str:
     """Ready to paste into the space file, so with the leaf's schedule and condition."""
-    leaf = tree.get(state.spec.to_data(), state.space.parameters[edge.name].path)
+    leaf = state.space.leaf_of(state.space.parameters[edge.name])
     parts = [f"{edge.wider.kind}: {_bounds(edge)}"]
     if "schedule" in leaf:
         parts.append(f"schedule: {leaf['schedule']}")

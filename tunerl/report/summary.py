@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tunerl.report.range_advice import edge_warnings, widening_options
+from tunerl.report.study_words import algo_rows, env_rows, longer_trainings, plan_lines
 from tunerl.report.terminal_board import tally
+from tunerl.report.text_tables import Table, as_text
 from tunerl.report.verdict import verdict_sentences
 from tunerl.report.wording import count, duration, number, setting, warm_start
 from tunerl.runs import ranking
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.records import FAILED_STATES
 from tunerl.runs.state import RunState
-from tunerl.spec.cost import CostEstimate
 from tunerl.spec.space import short_name
 
 if TYPE_CHECKING:
@@ -50,17 +51,21 @@ def opening(state: RunState, folder: RunFolder, engine: str | None) -> list[str]
     method = f"searcher {spec.search.searcher.label}, scheduler {spec.search.scheduler.label}"
     method += f", stopper {spec.search.stopper.label}" if spec.search.stopper else ""
     searched = count(len(state.space.parameters), "parameter")
-    lines = [f"{spec.algo} on {spec.env.label}: {searched}, {method}"]
-    lines += [f"Metric: {spec.metric_label}"] if spec.metric.name != "mean_reward" else []
+    lines = [f"{state.study.algo_label} on {state.study.env_label}: {searched}, {method}"]
+    lines += [f"Metric: {label}"] if (label := state.study.metric_label) != "mean_reward" else []
+    lines += _labelled("Chosen:", state.choices)
     lines += [f"Run:    {shown(folder.path)}", *([f"Engine: {engine}"] if engine else [])]
     if state.warm_start:
         lines.append(f"Warm:   {warm_start(state)}")
-    first, *rest = CostEstimate.of(spec, state.trial_limit).describe()
-    lines += [f"Plan:   {first}", *(f"        {line}" for line in rest)]
+    lines += _labelled("Plan:", plan_lines(state.study, state.trial_limit))
     if state.deadline is not None:
         reserve = ", with a part kept for confirmation and test" if spec.confirm else ""
         lines.append(f"Time:   {duration(max(state.deadline - state.elapsed, 0))}{reserve}")
     return [*lines, f"So far: {tally(state)}"] if state.trials else lines
+
+
+def _labelled(label: str, lines: list[str]) -> list[str]:
+    return [f"{label * (number == 0):<8}{line}" for number, line in enumerate(lines)]
 
 
 def result(state: RunState) -> list[str]:
@@ -76,6 +81,8 @@ def result(state: RunState) -> list[str]:
             lines += textwrap.wrap(f"  {side:<8} by seed: {each}", _WIDTH, subsequent_indent=" " * 20)
     if state.is_seed_set:
         return lines
+    for heads, *rows in filter(None, (env_rows(state, best), algo_rows(state))):
+        lines += ["", *as_text(Table(heads, rows, 1))]
     lines += [
         "",
         f"Winner: trial {best.trial}{', the baseline' * best.is_baseline} (search score {number(best.search_score)})",
@@ -93,7 +100,7 @@ def closing(state: RunState, folder: RunFolder) -> list[str]:
         "",
         f"{'Seeds' if state.is_seed_set else 'Trials'}: {tally(state)}, in {duration(state.elapsed)}.",
     ]
-    if saved or (full and state.spec.search.scheduler.rungs(state.spec.n_evaluations)):
+    if saved or (full and state.spec.search.scheduler.rungs(state.n_evaluations)):
         lines.append(f"Early stopping saved {saved:,} of {full:,} steps ({saved / full:.0%}).")
     if failed := [trial for trial in state.trials.values() if trial.state in FAILED_STATES]:
         lines.append(f"First failure: trial {failed[0].id}: {failed[0].error}")
@@ -109,14 +116,25 @@ def closing(state: RunState, folder: RunFolder) -> list[str]:
             lines += textwrap.wrap(f"Warning: {warning}", _WIDTH)
         options = widening_options(state, edges, shown(folder.path))
         lines += ["To search there, building on this run:", f"  {command('search', folder.space, *options)}"]
-    score = f" (return {number(state.exported.mean_reward)} on fresh episodes)" if state.exported else ""
+    if longer := longer_trainings(state):
+        lines.append("The curves were still rising at the end. To train longer:")
+        lines += [f"  {command('train', folder.path / place, *options)}" for place, options in longer.items()]
+    return [*lines, "", *_agents(state, folder)]
+
+
+def _agents(state: RunState, folder: RunFolder) -> list[str]:
+    exported = state.exported
+    returns = {folder.best / name: score for name, score in exported.by_env.items()} if exported else {}
+    agents = returns if returns else {folder.best: exported.mean_reward if exported else None}
+    scores = [
+        "" if each is None else f" (return {number(each)} on fresh episodes)" for each in agents.values()
+    ]
+    first = next(iter(agents))
     return [
-        *lines,
-        "",
-        f"Agent:  {shown(folder.best)}{score}",
-        f"Config: {shown(folder.best / 'config.yaml')} (with the fixed settings and schedules too)",
+        *_labelled("Agent:", [shown(place) + score for place, score in zip(agents, scores, strict=True)]),
+        f"Config: {shown(first / 'config.yaml')} (with the fixed settings and schedules too)",
         f"Report: {shown(folder.report)}",
-        f"Next:   {command('evaluate', folder.best, '--episodes', '100')}",
+        f"Next:   {command('evaluate', first, '--episodes', '100')}",
     ]
 
 

@@ -28,7 +28,7 @@ def printable(text: str) -> str:
 
 def board(state: RunState, trials: list[Trial]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold", expand=True)
-    for name in ("trial", "state", "steps", state.spec.search.metric):
+    for name in ("trial", "state", "steps", "scaled" if state.envs else state.spec.search.metric):
         table.add_column(
             Text(printable(name)), justify="left" if name in ("trial", "state") else "right", no_wrap=True
         )

@@ -22,7 +22,7 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
     if state.is_seed_set and state.completed_scores:
         return _of_seed_set(state, best) + failed_seeds(best, "config") + env_caveats(state)
     if not state.completed_scores:
-        steps = f"{best.timesteps:,} of its {state.spec.total_timesteps:,} steps"
+        steps = f"{best.timesteps:,} of its {state.steps_of(state.trials[best.trial]):,} steps"
         return [
             f"No trial completed in the time. Trial {best.trial} has the best model so far, after {steps}."
         ]
@@ -31,10 +31,14 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
     return sentences + _true_steps(state, best) + _short_confirmation(state) + _after_population(state)
 
 
+def _in_metric(state: RunState) -> str:
+    return "" if (label := state.study.metric_label) == "mean_reward" else f" in {label}"
+
+
 def _of_seed_set(state: RunState, best: Best) -> list[str]:
     if best.test is None:
         return [f"One seed has ended, with {number(best.search_score)}. A mean with an interval needs two."]
-    metric = "" if state.metric.name == "mean_reward" else f" in {state.spec.metric_label}"
+    metric = _in_metric(state)
     seeds = len(best.test.scores)
     sentences = [
         f"This config scores {score_text(best.test)}{metric} on {seeds} seeds.",
@@ -47,21 +51,28 @@ def _of_seed_set(state: RunState, best: Best) -> list[str]:
 
 def _true_steps(state: RunState, best: Best) -> list[str]:
     """Where a last rollout, or the time budget, took a side far from the steps that the file asks for."""
-    asked, sides = state.spec.total_timesteps, {"The winner": best.timesteps}
-    tests = [trial.timesteps for trial in ranking.baseline_tests(state) if trial.state == "completed"]
+    asked = state.steps_of(state.trials[best.trial])
+    sides = {"The winner": (best.timesteps, asked)}
+    tests = [trial for trial in ranking.baseline_tests(state) if trial.state == "completed"]
     if tests and not best.is_baseline:
-        sides["the baseline"] = round(fmean(tests))
+        sides["the baseline"] = round(fmean(trial.timesteps for trial in tests)), state.steps_of(tests[0])
     if state.spec.search.stopper or all(
-        abs(steps - asked) <= _LIKE_STEPS * asked for steps in sides.values()
+        abs(steps - own) <= _LIKE_STEPS * own for steps, own in sides.values()
     ):
-        return []
-    trained = ", and ".join(f"{side} trained {steps:,} steps" for side, steps in sides.items())
-    cause = ": training ends only with a whole rollout" if max(sides.values()) > asked else ""
-    return [f"{trained}, where total_timesteps is {asked:,}{cause}."]
+        is_even = len({own for _, own in sides.values()}) == 1
+        return (
+            []
+            if is_even
+            else [f"The winner has {asked:,} steps, and the baseline {sides['the baseline'][1]:,}."]
+        )
+    trained = ", and ".join(f"{side} trained {steps:,} steps" for side, (steps, _) in sides.items())
+    limits = " and ".join(dict.fromkeys(f"{own:,}" for _, own in sides.values()))
+    cause = ": training ends only with a whole rollout" * any(steps > own for steps, own in sides.values())
+    return [f"{trained}, where total_timesteps is {limits}{cause}."]
 
 
 def _head_start(state: RunState, best: Best) -> list[str]:
-    if (found := head_start(state, state.trials[best.trial])) is None:
+    if state.envs or (found := head_start(state, state.trials[best.trial])) is None:
         return []
     level, steps, baseline_steps = found
     reaches = f"The winner reaches {number(level)} in {steps:,.0f} steps"
@@ -95,7 +106,7 @@ def score_text(side: SeedScores) -> str:
 
 
 def _tested(state: RunState, best: Best, test: SeedScores) -> list[str]:
-    metric = "" if state.metric.name == "mean_reward" else f" in {state.spec.metric_label}"
+    metric = _in_metric(state)
     score = f"{score_text(test)}{metric} on {count(len(test.scores), 'fresh seed')}"
     if best.is_baseline:
         sentences = [f"{': '.join(_baseline_on_top(state))}. It scores {score}."]
@@ -167,9 +178,9 @@ def failed_seeds(best: Best, baseline: str = "baseline") -> list[str]:
 
 def env_caveats(state: RunState) -> list[str]:
     """What a reader of any score must know of the env."""
-    held_out = state.spec.env.test_kwargs
+    held_out = "; ".join(settings(s.env.test_kwargs) for s in state.study.on_each_env if s.env.test_kwargs)
     caveats = {
-        f"The test's scores are from the held-out split: {settings(held_out)}.": (
+        f"The test's scores are from the held-out split: {held_out}.": (
             bool(held_out) and any(map(state.is_held_out, state.trials.values()))
         ),
         "Every episode of this env is the same, so fresh seeds test the training and not other episodes.": (
@@ -181,7 +192,7 @@ def env_caveats(state: RunState) -> list[str]:
 
 
 def _untested(state: RunState, best: Best) -> list[str]:
-    metric = "" if state.metric.name == "mean_reward" else f" in {state.spec.metric_label}"
+    metric = _in_metric(state)
     score = f"a search score of {number(best.search_score)}{metric}"
     verb = "won" if state.status == "finished" else "leads"
     lead = f"Trial {best.trial} {verb}, with {score}."

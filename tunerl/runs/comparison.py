@@ -1,12 +1,14 @@
 """The test's result: the winner's scores beside the baseline's."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
+from typing import Any
 
 from tunerl.analysis import intervals
 from tunerl.analysis.intervals import Bounds, Interval, Verdict
-from tunerl.runs.seed_scores import Reliability, SeedScores
+from tunerl.runs.records import Trial
+from tunerl.runs.seed_scores import Reliability, SeedScores, seed_scores, seed_scores_on
 from tunerl.runs.state import RunState
 from tunerl.spec.score_range import score_range
 
@@ -24,16 +26,64 @@ class Comparison:
     failed_seeds: dict[str, list[int]] = field(default_factory=dict)
     """Under "winner" and "baseline", where there are any."""
 
+    def to_json(self) -> dict[str, Any]:
+        sides = {"test": self.test, "baseline": self.baseline}
+        return asdict(self) | {name: side and side.to_json() for name, side in sides.items()}
 
-def compare(state: RunState, winner: SeedScores | None, baseline: SeedScores) -> Comparison:
-    """`winner` is None where the baseline has won."""
+
+@dataclass(frozen=True)
+class _Ground:
+    """What is known of the scores of a test's env, beside the test's own."""
+
+    chance: float | None
+    limits: Bounds
+    reward_threshold: float | None
+    target: float | None
+    search_scores: list[float]
+    """Empty for a held-out split, which may have another scale than the search's."""
+
+
+def compare(state: RunState, winner: list[Trial] | None, baseline: list[Trial]) -> Comparison:
+    """From their test trials. `winner` is None where the baseline has won."""
+    own = None if winner is None else seed_scores(state, winner)
+    return compare_scores(state, own, seed_scores(state, baseline))
+
+
+def compare_scores(state: RunState, winner: SeedScores | None, baseline: SeedScores) -> Comparison:
+    ranges = [score_range(spec) for spec in state.study.on_each_env]
+    if state.envs:
+        ranges = [
+            (env.scale.apply(a), env.scale.apply(b)) for env, (a, b) in zip(state.envs, ranges, strict=True)
+        ]
+    limits = fmean(low for low, _ in ranges), fmean(high for _, high in ranges)
+    searched = [] if state.has_held_out_split else state.completed_scores
+    ground = _Ground(state.chance_in_test, limits, state.reward_threshold, state.spec.search.target, searched)
+    return _compared(state, ground, winner, baseline)
+
+
+def compare_on_env(
+    state: RunState, winner: list[Trial] | None, baseline: list[Trial], task: int
+) -> Comparison:
+    env, spec = state.envs[task], state.study.on_each_env[task]
+    completed = [trial for trial in state.in_phase("search") if trial.state == "completed"]
+    searched = [] if spec.env.test_kwargs else seed_scores_on(state, completed, task).counted
+    ground = _Ground(env.chance_in_test, score_range(spec), env.reward_threshold, None, searched)
+    own = None if winner is None else seed_scores_on(state, winner, task)
+    return _compared(state, ground, own, seed_scores_on(state, baseline, task))
+
+
+def _compared(
+    state: RunState, ground: _Ground, winner: SeedScores | None, baseline: SeedScores
+) -> Comparison:
     sides = ({"winner": winner} if winner else {}) | {"baseline": baseline}
     failed = {name: side.failed_seeds for name, side in sides.items() if side.failed_seeds}
     if any(len(side.scores) < 2 for side in sides.values()):
         return Comparison(failed_seeds=failed)
     sides = {name: side for name, side in sides.items() if side.failed_seeds != side.seeds}
-    extremes = _extremes(state, list(sides.values()))
-    limits, level = _limits(state, extremes), _level(state, sides)
+    if not sides:
+        return Comparison(failed_seeds=failed)
+    extremes = _extremes(state, ground, list(sides.values()))
+    limits, level = _limits(ground, extremes), _level(state, ground, sides)
     sides = {
         name: replace(side, extremes=extremes, limits=limits, reliability=_reliability(state, side, level))
         for name, side in sides.items()
@@ -52,36 +102,38 @@ def compare(state: RunState, winner: SeedScores | None, baseline: SeedScores) ->
 def difference_of(a: SeedScores, b: SeedScores) -> tuple[Interval, bool]:
     """Of their means, and whether it is taken seed by seed."""
     ends = [end for side in (a, b) for end in side.extremes or side.counted]
-    is_paired = a.seeds == b.seeds and intervals.pairing_helps(a.counted, b.counted)
-    difference = intervals.difference_interval(a.counted, b.counted, (min(ends), max(ends)), is_paired)
+    is_paired = not a.strata and a.seeds == b.seeds and intervals.pairing_helps(a.counted, b.counted)
+    if a.strata and len(a.strata) == len(b.strata):
+        usual = intervals.stratified(a.strata, b.strata)
+    else:
+        usual = (intervals.paired if is_paired else intervals.welch)(a.counted, b.counted)
+    difference = intervals.difference_interval(a.counted, b.counted, (min(ends), max(ends)), usual)
     return difference.within((a.limits[0] - b.limits[1], a.limits[1] - b.limits[0])), is_paired
 
 
-def _extremes(state: RunState, sides: list[SeedScores]) -> Bounds:
+def _extremes(state: RunState, ground: _Ground, sides: list[SeedScores]) -> Bounds:
     """A seed may fall to the level of random play or of the worst test seed, and rise to the run's best score."""
     scores = [score for side in sides for score in side.counted]
-    # A held-out split may have another scale than the search's.
-    if not (state.spec.env.test_kwargs and scores):
-        scores.append(state.metric.best(state.completed_scores))
-    scores += [] if state.chance_in_test is None else [state.chance_in_test]
+    scores += [state.metric.best(ground.search_scores)] if ground.search_scores else []
+    scores += [] if ground.chance is None else [ground.chance]
     return min(scores), max(scores)
 
 
-def _limits(state: RunState, extremes: Bounds) -> Bounds:
+def _limits(ground: _Ground, extremes: Bounds) -> Bounds:
     """A limit that a score has passed is none."""
-    low, high = score_range(state.spec)
+    low, high = ground.limits
     return low if low <= extremes[0] else -math.inf, high if high >= extremes[1] else math.inf
 
 
-def _level(state: RunState, sides: dict[str, SeedScores]) -> float | None:
+def _level(state: RunState, ground: _Ground, sides: dict[str, SeedScores]) -> float | None:
     """The target, or the env's reward threshold if a seed reaches it, or else half way up from random play."""
+    if ground.target is not None:
+        return ground.target
     metric, scores = state.metric, [score for side in sides.values() for score in side.counted]
-    if state.spec.search.target is not None or not scores:
-        return state.spec.search.target
-    threshold = state.reward_threshold if metric.name == "mean_reward" else None
+    threshold = ground.reward_threshold if metric.name == "mean_reward" else None
     if threshold is not None and metric.reaches(metric.best(scores), threshold):
         return threshold
-    chance, best = state.chance_in_test, metric.best(fmean(s.counted) for s in sides.values())
+    chance, best = ground.chance, metric.best(fmean(side.counted) for side in sides.values())
     return None if chance is None or metric.reaches(chance, best) else float(f"{(chance + best) / 2:.3g}")
 
 

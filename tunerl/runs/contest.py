@@ -1,7 +1,7 @@
 """Several runs side by side: each one's tested config, and how each pair of them differs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
@@ -16,6 +16,7 @@ from tunerl.runs.journal import read_run
 from tunerl.runs.records import Trial
 from tunerl.runs.seed_scores import SeedScores
 from tunerl.runs.state import RunState
+from tunerl.spec.config import TrainConfig
 from tunerl.spec.problems import show
 
 # Budgets that differ by no more than this share count as equal.
@@ -47,6 +48,7 @@ class ComparedEntry(TypedDict):
     low: float
     high: float
     iqm: Estimate
+    by_env: dict[str, Estimate]
 
 
 class ComparedPair(TypedDict):
@@ -74,6 +76,8 @@ class Entry:
     scores: SeedScores
     trials: list[Trial]
     """Those of its seeds that completed."""
+    by_env: dict[str, SeedScores]
+    """With several envs, its scores in their own units."""
 
     @classmethod
     def read(cls, name: str, path: Path) -> "Entry":
@@ -88,7 +92,34 @@ class Entry:
             )
             raise InputError(f"{path} has no test scores from two or more seeds. {advice}")
         tests = ranking.winner_tests(state, state.trials[best.trial])
-        return cls(name, path, state, best.test, [trial for trial in tests if trial.state == "completed"])
+        by_env = {env: each.test for env, each in best.by_env.items() if each.test}
+        return cls(
+            name, path, state, best.test, [trial for trial in tests if trial.state == "completed"], by_env
+        )
+
+    def on_scales_of(self, other: "Entry") -> "Entry":
+        """Each run measures random play for itself, so two runs of the same envs have scales that differ a little."""
+        if not self.by_env or self.by_env.keys() != other.by_env.keys():
+            return self
+        scales = {env.name: env.scale for env in other.state.envs}
+        if list(scales.items()) == [(env.name, env.scale) for env in self.state.envs]:
+            return self
+        strata = [list(map(scale.apply, self.by_env[name].counted)) for name, scale in scales.items()]
+        means = list(map(fmean, zip(*strata, strict=True)))
+        failed = [mean for mean, score in zip(means, self.scores.scores, strict=True) if score is None]
+        scores = [
+            None if score is None else mean for mean, score in zip(means, self.scores.scores, strict=True)
+        ]
+        failed_as = min(failed, key=self.state.metric.gain, default=None)
+        strata = [
+            [(failed_as or 0) if s is None else x for x, s in zip(each, scores, strict=True)]
+            for each in strata
+        ]
+        ends = [0, *means]
+        rescaled = SeedScores(
+            self.scores.seeds, scores, failed_as, (min(ends), max(ends)), other.scores.limits, strata=strata
+        )
+        return replace(self, scores=rescaled)
 
     @property
     def timesteps(self) -> int:
@@ -104,20 +135,29 @@ class Entry:
     def metric(self) -> str:
         spec = self.state.spec
         objective = "" if spec.search.objective == "final" else f" ({spec.search.objective} evaluation)"
-        return f"{spec.metric_label}{objective}{', lower is better' * (spec.search.mode == 'min')}"
+        return (
+            f"{self.state.study.metric_label}{objective}{', lower is better' * (spec.search.mode == 'min')}"
+        )
 
     @property
     def task(self) -> str:
         """What decides the scores' meaning, of the env and its evaluation."""
-        config = self.state.space.config(self.trials[0].params)
-        arguments = dict(sorted(config.env.held_out_kwargs.items()))
-        parts = [config.env.label, *(show(each, 1000) for each in (arguments, config.env.wrappers) if each)]
-        parts += ["sampled actions"] * (not config.eval.deterministic)
-        parts += [f"cut at {config.eval.max_episode_steps} steps"] * bool(config.eval.max_episode_steps)
-        return " ".join(parts)
+        params = self.trials[0].params
+        return " and ".join(
+            sorted(_task(space.config(params)) for space in self.state.space.on_each_env(params))
+        )
+
+
+def _task(config: TrainConfig) -> str:
+    arguments = dict(sorted(config.env.held_out_kwargs.items()))
+    parts = [config.env.label, *(show(each, 1000) for each in (arguments, config.env.wrappers) if each)]
+    parts += ["sampled actions"] * (not config.eval.deterministic)
+    parts += [f"cut at {config.eval.max_episode_steps} steps"] * bool(config.eval.max_episode_steps)
+    return " ".join(parts)
 
 
 def compared(entries: list[Entry]) -> Compared:
+    entries = [entry.on_scales_of(entries[0]) for entry in entries]
     pairs = [_pair(a, b) for a, b in combinations(entries, 2)]
     return {
         "entries": list(map(_entry, entries)),
@@ -134,14 +174,14 @@ def _estimate(interval: Interval) -> Estimate:
 def _entry(entry: Entry) -> ComparedEntry:
     from tunerl.analysis.bootstrap import interquartile_mean  # SciPy's statistics are slow to import
 
-    scores, spec = entry.scores, entry.state.spec
+    scores, state = entry.scores, entry.state
     return {
         "name": entry.name,
         "path": str(entry.path),
-        "algo": spec.algo,
-        "env": spec.env.label,
-        "metric": spec.metric_label,
-        "mode": spec.search.mode,
+        "algo": state.algo_of(entry.trials[0]),
+        "env": state.study.env_label,
+        "metric": state.study.metric_label,
+        "mode": state.metric.mode,
         "timesteps": entry.timesteps,
         "seconds": fmean(trial.seconds for trial in entry.trials),
         "search_trials": entry.search_trials,
@@ -151,7 +191,8 @@ def _entry(entry: Entry) -> ComparedEntry:
         "mean": scores.mean,
         "low": scores.low,
         "high": scores.high,
-        "iqm": _estimate(interquartile_mean([scores.counted])),
+        "iqm": _estimate(interquartile_mean(scores.strata or [scores.counted])),
+        "by_env": {name: _estimate(each.interval) for name, each in entry.by_env.items()},
     }
 
 
@@ -163,10 +204,12 @@ def _pair(a: Entry, b: Entry) -> ComparedPair:
         a=a.name, b=b.name, verdict="unclear", difference=None, probability_of_improvement=None
     )
     metric = a.state.metric
-    if (metric, a.state.spec.metric_label) != (b.state.metric, b.state.spec.metric_label):
+    if (metric, a.state.study.metric_label) != (b.state.metric, b.state.study.metric_label):
         return pair
     difference, _ = difference_of(a.scores, b.scores)
-    gains = ([[metric.gain(score) for score in each.scores.counted]] for each in (a, b))
+    is_stratified = bool(a.by_env) and a.by_env.keys() == b.by_env.keys()
+    sides = (each.scores.strata if is_stratified else [each.scores.counted] for each in (a, b))
+    gains = ([list(map(metric.gain, stratum)) for stratum in side] for side in sides)
     pair["verdict"], pair["difference"] = intervals.verdict(difference, metric.mode), _estimate(difference)
     pair["probability_of_improvement"] = _estimate(probability_of_improvement(*gains))
     return pair

@@ -39,7 +39,9 @@ class CostModel:
         self._state = state
         self._work: dict[str, np.ndarray] = {}
         self._fitted_at: object = None
-        self._unit_costs = self._usual_unit_costs = unit_costs(state.engine, state.task)
+        self._engines = {algo: state.engines.get(algo, state.engine) for algo in state.study.specs}
+        self._usual_unit_costs = {algo: unit_costs(each, state.task) for algo, each in self._engines.items()}
+        self._unit_costs = dict(self._usual_unit_costs)
         self._beside_training = 0.0
         self._trials: dict[Candidate, list[Trial]] = {}
         self._seconds: dict[Candidate, float] = {}
@@ -56,13 +58,13 @@ class CostModel:
         """
         if self._state.deadline is not None:
             return self.seconds(config)
-        return float(self._counts(config) @ self._usual_unit_costs)
+        return float(self._counts(config) @ self._usual_unit_costs[self._algo(config)])
 
     def seconds(self, config: Params | Candidate) -> float:
         """Of one whole training on one seed, with its evaluations. A config that has trained goes by its own pace."""
         self._fit()
         if not isinstance(config, Candidate):
-            return float(self._counts(config) @ self._unit_costs) + self._beside_training
+            return float(self._counts(config) @ self._unit_costs[self._algo(config)]) + self._beside_training
         if config not in self._seconds:
             trials = self._trials.get(config, [])
             far = [trial for trial in trials if 2 * trial.index > max(each.index for each in trials)][-3:]
@@ -77,11 +79,18 @@ class CostModel:
         state = self._state
         return state.events_applied if state.trials_ended < _TRIALS_WATCHED_CLOSELY else (state.trials_ended,)
 
+    def _algo(self, config: Params | Candidate) -> str:
+        return self._state.study.algo_of(config.params if isinstance(config, Candidate) else config)
+
     def _counts(self, config: Params | Candidate) -> np.ndarray:
         params = config.params if isinstance(config, Candidate) else config
         key = repr([item for item in params.items() if sets_work(item[0])])
         if key not in self._work:
-            self._work[key] = np.array(work_of(self._state.space, params, self._state.task))
+            state = self._state
+            tasks = zip(
+                state.space.on_each_env(params), [env.task for env in state.envs] or [state.task], strict=True
+            )
+            self._work[key] = np.sum([work_of(space, params, task) for space, task in tasks], axis=0)
         return self._work[key]
 
     def _fit(self) -> None:
@@ -93,8 +102,10 @@ class CostModel:
             self._trials.setdefault(trial.candidate, []).append(trial)
         if not (trials := trials[-_LATEST_TRIALS:]):
             return
-        timed = [(self._counts(t.candidate) * self._share(t), _training_seconds(t)) for t in trials]
-        self._unit_costs = unit_costs(trials[-1].engine or self._state.engine, self._state.task, timed)
+        for algo, engine in self._engines.items():
+            if own := [trial for trial in trials if self._algo(trial.candidate) == algo]:
+                timed = [(self._counts(t.candidate) * self._share(t), t.spent("train_seconds")) for t in own]
+                self._unit_costs[algo] = unit_costs(own[-1].engine or engine, self._state.task, timed)
         # Evaluation takes longer or less long as a policy learns, so trials that went far say most about it.
         far = [trial for trial in trials if trial.state == "completed"] or trials
         self._beside_training = median(self._seconds_beside_training(trial) for trial in far[-9:])
@@ -104,7 +115,7 @@ class CostModel:
 
     def _whole_seconds(self, trial: Trial) -> float:
         share = 1 if trial.state == "completed" else min(self._share(trial), 1)
-        return _training_seconds(trial) / share + self._seconds_beside_training(trial)
+        return trial.spent("train_seconds") / share + self._seconds_beside_training(trial)
 
     def _seconds_beside_training(self, trial: Trial) -> float:
         """Of all its evaluations and reports, were it to go on to the end."""
@@ -112,11 +123,7 @@ class CostModel:
         # Between its results, a member of a population also waits for the others.
         are_reports = len(gaps) > 2 and not self._state.spec.search.scheduler.changes_values
         report = max(median(gaps), 0) if are_reports else SECONDS_OF_A_REPORT
-        count, evaluating = self._state.spec.n_evaluations, trial.evaluations[-1].eval_seconds
-        opening = max(trial.seconds / len(trial.parts) - _training_seconds(trial) - evaluating, 0)
+        count, evaluating = self._state.n_evaluations, trial.spent("eval_seconds")
+        opening = max(trial.seconds / trial.width - trial.spent("train_seconds") - evaluating, 0)
         evaluations = trial.index if trial.state == "completed" else count
         return opening + evaluating * evaluations / trial.index + report * (evaluations + 1)
-
-
-def _training_seconds(trial: Trial) -> float:
-    return fmean(each.train_seconds for each in trial.evaluations[-len(trial.parts) :])

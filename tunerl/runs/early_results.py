@@ -5,6 +5,7 @@ from statistics import median
 import numpy as np
 
 from tunerl.runs import ranking
+from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
 
 _GOOD = 2 / 3
@@ -12,18 +13,18 @@ _GOOD = 2 / 3
 _LITTLE_PROGRESS, _LITTLE_LEAD = 0.4, 0.3
 
 
-def is_too_early(state: RunState, index: int) -> bool:
+def is_too_early(state: RunState, index: int, trials: list[Trial]) -> bool:
     """Whether trials have hardly learnt since their first evaluation, and one that leads now was then among the rest.
 
     What sets trials apart at such an evaluation is the luck of their first weights.
     """
-    gain, leaders = state.metric.gain, [t for t in ranking.leaders(state) if len(t.curve) > index]
-    curves = [trial.curve for trial in state.in_phase("search") if len(trial.curve) >= index]
+    gain, leaders = state.metric.gain, [t for t in ranking.leaders(state, trials) if len(t.curve) > index]
+    curves = [trial.curve for trial in trials if len(trial.curve) >= index]
     if not leaders or index == 1:
         return False
     first, then = ([gain(curve[place].value) for curve in curves] for place in (0, index - 1))
     start, usual = np.quantile(first, _GOOD), median(then)
-    steady = (gain(leaders[0].curve[-1].value) - start) * (index - 1) / (state.spec.n_evaluations - 1)
+    steady = (gain(leaders[0].curve[-1].value) - start) * (index - 1) / (state.n_evaluations - 1)
     leads = ([gain(trial.curve[place].value) - usual for place in (index - 1, -1)] for trial in leaders)
     # The first leaders may be just those that luck let pass.
     has_late_leader = len(leaders) < ranking.LEADERS or any(

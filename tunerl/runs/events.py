@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import TypeAdapter
 
+from tunerl.analysis.scales import Scale
 from tunerl.runs.records import Evaluation, Phase, RunStatus, TrialState
 from tunerl.spec import json_io
 from tunerl.spec.space import Params
@@ -33,6 +34,19 @@ class EarlierRun:
     """Its own, and those of the runs that it started from."""
     configs: list[Params]
     """Its best, fitted into the new space."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedEnv:
+    """One of a run's several envs, as it was when the run began. Scores are in the search's metric."""
+
+    name: str
+    task: TaskKind
+    scale: Scale
+    chance_in_test: float | None
+    reward_threshold: float | None
+    behaviour: EnvBehaviour
+    """Without its fingerprint, which the run keeps for all envs together."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +79,14 @@ class Header:
     warm_start: list[EarlierRun] = field(default_factory=list)
     is_seed_set: bool = False
     """For `train --seeds`: each trial of the search phase is the baseline, on a seed of its own."""
+    study: dict[str, Any] | None = None
+    """With several algorithms or envs: the spec of each on each. `spec` is then the first of them."""
+    envs: list[ListedEnv] = field(default_factory=list)
+    """Where `env` is a list. `random_policy` is then on their common scale."""
+    engines: dict[str, str] = field(default_factory=dict)
+    """By algorithm, where there are several."""
+    choices: list[str] = field(default_factory=list)
+    """What `auto` came to for `algo` and `total_timesteps`, and why."""
 
     kind: ClassVar[str] = "run"
 
@@ -232,6 +254,8 @@ class Exported(Event, kind="exported"):
     trial: str
     seed: int
     mean_reward: float
+    by_env: dict[str, float] = field(default_factory=dict)
+    """With several envs, that score for each export. The other fields are those of the first."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,7 +23,7 @@ def seconds_left(state: RunState, costs: CostModel) -> float:
     leader = fmean(map(costs.seconds, leaders)) if leaders else typical
 
     def left_of(trials: list[Trial], planned: int, each: float) -> float:
-        begun = sum(1 if trial.ended else trial.index / spec.n_evaluations for trial in trials)
+        begun = sum(1 if trial.ended else trial.index / state.n_evaluations for trial in trials)
         return max(planned - begun, 0) * each
 
     repeats, baseline_tests = state.repeats, ranking.baseline_tests(state)
@@ -36,11 +36,11 @@ def seconds_left(state: RunState, costs: CostModel) -> float:
         left += repeats.test_seeds * leader + left_of(
             state.in_phase("confirm"), repeats.confirmations, leader
         )
-        planned = CostEstimate.of(spec, state.trial_limit).likely_share
-        shares = [trial.index / spec.n_evaluations for trial in search if trial.ended]
+        planned = CostEstimate.of(state.study.at_its_longest, state.trial_limit).likely_share
+        shares = [trial.index / state.n_evaluations for trial in search if trial.ended]
         shares = shares[len(shares) // 2 :]  # ever fewer trials pass a rung
         share = fmean(shares + [planned] * _WEIGHT_OF_THE_PLAN)
-        running = sum(min(t.index / spec.n_evaluations, share) for t in search if not t.ended)
+        running = sum(min(t.index / state.n_evaluations, share) for t in search if not t.ended)
         trials = state.trial_limit - sum(trial.ended for trial in search)
         left += max(trials * share - running, 0) * typical * spec.search.seeds_per_trial
     return left

@@ -49,7 +49,8 @@ def fitness_by_trial(state: RunState) -> dict[str, Fitness]:
 
 def _fitness(state: RunState, trial: Trial, repeats: list[Trial]) -> Fitness:
     marks = _grouped(trial.evaluations, "index")
-    if not marks:
+    # The measures are in one env's returns.
+    if not marks or state.envs:
         return Fitness()
 
     def over_seeds(name: str) -> list[float]:
@@ -133,7 +134,7 @@ def _evidence(state: RunState, past: int = -1) -> tuple[dict[str, Distribution],
     rank = {each: float(place) for place, each in enumerate(sorted(set(standings.values())))}
     return (
         distributions,
-        [state.trials[name].params for name in standings],
+        [state.space.by_key(state.trials[name].params) for name in standings],
         list(map(rank.__getitem__, standings.values())),
     )
 
@@ -143,8 +144,11 @@ def _stopped_too_early(state: RunState) -> list[str]:
     if state.spec.search.scheduler.name == "auto":
         return []
     pruned = [trial for trial in state.in_phase("search") if trial.state == "pruned" and trial.curve]
-    early = {index for index in {trial.index for trial in pruned} if is_too_early(state, index)}
-    return [trial.id for trial in pruned if trial.index in early]
+    judged = {(state.algo_of(trial), trial.index): trial for trial in pruned}
+    early = {
+        place for place, trial in judged.items() if is_too_early(state, trial.index, state.rivals_of(trial))
+    }
+    return [trial.id for trial in pruned if (state.algo_of(trial), trial.index) in early]
 
 
 def importance(state: RunState) -> dict[str, float] | None:
@@ -170,7 +174,7 @@ def why_no_importance(state: RunState) -> str:
 
 def crowded_ranges(state: RunState) -> list[Edge]:
     # The order of the trials that the first rung stopped is mostly noise, which can drown a trend among the others.
-    pasts = [*state.spec.search.scheduler.rungs(state.spec.n_evaluations)[:1], -1]
+    pasts = [*state.spec.search.scheduler.rungs(state.n_evaluations)[:1], -1]
     return list(
         {edge.name: edge for past in pasts for edge in crowded_edges(*_evidence(state, past))}.values()
     )

@@ -38,7 +38,7 @@ def race(state: RunState, finalists: list[Trial]) -> Race:
     runners, out, rounds = list(finalists), list[Trial](), 0
     while len(runners) > 1 and left > 1 and rounds < most_rounds:
         runners, out = runners[:left], runners[left:] + out
-        [seed], _ = seeds.repeat("confirm", rounds)
+        [seed, *_], _ = seeds.repeat("confirm", rounds, len(state.study.on_each_env))
         if any(seed not in ended[trial.id] for trial in runners):
             return Race(runners + out, counted, rounds, runners, left)
         for trial in runners:

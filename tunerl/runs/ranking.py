@@ -1,13 +1,13 @@
 """Who wins, and on what evidence. Leaderboard, report and export all ask here."""
 
 import heapq
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from tunerl.runs.comparison import Comparison, compare
+from tunerl.runs.comparison import Comparison, compare, compare_on_env
 from tunerl.runs.race import Race, race
 from tunerl.runs.records import FAILED_STATES, Trial, score_curve
-from tunerl.runs.seed_scores import repeats, seed_scores
+from tunerl.runs.seed_scores import repeats
 from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.space import Params
 
@@ -29,10 +29,11 @@ class Best(Comparison):
     is_baseline: bool = False
     timesteps: int = 0
     """That its search trial truly trained, which a last rollout or the time budget can make more or fewer."""
+    by_env: dict[str, Comparison] = field(default_factory=dict)
+    """With several envs, the test on each, in its own units."""
 
     def to_json(self) -> dict[str, Any]:
-        tests = {name: getattr(self, name) and getattr(self, name).to_json() for name in ("test", "baseline")}
-        return asdict(self) | tests
+        return super().to_json() | {"by_env": {name: each.to_json() for name, each in self.by_env.items()}}
 
 
 def leaderboard(state: RunState) -> list[Trial]:
@@ -48,9 +49,10 @@ def leaderboard(state: RunState) -> list[Trial]:
     return sorted(state.in_phase("search"), key=standing)
 
 
-def leaders(state: RunState) -> list[Trial]:
+def leaders(state: RunState, among: list[Trial] | None = None) -> list[Trial]:
     """The few best of the completed search trials."""
-    gain, completed = state.metric.gain, [t for t in state.in_phase("search") if t.state == "completed"]
+    trials = state.in_phase("search") if among is None else among
+    gain, completed = state.metric.gain, [trial for trial in trials if trial.state == "completed"]
     return heapq.nlargest(LEADERS, completed, key=lambda trial: (gain(trial.score or 0), gain(trial.area)))
 
 
@@ -92,7 +94,10 @@ def ranked(state: RunState) -> list[Trial]:
     chosen = confirmation(state).order
     if not chosen and state.search_ended_by == "time_budget":
         begun = [t for t in state.in_phase("search") if t.curve and t.state not in FAILED_STATES]
-        return sorted(begun, key=lambda trial: -max(state.metric.gain(p.value) for p in trial.curve))[:1]
+        # With several envs, the more of them have a model, the better.
+        return sorted(
+            begun, key=lambda t: (-(t.curve[-1].task or 0), -max(state.metric.gain(p.value) for p in t.curve))
+        )[:1]
     ids = {trial.id for trial in chosen}
     return chosen + [t for t in leaderboard(state) if t.state == "completed" and t.id not in ids]
 
@@ -114,24 +119,30 @@ def best(state: RunState) -> Best | None:
     winner = next(iter(ranked(state)), None)
     if winner is None:
         return None
-    score = score_curve([point.value for point in winner.curve], state.spec)
-    has_won = is_baseline(state, winner)
-    test = None if has_won else seed_scores(state, winner_tests(state, winner))
-    result = (
-        compare(state, test, seed_scores(state, baseline_tests(state)))
-        if state.completed_scores
-        else Comparison()
-    )
-    return Best(winner.id, winner.params, score, has_won, winner.timesteps, **vars(result))
+    has_won, tests = is_baseline(state, winner), baseline_tests(state)
+    own = None if has_won else winner_tests(state, winner)
+    result = compare(state, own, tests) if state.completed_scores else Comparison()
+    by_env = {
+        env.name: compare_on_env(state, own, tests, task) if state.completed_scores else Comparison()
+        for task, env in enumerate(state.envs)
+    }
+    score = score_curve(winner.curve, state.spec)
+    return Best(winner.id, winner.params, score, has_won, winner.timesteps, by_env, **vars(result))
+
+
+def best_of_each_algo(state: RunState) -> dict[str, Trial | None]:
+    """The best first. None where no trial of that algorithm has completed."""
+    found: dict[str, Trial | None] = {}
+    for trial in ranked(state) if state.completed_scores else ():
+        found.setdefault(state.algo_of(trial), trial)
+    return found | {algo: None for algo in state.study.specs if algo not in found}
 
 
 def steps_saved(state: RunState) -> tuple[int, int]:
     """The steps that early stopping saved, and those that the ended search trials would have taken."""
-    total = state.spec.total_timesteps
     trials = [trial for trial in state.in_phase("search") if trial.state in ("completed", "pruned")]
-    stopped = [trial for trial in trials if trial.stopped_early]
-    saved = sum(max(total - trial.timesteps, 0) * len(trial.seeds) for trial in stopped)
-    return saved, sum(total * len(trial.seeds) for trial in trials)
+    saved = sum(max(state.steps_of(t) - t.timesteps, 0) * t.width for t in trials if t.stopped_early)
+    return saved, sum(state.steps_of(trial) * trial.width for trial in trials)
 
 
 def status_json(state: RunState) -> dict[str, Any]:

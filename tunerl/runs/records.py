@@ -57,7 +57,10 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """A trial's result at one evaluation: `value` is the search's metric, as the mean over its parts."""
+    """A trial's result at one evaluation: `value` is the search's metric, as the mean over its parts.
+
+    With several envs it is the mean of the scaled scores on those met so far, and counts run on from env to env.
+    """
 
     index: int
     timesteps: int
@@ -68,6 +71,10 @@ class Point:
     """That workers have spent on the trial so far."""
     candidate: Candidate
     """Whose values trained it."""
+    task: int | None = None
+    """With several envs, the one that it is on."""
+    own_value: float = 0.0
+    """The result there, in that env's units."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +93,7 @@ class Exploit:
 
 @dataclass
 class Trial:
-    """One candidate, trained on each of its parts in step."""
+    """One candidate, trained on one env after another, and on each env's seeds in step."""
 
     id: str
     phase: Phase
@@ -128,6 +135,23 @@ class Trial:
         return [part.seed for part in self.parts]
 
     @property
+    def width(self) -> int:
+        """Its seeds for each env."""
+        return sum(part.task == 0 for part in self.parts)
+
+    def seeds_on(self, task: int) -> list[int]:
+        return [part.seed for part in self.parts if part.task == task]
+
+    def values_on(self, task: int) -> list[float]:
+        """Its results on one of several envs, in that env's units."""
+        return [point.own_value for point in self.curve if point.task == task]
+
+    def spent(self, seconds: Literal["train_seconds", "eval_seconds"]) -> float:
+        """By one of its seeds, on all envs so far."""
+        latest = self.evaluations[-self.width :] if self.width == len(self.parts) else self.evaluations
+        return sum({each.seed: getattr(each, seconds) for each in latest}.values()) / self.width
+
+    @property
     def seconds(self) -> float:
         """Time that workers spent on it."""
         return self.curve[-1].seconds if self.curve else 0.0
@@ -167,8 +191,13 @@ class Trial:
         return {name: getattr(self, name) for name in (*names, "engine", "engine_reason")}
 
 
-def score_curve(values: list[float], spec: Spec) -> float:
-    """A trial's score, by `search.objective`."""
+def score_curve(curve: list[Point], spec: Spec) -> float:
+    """A trial's score. With several envs, each point has the objective in it already."""
+    return objective([point.value for point in curve], spec) if curve[-1].task is None else curve[-1].value
+
+
+def objective(values: list[float], spec: Spec) -> float:
+    """What `search.objective` makes of the results on one env."""
     if spec.search.objective == "best":
         return spec.metric.best(values)
     return values[-1] if spec.search.objective == "final" else fmean(values)

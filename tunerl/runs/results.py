@@ -59,11 +59,12 @@ def metrics_of(parts: Sequence[Evaluation], metric: Metric, value: float, best_m
 
 def result_of(trial: Trial, spec: Spec, position: int = -1) -> Result:
     """The result at a position of the trial's curve, with the fields that Tune adds to a trainable's."""
-    position, width = position % len(trial.curve), len(trial.parts)
+    position, width = position % len(trial.curve), trial.width
     point, so_far = trial.curve[position], trial.evaluations[: (position + 1) * width]
-    best = fmean(max(each.mean_reward for each in so_far[part::width]) for part in range(width))
+    best = fmean(max(e.mean_reward for e in so_far if e.seed == last.seed) for last in so_far[-width:])
     return metrics_of(so_far[-width:], spec.metric, point.value, best) | {
-        "score": score_curve([each.value for each in trial.curve[: position + 1]], spec),
+        "score": score_curve(trial.curve[: position + 1], spec),
+        "timesteps_total": point.timesteps,
         "training_iteration": point.index,
         "time_total_s": round(point.seconds, 4),
         "time_this_iter_s": round(point.seconds - (trial.curve[position - 1].seconds if position else 0), 4),

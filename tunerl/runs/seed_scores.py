@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tunerl.analysis.intervals import UNBOUNDED, Bounds, Interval, mean_interval
-from tunerl.runs.records import Phase, Trial
+from tunerl.analysis.intervals import UNBOUNDED, Bounds, Interval, Strata, mean_interval
+from tunerl.runs.records import Phase, Trial, objective
 from tunerl.runs.state import RunState
 
 
@@ -29,6 +29,8 @@ class SeedScores:
     """The lowest and the highest score at which a seed that was not drawn might end. By default, its own."""
     limits: Bounds = UNBOUNDED
     reliability: Reliability | None = None
+    strata: Strata = ()
+    """With several envs, the scaled scores on each. `scores` are their means."""
 
     @property
     def counted(self) -> list[float]:
@@ -46,7 +48,9 @@ class SeedScores:
     @property
     def interval(self) -> Interval:
         counted = self.counted
-        return mean_interval(counted, self.extremes or (min(counted), max(counted))).within(self.limits)
+        return mean_interval(counted, self.extremes or (min(counted), max(counted)), self.strata).within(
+            self.limits
+        )
 
     @property
     def mean(self) -> float:
@@ -76,7 +80,28 @@ def seed_scores(state: RunState, trials: list[Trial]) -> SeedScores:
     ended = [trial for trial in trials if trial.ended]
     scores = [trial.score for trial in ended]
     failed_as = _worst_seen(state, ended[0].phase) if None in scores else None
-    return SeedScores([trial.seeds[0] for trial in ended], scores, failed_as)
+    strata = [
+        [
+            (failed_as or 0) if t.score is None else env.scale.apply(_score_on(state, t, task) or 0)
+            for t in ended
+        ]
+        for task, env in enumerate(state.envs)
+    ]
+    return SeedScores([trial.seeds[0] for trial in ended], scores, failed_as, strata=strata)
+
+
+def seed_scores_on(state: RunState, trials: list[Trial], task: int) -> SeedScores:
+    """On one of several envs, in its own units. A trial that failed on an earlier env has no score on this one."""
+    ended = [trial for trial in trials if trial.ended]
+    scores = [_score_on(state, trial, task) for trial in ended]
+    seen = [value for trial in state.trials.values() for value in trial.values_on(task)]
+    failed_as = min([*seen, state.envs[task].scale.zero], key=state.metric.gain) if None in scores else None
+    return SeedScores([trial.seeds_on(task)[0] for trial in ended], scores, failed_as)
+
+
+def _score_on(state: RunState, trial: Trial, task: int) -> float | None:
+    has_finished = trial.index >= (task + 1) * state.spec.n_evaluations
+    return objective(trial.values_on(task), state.spec) if has_finished else None
 
 
 def _worst_seen(state: RunState, phase: Phase) -> float | None:

@@ -17,11 +17,14 @@ from tunerl.runs.records import (
     RunStatus,
     Trial,
     TrialState,
+    objective,
     score_curve,
 )
 from tunerl.spec.cost import Repeats
-from tunerl.spec.model import MAX_TRIALS, Spec
-from tunerl.spec.space import Params, Space
+from tunerl.spec.model import MAX_TRIALS
+from tunerl.spec.space import Params
+from tunerl.spec.study import Study
+from tunerl.spec.study_space import StudySpace
 
 BASELINE_ID = "0000"
 # In standard errors of the random policy's result. A trial's result is as noisy, and from other episodes.
@@ -32,8 +35,12 @@ class RunState:
     """What is known of a run after some of its events. Only `apply` changes it."""
 
     def __init__(self, header: events.Header) -> None:
-        self.spec = Spec.model_validate(header.spec)
-        self.space, self.metric = Space(self.spec), self.spec.metric
+        self.study = Study.restored(header.spec, header.study)
+        self.spec = self.study.first
+        """For what all algorithms and envs share."""
+        self.space, self.metric = StudySpace(self.study), self.spec.metric
+        self.n_evaluations = self.study.n_evaluations
+        self.envs, self.engines, self.choices = header.envs, header.engines, header.choices
         self.id, self.created = header.id, header.created
         self.random_policy = header.random_policy
         """A seeded random policy's result, by the name of the metric."""
@@ -93,9 +100,25 @@ class RunState:
         """Whether it is one of the search's first trials, which no searcher has chosen."""
         return trial.id in islice(self._by_phase["search"], len(self.first_candidates))
 
+    def algo_of(self, trial: Trial) -> str:
+        return self.study.algo_of(trial.params)
+
+    def rivals_of(self, trial: Trial) -> list[Trial]:
+        """The search trials of its algorithm. Others learn at their own pace, so only final scores compare."""
+        trials, algo = self.in_phase("search"), self.algo_of(trial)
+        return [each for each in trials if self.algo_of(each) == algo] if self.study.searches_algo else trials
+
+    def steps_of(self, trial: Trial) -> int:
+        """Those that it is to train, for each of its seeds."""
+        return self.study.steps_of(self.algo_of(trial))
+
+    @property
+    def has_held_out_split(self) -> bool:
+        return any(spec.env.test_kwargs for spec in self.study.on_each_env)
+
     def is_held_out(self, trial: Trial) -> bool:
         """Whether it is scored on a split that must decide nothing."""
-        return (trial.phase == "test" or self.is_seed_set) and bool(self.spec.env.test_kwargs)
+        return (trial.phase == "test" or self.is_seed_set) and self.has_held_out_split
 
     @property
     def has_results(self) -> bool:
@@ -171,7 +194,7 @@ class RunState:
         """A copy of the trial with this result added, on which a scheduler can decide before it is recorded."""
         trial = self.trials[event.trial]
         copy = replace(trial, curve=list(trial.curve), evaluations=list(trial.evaluations))
-        _add_result(copy, event)
+        self._add_result(copy, event)
         return copy
 
     def apply(self, event: events.Event) -> None:
@@ -223,9 +246,9 @@ class RunState:
             case events.Started():
                 trial.state = "running"
             case events.Evaluated():
-                _add_result(trial, event)
+                self._add_result(trial, event)
                 self._move(trial, event.state)
-                trial.stopped_early = trial.ended and trial.index < self.spec.n_evaluations
+                trial.stopped_early = trial.ended and trial.index < self.n_evaluations
             case events.Paused():
                 trial.state = "pending"
             case events.Died():
@@ -283,16 +306,32 @@ class RunState:
         if trial.ended:
             trial.ended_at, self.trials_ended = self.elapsed, self.trials_ended + 1
         if state in ("completed", "pruned") and trial.curve:
-            trial.score = score_curve([point.value for point in trial.curve], self.spec)
+            trial.score = score_curve(trial.curve, self.spec)
 
+    def _add_result(self, trial: Trial, event: events.Evaluated) -> None:
+        index, timesteps = (
+            event.evaluations[0].index,
+            round(fmean(each.timesteps for each in event.evaluations)),
+        )
+        point = Point(
+            index, timesteps, event.value, event.elapsed, trial.seconds + event.seconds, trial.candidate
+        )
+        trial.curve.append(self._over_envs(trial, point) if self.envs else point)
+        trial.evaluations += event.evaluations
+        trial.checkpoint, trial.deaths = event.checkpoint, 0
+        trial.engine, trial.engine_reason = event.engine, event.engine_reason
 
-def _add_result(trial: Trial, event: events.Evaluated) -> None:
-    index, timesteps = event.evaluations[0].index, round(fmean(each.timesteps for each in event.evaluations))
-    seconds = trial.seconds + event.seconds
-    trial.curve.append(Point(index, timesteps, event.value, event.elapsed, seconds, trial.candidate))
-    trial.evaluations += event.evaluations
-    trial.checkpoint, trial.deaths = event.checkpoint, 0
-    trial.engine, trial.engine_reason = event.engine, event.engine_reason
+    def _over_envs(self, trial: Trial, own: Point) -> Point:
+        """From a result on one env."""
+        task = (own.index - 1) // self.spec.n_evaluations
+        results = [*map(trial.values_on, range(task)), [*trial.values_on(task), own.value]]
+        scaled = [
+            env.scale.apply(objective(each, self.spec)) for env, each in zip(self.envs, results, strict=False)
+        ]
+        before = max((point.timesteps for point in trial.curve if point.task != task), default=0)
+        return replace(
+            own, timesteps=before + own.timesteps, value=fmean(scaled), task=task, own_value=own.value
+        )
 
 
 def _identity(value: Any) -> Hashable:

@@ -58,7 +58,8 @@ def write_tables(folder: RunFolder, state: RunState) -> None:
 def _trial_rows(state: RunState) -> tuple[list[str], list[Row]]:
     trials = state.trials.values()
     # A baseline may set values that are not searched.
-    parameters = dict.fromkeys([*state.space.parameters, *(name for t in trials for name in t.params)])
+    searched = (parameter.name for parameter in state.space.parameters.values())
+    parameters = dict.fromkeys([*searched, *(name for t in trials for name in t.params)])
     ranks = {trial.id: rank for rank, trial in enumerate(ranked(state), 1)}
     fitness = fitness_by_trial(state)
     first = ("phase", "state", "source", "score", "timesteps", "seconds", "seeds")
@@ -76,13 +77,18 @@ def _trial_rows(state: RunState) -> tuple[list[str], list[Row]]:
 def _evaluation_rows(state: RunState) -> tuple[list[str], list[Row]]:
     rows = [
         {"trial": trial.id, "phase": trial.phase, "seed": evaluation.seed, "evaluation": evaluation.index}
+        | {"env": _env_of(state, evaluation)}
         | {name: getattr(evaluation, name) for name in _MEASURES}
         | {info_metric(key): value for key, value in evaluation.info.items()}
         for trial in state.trials.values()
         for evaluation in trial.evaluations
     ]
     info = sorted({name for row in rows for name in row if Metric(name).info_key})
-    return ["trial", "phase", "seed", "evaluation", *_MEASURES, *info], rows
+    return ["trial", "phase", "seed", "evaluation", *["env"] * bool(state.envs), *_MEASURES, *info], rows
+
+
+def _env_of(state: RunState, evaluation: Evaluation) -> str | None:
+    return state.envs[(evaluation.index - 1) // state.spec.n_evaluations].name if state.envs else None
 
 
 def _as_csv(columns: list[str], rows: list[Row]) -> str:

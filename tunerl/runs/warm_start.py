@@ -16,6 +16,8 @@ from tunerl.spec.model import Spec
 from tunerl.spec.portfolio import kin_of, openers
 from tunerl.spec.problems import ABSENT, SpecError
 from tunerl.spec.space import Params, Space
+from tunerl.spec.study import ALGO
+from tunerl.spec.study_space import StudySpace
 
 KEY = ("search", "warm_start")
 _CONFIGS_OF_A_RUN = 4
@@ -31,14 +33,9 @@ def read_earlier_runs(spec: Spec, root: Path) -> dict[Path, RunState]:
     for name in spec.search.warm_start:
         path = (root / Path(name).expanduser()).resolve()
         try:
-            runs[path] = state = read_run(path)
+            runs[path] = read_run(path)
         except InputError as error:
             raise SpecError(KEY, str(error), name) from None
-        if kin_of(state.spec.algo) != kin_of(spec.algo):
-            problem = (
-                f"that run tuned {state.spec.algo}, whose settings say nothing of {spec.algo}. Name another."
-            )
-            raise SpecError(KEY, problem, name)
     return runs
 
 
@@ -56,23 +53,31 @@ def _search_seeds(state: RunState) -> list[int]:
     return sorted({state.spec.search.seed, *(seed for run in state.warm_start for seed in run.search_seeds)})
 
 
-def earlier_run(name: str, state: RunState, space: Space, baseline: Params) -> EarlierRun:
-    """Of a run in which nothing clearly beat random play, it takes the winner alone, unless all trials tie."""
-    completed = ranking.ranked(state)
-    unfinished = [trial for trial in ranking.leaderboard(state) if trial.curve and trial.error is None]
-    trials = [
-        trial
-        for trial in (completed + [each for each in unfinished if each.state != "completed"])[
-            :_TRIALS_LOOKED_AT
-        ]
-        if state.has_learnt(trial)
-    ] or completed[: len(set(state.completed_scores)) > 1]
-    wanted = [_values_for(space, state.space.config(trial.params)) for trial in trials]
+def earlier_run(path: Path, state: RunState, space: StudySpace, baselines: dict[str, Params]) -> EarlierRun:
+    """`baselines` are by algorithm. Where nothing clearly beat random play, only a winner that is no tie counts."""
+    heirs = {kin_of(algo): algo for algo in baselines} | {algo: algo for algo in baselines}
+    heir_of = {algo: heirs.get(algo) or heirs.get(kin_of(algo)) for algo in state.study.specs}
+    if not any(heir_of.values()):
+        problem = f"that run tuned {state.study.algo_label}, whose settings say nothing of {space.study.algo_label}."
+        raise SpecError(KEY, f"{problem} Name another.", str(path))
+    unfinished = [
+        t for t in ranking.leaderboard(state) if t.curve and t.error is None and t.state != "completed"
+    ]
+    kindred = [trial for trial in ranking.ranked(state) + unfinished if heir_of[state.algo_of(trial)]]
+    trials = (
+        list(filter(state.has_learnt, kindred)) or kindred[: 1 if len(set(state.completed_scores)) > 1 else 0]
+    )
+    configs = []
+    for trial in trials[:_TRIALS_LOOKED_AT]:
+        algo = str(heir_of[state.algo_of(trial)])
+        own = space.branch({ALGO: algo})
+        wanted = _values_for(own, state.space.config(trial.params))
+        configs += [space.of_algo(algo, each) for each in openers(own, [wanted], baselines[algo])]
     return EarlierRun(
-        name=name,
+        name=path.name,
         trials=len(state.in_phase("search")),
         search_seeds=_search_seeds(state),
-        configs=openers(space, wanted, baseline)[:_CONFIGS_OF_A_RUN],
+        configs=in_turns(configs)[:_CONFIGS_OF_A_RUN],
     )
 
 

@@ -13,6 +13,7 @@ from tunerl.spec.leaves import SCHEDULES
 from tunerl.spec.methods import SCHEDULERS, SEARCHERS
 from tunerl.spec.metric import METRICS
 from tunerl.spec.model import Spec
+from tunerl.spec.study_file import PER_ALGO_ENV_KEYS, PER_ALGO_KEYS
 
 Schema = dict[str, Any]
 
@@ -36,6 +37,10 @@ def _ref(name: str) -> Schema:
 
 def _any_of(*options: Schema) -> Schema:
     return {"anyOf": list(options)}
+
+
+def _only(properties: dict[str, Schema]) -> Schema:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
 def _words(*words: str) -> Schema:
@@ -114,14 +119,18 @@ def _short_forms(sections: dict[str, Schema]) -> dict[tuple[str, str], list[Sche
         {"type": "object", "properties": {"class": import_path}, "required": ["class"]},
     ]
 
+    algos = {"type": "array", "minItems": 1, "items": _any_of(_words(*ALGORITHMS), import_path)}
+    choice_of_algos = _only({"choice": algos}) | {"required": ["choice"]}
+
     def named(names: tuple[str, ...], *options: str) -> list[Schema]:
         return [_words(*names), *map(_ref, options), *imported]
 
     return {
         ("Spec", "root"): [text, usual("Spec", "root")],
         ("Spec", "constraints"): [text, usual("Spec", "constraints")],
-        ("Spec", "env"): [text, _ref("Env")],
-        ("Spec", "algo"): [_words(*ALGORITHMS), import_path],
+        ("Spec", "env"): [text, _ref("Env"), {"type": "array", "items": _any_of(text, _ref("ListedEnv"))}],
+        ("Spec", "algo"): [_words(*ALGORITHMS, "auto"), import_path, choice_of_algos],
+        ("Spec", "total_timesteps"): [count, _words("auto")],
         ("Spec", "hyperparams"): [arguments],
         ("Spec", "confirm"): [switch, _ref("Confirm")],
         ("Spec", "callbacks"): [{"type": "array", "items": component}],
@@ -146,6 +155,7 @@ def space_schema() -> Schema:
     root = _loosened(_with_standard_bounds(Spec.model_json_schema()))
     definitions = root.pop("$defs")
     del definitions["ImportedClass"]  # a file has it in another form
+    root["required"] = ["env"]
     sections = definitions | {"Spec": root}
     short_forms = _short_forms(sections)
     for name, section in sections.items():
@@ -155,8 +165,22 @@ def space_schema() -> Schema:
             if key not in section.get("required", ()):
                 forms = [*forms, _NULL, *([{"const": "none"}] if about.get("default", 0) is None else [])]
             section["properties"][key] = about | _any_of(*forms)
+    _add_study_keys(root, definitions)
     header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "tunerl space file"}
     return header | root | {"$defs": definitions | _searchable()}
+
+
+def _add_study_keys(root: Schema, definitions: dict[str, Schema]) -> None:
+    """Those that make a file more than one spec."""
+    top, env = root["properties"], definitions["Env"]["properties"]
+    name = {"type": "string", "description": "Names its export and its results. The id by default."}
+    definitions["ListedEnv"] = _only(env | {"name": name, "total_timesteps": top["total_timesteps"]})
+    own = {key: top[key] for key in PER_ALGO_KEYS} | {
+        "env": _only({key: env[key] for key in PER_ALGO_ENV_KEYS})
+    }
+    top["per_algo"] = {"description": "By algorithm, keys that are laid over the file."} | _any_of(
+        {"type": "object", "additionalProperties": _any_of(_only(own), _NULL)}, _NULL
+    )
 
 
 def _with_standard_bounds(node: Any) -> Any:

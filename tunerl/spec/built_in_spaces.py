@@ -63,6 +63,28 @@ def with_built_in_space(spec: Spec, kind: TaskKind) -> Spec:
     return next((each for each in choices if Space(each).is_satisfiable()), plain)
 
 
+def with_common_space(specs: list[Spec], kinds: list[TaskKind]) -> list[Spec]:
+    """The specs of one algorithm on several envs, with one built-in space that suits them all."""
+    kind, shortest = TaskKind.common(kinds), min(spec.total_timesteps for spec in specs)
+
+    def fitted(spec: Spec) -> Spec:
+        return with_built_in_space(spec.model_copy(update={"total_timesteps": shortest}), kind)
+
+    each = list(map(fitted, specs))
+    searched = [{name for name in Space(spec).parameters if name.startswith("env.")} for spec in each]
+    # Where one env's entry sets a key, no other may have it searched.
+    for key in ("n_envs", "normalize"):
+        if len({f"env.{key}" in names for names in searched}) > 1:
+            specs = [
+                s.model_copy(update={"env": s.env.model_copy(update={key: getattr(s.env, key)})})
+                for s in specs
+            ]
+    each = list(map(fitted, specs))
+    widest = max(each, key=lambda spec: max(Space(spec).possible_values(("env", "n_envs"))))
+    common = {"hyperparams": widest.hyperparams, "constraints": widest.constraints}
+    return [spec.model_copy(update=common | {"env": own.env}) for spec, own in zip(specs, each, strict=True)]
+
+
 def _without(hyperparams: Nodes, is_dropped: Callable[[str], bool]) -> Nodes:
     return {name: node for name, node in hyperparams.items() if not is_dropped(name) and "when" not in node}
 

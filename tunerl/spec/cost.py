@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from tunerl.spec.methods import Asha
 from tunerl.spec.model import MAX_TRIALS, Spec
 from tunerl.spec.problems import SpecError
-from tunerl.spec.space import Params, Space
+from tunerl.spec.space import Params
+from tunerl.spec.study import Study
+from tunerl.spec.study_space import StudySpace
 
 LEAST_TEST_SEEDS, MOST_TEST_SEEDS = 5, 20
 # Seeds beyond the least are taken while the whole test costs no more than this, on one core.
@@ -121,12 +123,12 @@ class CostEstimate:
         return steps * spec.search.seeds_per_trial + (self.confirm + self.test) * spec.total_timesteps
 
 
-def with_trial_count(spec: Spec, *first: Params) -> Spec:
+def with_trial_count(spec: Spec, *first: Params, of: Study | None = None) -> Spec:
     """Settles `search.trials` where the space or the scheduler has a say in it.
 
-    `first` are the baseline, and the configs that follow it whatever the searcher is.
+    `first` are the baseline, and the configs that follow it whatever the searcher is. `of` is the spec's study.
     """
-    search, space = spec.search, Space(spec)
+    search, space = spec.search, StudySpace(of or Study.of(spec))
     given = "trials" in search.model_fields_set
     trials = search.trials
     if search.searcher.name == "grid":

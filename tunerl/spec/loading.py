@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ from tunerl.spec import tree, yaml_io
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.model import Spec
 from tunerl.spec.number_slips import refuse_number_slips
-from tunerl.spec.problems import KeyPath, Origin
+from tunerl.spec.problems import KeyPath, Origin, SpecError
 from tunerl.spec.python_values import PlainData, ReadyObjects
-from tunerl.spec.validation import validate
+from tunerl.spec.study import Study
+from tunerl.spec.study_file import StudyFile, read_study
 
 _log = logging.getLogger(__name__)
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -22,10 +23,33 @@ SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Loaded:
-    spec: Spec
+    study: Study
     origin: Origin
     code: CodeRoot
     objects: ReadyObjects
+
+    @property
+    def spec(self) -> Spec:
+        """Of the first algorithm on the first env."""
+        return self.study.first
+
+    def origin_of(self, algo: str, task: int) -> Origin:
+        return (
+            StudyFile(self.study.file, self.origin).origin_of(algo, task) if self.study.file else self.origin
+        )
+
+    def plain(self, user: str) -> "Loaded":
+        """For what takes one algorithm on one env. Raises InputError for a file that is more, or leaves them open."""
+        if (file := self.study.file) is None:
+            return self
+        with self.origin.locating():
+            if self.study.env_names:
+                raise SpecError(("env",), f"is a list, and {user} takes one env. Give one.")
+            if self.study.searches_algo:
+                raise SpecError(("algo",), f"{user} takes one algorithm. Add a line such as 'algo: ppo'.")
+            if StudyFile(file, self.origin).steps(self.spec.algo, 0) is None:
+                raise SpecError(("total_timesteps",), f"{user} takes a number. Give one, such as 100_000.")
+        return replace(self, study=Study.of(self.spec), origin=self.origin_of(self.spec.algo, 0))
 
 
 def load_spec(
@@ -51,10 +75,10 @@ def load_spec(
             for option, (key, value) in (options or {}).items():
                 tree.put(data, key, value)
                 origin.options[key] = option
-    spec = validate(data, origin)
-    code = CodeRoot.of(spec, home)
+    study = read_study(data, origin)
+    code = CodeRoot.of(study.first, home)
     _log.debug("read %s, whose code is in %s", origin.name, code.root)
-    return Loaded(spec, origin, code, plain.objects)
+    return Loaded(study, origin, code, plain.objects)
 
 
 def _apply(override: str, data: dict[str, Any], origin: Origin) -> None:
@@ -63,7 +87,7 @@ def _apply(override: str, data: dict[str, Any], origin: Origin) -> None:
         raise InputError(f"--set {override}: write it as key=value, such as --set search.trials=10.")
     path = tree.split(name.strip(), data)
     for short_form, key in (
-        (("env",), "id"),
+        (path[:2] if path[:1] == ("env",) and path[2:] and isinstance(path[1], int) else ("env",), "id"),
         (("search", "searcher"), "name"),
         (("search", "scheduler"), "name"),
         (("search", "stopper"), "class"),

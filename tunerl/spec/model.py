@@ -150,6 +150,11 @@ class Search(Section):
             return self
         return self.model_copy(update={"scheduler": Asha(name="auto")})
 
+    @property
+    def has_openers(self) -> bool:
+        """Whether the `auto` searcher proposes the configs. A population is drawn at random."""
+        return self.searcher.name == "auto" and not self.scheduler.changes_values
+
 
 def _or_auto(count: Any) -> WrapValidator:
     """Checked apart from `auto`, so that a wrong number gets a message about numbers."""
@@ -247,15 +252,15 @@ class TrainingKeys(Section):
     root: Annotated[list[str], _one_or_more(str)] = []
     """Where modules and relative paths are found: the first of these folders that exists, else the file's."""
     env: Annotated[Env, BeforeValidator(lambda v: {"id": v} if isinstance(v, str) else v)]
-    """A Gymnasium id, or a mapping."""
+    """A Gymnasium id, or a mapping. A search also takes a list of them."""
     algo: AlgorithmName
-    """An algorithm's short name, or module:Class."""
+    """An algorithm's short name, or module:Class. A search also takes {choice: [...]}, and by default `auto`."""
     policy: str | None = None
     """A policy's name or import path. Chosen from the observation space by default."""
     init_from: str | None = None
     """An export folder or an SB3 zip whose weights every trial starts from."""
     total_timesteps: Count
-    """Env steps of one full trial, for each seed."""
+    """Env steps of one full trial, for each seed. With a time budget, `auto` by default."""
     engine: Annotated[Literal["auto", "fast", "sb3"], Word] = "auto"
     """`auto` takes the fast engine where it applies."""
     seed: Seed | None = None

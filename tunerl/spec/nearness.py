@@ -10,6 +10,7 @@ from tunerl.spec.algorithms import family
 from tunerl.spec.distributions import Choice, Distribution, Range, is_number
 from tunerl.spec.problems import ABSENT
 from tunerl.spec.space import Parameter, Params, Space
+from tunerl.spec.study_space import StudySpace
 
 _ENVS, _STEPS = "env.n_envs", "hyperparams.n_steps"
 _TRAIN_FREQ, _UPDATES = "hyperparams.train_freq", "hyperparams.gradient_steps"
@@ -19,8 +20,11 @@ _FEW = 3
 _OPTION = 0.5 / math.sqrt(2)
 
 
-def position(space: Space, params: Params) -> np.ndarray:
-    """Coordinates in which each range runs from 0 to 1. A value beyond a range lies outside of that."""
+def position(space: Space | StudySpace, params: Params) -> np.ndarray:
+    """Coordinates in which each range runs from 0 to 1. A value beyond a range lies outside of that.
+
+    For a study's space, give the values by key.
+    """
     coordinates: list[float] = []
     for name, parameter in space.parameters.items():
         span, value = parameter.distribution, params.get(name, ABSENT)

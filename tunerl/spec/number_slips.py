@@ -6,14 +6,15 @@ from tunerl.spec.problems import Origin, SpecError
 
 _ADVICE = "Write decimals with a point (0.99), and thousands with an underscore (100_000)."
 _WITH_COMMA = re.compile(r"[-+]?[0-9][0-9.]*(,[0-9.]+)+([eE][-+]?[0-9]+)?")
-_COUNTS_OF_STEPS = (("total_timesteps",), ("eval", "every"))
 
 
 def refuse_number_slips(origin: Origin) -> None:
     for path, word in origin.words.items():
         if _WITH_COMMA.fullmatch(word):
             raise SpecError(path, f"a comma in a number is ambiguous. {_ADVICE}", word)
-        if path in _COUNTS_OF_STEPS and re.fullmatch(r"[0-9]{1,3}\.000", word):
+        if (path[-1:] == ("total_timesteps",) or path == ("eval", "every")) and re.fullmatch(
+            r"[0-9]{1,3}\.000", word
+        ):
             raise SpecError(path, f"reads as a decimal. {_ADVICE}", word)
         if not word and path and re.fullmatch(r"[0-9]+([eE][-+]?[0-9]+)?", str(path[-1])):
             raise SpecError(path[:-1], f"a comma splits a number before '{path[-1]}'. {_ADVICE}")

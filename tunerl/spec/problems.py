@@ -1,7 +1,7 @@
 """Faults in a spec, and where in the user's file they stand."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
@@ -54,6 +54,8 @@ class Origin:
     overridden: list[KeyPath] = field(default_factory=list)
     options: dict[KeyPath, str] = field(default_factory=dict)
     """The keys that an option of their own has set."""
+    in_file: Callable[[KeyPath], KeyPath] = field(default=tuple)
+    """Where a file holds several specs, the place of this one's key."""
 
     def where(self, path: KeyPath) -> str:
         if path in self.options:
@@ -66,7 +68,8 @@ class Origin:
         return self.name
 
     def describe(self, error: SpecError) -> str:
-        return f"{self.where(error.path)}: {error}"
+        path = self.in_file(error.path)
+        return f"{self.where(path)}: {SpecError(path, error.problem, error.value)}"
 
     @contextmanager
     def locating(self) -> Iterator[None]:

@@ -67,11 +67,19 @@ def _takes_object(path: KeyPath) -> bool:
 
 
 def _names_code(path: KeyPath) -> bool:
+    if path[:1] == ("per_algo",):
+        return _names_code(path[2:])
+    if path[:1] == ("env",) and path[1:] and isinstance(path[1], int):
+        return _names_code(("env", *path[2:]))
+    if path[:2] == ("algo", "choice"):
+        return True
     if path in (("algo",), ("policy",), ("env", "factory")) or _takes_object(path):
         return True
     if path[:-1] in (("callbacks",), ("env", "wrappers")) or (path[:2] in _METHODS and path[-1] == "class"):
         return True
-    return any(is_class_key(part) for part in path[1:]) and path[0] in ("hyperparams", "baseline")
+    return any(is_class_key(part) for part in path[1:]) and (
+        path[0] in ("hyperparams", "baseline") or path[:2] == ("search", "try_first")
+    )
 
 
 def is_class_key(key: object) -> bool:

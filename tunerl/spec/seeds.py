@@ -37,10 +37,11 @@ class SeedPlan:
         training = [self._place(n * MAX_ENVS) for n in range(first, first + seeds_per_trial)]
         return training, self._place(DEFAULT_EVAL_SEED)
 
-    def repeat(self, phase: str, number: int) -> tuple[list[int], int]:
+    def repeat(self, phase: str, number: int, envs: int = 1) -> tuple[list[int], int]:
         """The same for a config's repeat in confirm, test, or a set of seeds. Each has episodes of its own."""
-        training = self._place(_FIRST_TRAINING_SEED[phase] + number * MAX_ENVS)
-        return [training], self._place(_FIRST_EVALUATION_SEED[phase] + number * _EVALUATION_WIDTH)
+        places = range(number * envs, (number + 1) * envs)
+        training = [self._place(_FIRST_TRAINING_SEED[phase] + n * MAX_ENVS) for n in places]
+        return training, self._place(_FIRST_EVALUATION_SEED[phase] + number * _EVALUATION_WIDTH)
 
     @property
     def selection(self) -> int:

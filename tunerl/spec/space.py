@@ -32,11 +32,21 @@ class Parameter:
     name: str
     path: KeyPath
     distribution: Distribution
+    algo: str | None = None
+    """Where the algorithm is searched, the one that it belongs to."""
+
+    @property
+    def key(self) -> str:
+        """Tells it from its namesakes of other algorithms."""
+        return self.name if self.algo is None else f"{self.algo}: {self.name}"
 
 
 def short_name(name: str) -> str:
-    """A parameter's name, for where there is little room."""
-    return name.removeprefix("hyperparams.").removeprefix("policy_kwargs.").removeprefix("env.")
+    """A parameter's name or key, for where there is little room."""
+    algo, colon, name = name.rpartition(": ")
+    return (
+        algo + colon + name.removeprefix("hyperparams.").removeprefix("policy_kwargs.").removeprefix("env.")
+    )
 
 
 class Space:

@@ -202,6 +202,8 @@ def _suggest_key(location: KeyPath) -> str:
         for name, field in Spec.model_fields.items():
             if any(key in section.model_fields for section in _sections(field.annotation)):
                 return f"Did you mean '{dotted((name, key))}'? Write it under `{name}`."
+    if len(location) == 1 and get_close_matches(key, ["per_algo"], cutoff=0.8):
+        return suggest(key, ["per_algo"])
     if len(location) == 1 and not get_close_matches(key, Spec.model_fields, cutoff=0.75):
         return f"The algorithm's arguments go under `hyperparams`. {suggest('', Spec.model_fields)}"
     return suggest(key, sections[0].model_fields)

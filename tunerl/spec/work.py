@@ -30,7 +30,7 @@ class Work(NamedTuple):
 @cache
 def sets_work(name: str) -> bool:
     """Whether the parameter of this dotted name can change the counts."""
-    counted = {"n_envs", *(key for algorithm in ALGORITHMS.values() for key in algorithm.defaults)}
+    counted = {"algo", "n_envs", *(key for algorithm in ALGORITHMS.values() for key in algorithm.defaults)}
     return name.endswith("policy_kwargs") or not counted.isdisjoint(name.split("."))
 
 

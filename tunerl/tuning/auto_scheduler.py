@@ -35,9 +35,10 @@ class AutoScheduler(AshaScheduler):
         self._costs: CostModel | None = None
 
     def decide(self, state: RunState, trial: Trial) -> Decision:
-        if not self._grace <= trial.index < state.spec.n_evaluations:
+        if not self._grace <= trial.index < state.n_evaluations:
             return "running"
-        leaders = ranking.leaders(state)
+        rivals = state.rivals_of(trial)
+        leaders = ranking.leaders(state, rivals)
         if len(leaders) < ranking.LEADERS and _may_learn_late(state, trial):
             return "running"
         if _is_far_behind(state, trial, leaders):
@@ -48,7 +49,7 @@ class AutoScheduler(AshaScheduler):
         passing = (self._passing if trial.index in self._rungs else 1) / excess
         if passing == 1 or self._judged(state, trial, passing) == "running":
             return "running"
-        return "running" if is_too_early(state, trial.index) else "pruned"
+        return "running" if is_too_early(state, trial.index, rivals) else "pruned"
 
 
 def _may_learn_late(state: RunState, trial: Trial) -> bool:
@@ -62,7 +63,7 @@ def _may_learn_late(state: RunState, trial: Trial) -> bool:
     )
     return (
         is_at_chance
-        and trial.index <= _LATEST_START * state.spec.n_evaluations
+        and trial.index <= _LATEST_START * state.n_evaluations
         and (trial.params in state.openers or trial.candidate in state.first_candidates[1:])
     )
 
@@ -72,7 +73,7 @@ def _is_far_behind(state: RunState, trial: Trial, leaders: list[Trial]) -> bool:
     gain, theirs = state.metric.gain, like_results(trial, leaders)
     if len(theirs) < ranking.LEADERS or state.could_be_chance(leaders[-1].curve[-1].value):
         return False
-    start = median(gain(other.curve[0].value) for other in state.in_phase("search") if other.curve)
+    start = median(gain(other.curve[0].value) for other in state.rivals_of(trial) if other.curve)
     margin = _FAR_BEHIND * max(gain(leaders[0].curve[-1].value) - start, 0)
     return (
         max(gain(point.value) for point in trial.curve[-2:])

@@ -69,11 +69,14 @@ class AutoSearcher(Searcher):
             return []
         trials, own = [state.trials[name] for name in scores], np.array(list(scores.values()))
         for candidate in {trial.candidate for trial in trials} - self._positions.keys():
-            self._positions[candidate] = position(state.space, candidate.params)
+            self._positions[candidate] = position(state.space, state.space.by_key(candidate.params))
         places = np.array([self._positions[trial.candidate] for trial in trials])
+
+        algos = np.array([state.algo_of(trial) for trial in trials])
 
         def merit(number: int) -> float:
             distances = np.linalg.norm(places - places[number], axis=1)
+            distances[algos != algos[number]] = math.inf
             others = [each for each in np.argsort(distances, kind="stable") if each != number]
             return own[number] + 2 * own[others[:_NEIGHBOURS]].mean()
 
@@ -86,9 +89,9 @@ class AutoSearcher(Searcher):
         if at_random or not (leaders or state.openers):
             return state.space.sample(rng)
         if state.openers and (not leaders or rng.random() < _NEAR_OPENERS):
-            return draw_near(state.space, rng.choice(state.openers), rng, _SPREAD)
+            return _near(state, rng.choice(state.openers), rng)
         [leader] = rng.choices(leaders, weights=[1 / 2**place for place in range(len(leaders))])
-        return draw_near(state.space, leader.params, rng, _SPREAD)
+        return _near(state, leader.params, rng)
 
     def _excess(self, state: RunState, costs: CostModel, draws: list[Params]) -> np.ndarray:
         """The logarithm of how much too dear each is. Being cheaper earns nothing."""
@@ -98,6 +101,12 @@ class AutoSearcher(Searcher):
         if state.deadline is not None:
             usual = min(usual, (state.deadline - state.budget_began) * state.workers / _TRAININGS_IN_A_BUDGET)
         return np.log(np.maximum(weights / usual, 1))
+
+
+def _near(state: RunState, centre: Params, rng: random.Random) -> Params:
+    """Of the same algorithm."""
+    space = state.space
+    return space.of_algo(state.study.algo_of(centre), draw_near(space.branch(centre), centre, rng, _SPREAD))
 
 
 def _normal_scores(state: RunState) -> dict[str, float]:

@@ -101,7 +101,7 @@ class Budget:
         return repeating / _FOR_ALL_REPEATS + self.typical_trial() + self._outlook.finish
 
     def members_that_can_finish(self, members: list[Trial], now: float) -> int:
-        each = self.typical_trial() * (1 - members[0].index / self._state.spec.n_evaluations) * 1.1
+        each = self.typical_trial() * (1 - members[0].index / self._state.n_evaluations) * 1.1
         if self._state.deadline is None or each == 0:
             return len(members)
         return max(math.floor((self.end_of_search() - now) / each), 1) * self._state.workers
@@ -193,7 +193,7 @@ class Budget:
             sides.append((self.costs.seconds(winner.candidate), ranking.winner_tests(state, winner)))
         left = []
         for each, begun in sides:
-            left += [each * (1 - t.index / state.spec.n_evaluations) for t in begun[:seeds] if not t.ended]
+            left += [each * (1 - t.index / state.n_evaluations) for t in begun[:seeds] if not t.ended]
             left += [each] * (seeds - len(begun))
         return self._side_by_side(left)
 
@@ -222,14 +222,16 @@ class Budget:
         latest = sorted(seconds(trial.candidate) for trial in begun[-15:]) or [0]
         typical = median(latest)
         models = min(state.spec.search.seeds_per_trial + 2 * state.repeats.test_seeds, MOST_MODELS_COMPARED)
-        evaluation = max((t.evaluations[-1].eval_seconds / len(t.curve) for t in leaders or begun), default=0)
+        evaluation = max((t.spent("eval_seconds") / len(t.curve) for t in leaders or begun), default=0)
         comparing = models * (2 * evaluation + _SECONDS_TO_LOAD_A_MODEL) if leaders and models > 1 else 0
         return _Outlook(
             leader=fmean(seconds(trial.candidate) for trial in leaders) if leaders else typical,
             baseline=seconds(state.baseline),
             typical=typical,
             next_trial=latest[len(latest) // 8] if state.spec.search.searcher.name == "auto" else typical,
-            finish=min(_SECONDS_TO_FINISH + comparing + evaluation, self._whole / 4),
+            finish=min(
+                _SECONDS_TO_FINISH + (comparing + evaluation) * len(state.study.on_each_env), self._whole / 4
+            ),
         )
 
 

@@ -2,6 +2,7 @@
 
 from tunerl.spec.methods import Asha, Auto, Grid, Median, Tpe
 from tunerl.spec.model import Spec
+from tunerl.spec.study import Study
 from tunerl.tuning.auto_scheduler import AutoScheduler
 from tunerl.tuning.auto_searcher import AutoSearcher
 from tunerl.tuning.schedulers import AshaScheduler, MedianScheduler, Scheduler
@@ -24,10 +25,10 @@ def searcher_of(spec: Spec) -> Searcher:
     return RandomSearcher()
 
 
-def scheduler_of(spec: Spec) -> Scheduler:
-    options = spec.search.scheduler
+def scheduler_of(study: Study) -> Scheduler:
+    options = study.first.search.scheduler
     if isinstance(options, Asha) and options.name == "auto":
-        return AutoScheduler(options, spec.n_evaluations)
+        return AutoScheduler(options, study.n_evaluations)
     if isinstance(options, Asha):
-        return AshaScheduler(options, spec.n_evaluations)
+        return AshaScheduler(options, study.n_evaluations)
     return MedianScheduler(options) if isinstance(options, Median) else Scheduler()

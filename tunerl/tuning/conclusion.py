@@ -34,7 +34,7 @@ def _advice_on_ties(state: RunState, score: float) -> str:
 
 
 def _normalises(state: RunState) -> bool:
-    return any(state.space.possible_values(("env", "normalize")))
+    return any(state.space.branch(state.baseline.params).possible_values(("env", "normalize")))
 
 
 def conclude(journal: Journal) -> None:
@@ -45,7 +45,7 @@ def conclude(journal: Journal) -> None:
     if not state.completed_scores:
         journal.warn(
             f"The time budget ended before any trial completed. The agent is from trial {leaders[0].id}, which had "
-            f"{leaders[0].timesteps:,} of its {state.spec.total_timesteps:,} steps. "
+            f"{leaders[0].timesteps:,} of its {state.steps_of(leaders[0]):,} steps. "
             "`resume --time-budget` goes on, or lower total_timesteps."
         )
         return

@@ -123,7 +123,7 @@ class Coordinator:
             if not self._search.is_busy(self.running):
                 self.journal.record(events.SearchEnded(reason="searcher"))
             return None
-        trial_id = self._state.next_trial_id
+        trial_id, envs = self._state.next_trial_id, len(self._state.study.on_each_env)
         self.journal.record(
             events.TrialCreated(
                 trial=trial_id,
@@ -131,7 +131,7 @@ class Coordinator:
                 candidate=self._state.candidate_ids(params)[0],
                 params=params,
                 seeds=new.seeds,
-                tasks=[0] * len(new.seeds),
+                tasks=[place * envs // len(new.seeds) for place in range(len(new.seeds))],
                 eval_seed=new.eval_seed,
                 source=new.source,
             )
@@ -206,7 +206,7 @@ class Coordinator:
     def _state_after(self, trial: Trial) -> TrialState:
         schedulers = self._schedulers if trial.phase == "search" else []
         decisions = {scheduler.decide(self._state, trial) for scheduler in schedulers}
-        if trial.index == self._state.spec.n_evaluations or "completed" in decisions:
+        if trial.index == self._state.n_evaluations or "completed" in decisions:
             return "completed"
         if "pruned" in decisions:
             return "pruned"

@@ -16,7 +16,8 @@ from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
 from tunerl.spec.distributions import Choice, Range
 from tunerl.spec.methods import Tpe
-from tunerl.spec.space import Parameter, Params, Space
+from tunerl.spec.space import Parameter, Params
+from tunerl.spec.study_space import StudySpace
 from tunerl.tuning.searchers import Searcher, random_draw
 
 _PROPOSALS_BEFORE_RANDOM = 20
@@ -42,7 +43,7 @@ class SamplerSearcher(Searcher):
         """By earlier commands. A sampler that walks a grid or a sequence begins that again, and these are skipped."""
 
     @classmethod
-    def rehearse(cls, sampler: BaseSampler, space: Space) -> None:
+    def rehearse(cls, sampler: BaseSampler, space: StudySpace) -> None:
         """Raises what one of Optuna's own samplers would at its first proposal. It draws from a copy."""
         if type(sampler).__module__.startswith("optuna."):
             with _without_info_lines(optuna.logging.ERROR):
@@ -100,7 +101,7 @@ class SamplerSearcher(Searcher):
         return False
 
     def _suggest(self, asked: optuna.Trial, parameter: Parameter) -> Any:
-        name, span = parameter.name, parameter.distribution
+        name, span = parameter.key, parameter.distribution
         if isinstance(span, Choice) or span.kind == "pow2":
             options = list(span.values() or ())
             labels = [_label(option) for option in options]
@@ -121,8 +122,8 @@ class SamplerSearcher(Searcher):
         return asked, state.space.draw(lambda parameter: self._suggest(asked, parameter))
 
     def _register(self, study: _Study, state: RunState, number: int, params: Params) -> None:
-        parameters = state.space.parameters
-        study.enqueue_trial({name: self._encode(parameters[name], value) for name, value in params.items()})
+        parameters, values = state.space.parameters, state.space.by_key(params)
+        study.enqueue_trial({key: self._encode(parameters[key], value) for key, value in values.items()})
         self._asked[number] = self._ask(study, state)[0]
 
     def _tell(self, study: _Study, asked: optuna.Trial, trial: Trial) -> None:
@@ -161,8 +162,8 @@ class TpeSearcher(SamplerSearcher):
     def _suggest(self, asked: optuna.Trial, parameter: Parameter) -> Any:
         span = parameter.distribution
         if isinstance(span, Range):
-            return span.from_unit(asked.suggest_float(parameter.name, 0, 1))
-        return span.options[asked.suggest_categorical(parameter.name, range(len(span.options)))]
+            return span.from_unit(asked.suggest_float(parameter.key, 0, 1))
+        return span.options[asked.suggest_categorical(parameter.key, range(len(span.options)))]
 
     def _encode(self, parameter: Parameter, value: Any) -> float:
         span = parameter.distribution

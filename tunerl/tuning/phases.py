@@ -38,7 +38,7 @@ class Phase(ABC):
 
     def __init__(self, state: RunState, budget: Budget) -> None:
         self._state, self._budget = state, budget
-        self._seeds = SeedPlan(state.spec.search.seed)
+        self._seeds, self._envs = SeedPlan(state.spec.search.seed), len(state.study.on_each_env)
 
     @abstractmethod
     def wanted(self, now: float, busy: Busy) -> Trial | NewTrial | None:
@@ -91,7 +91,7 @@ class SearchPhase(Phase):
         return self._new_trial(number)
 
     def _new_trial(self, number: int) -> NewTrial:
-        seeds, eval_seed = self._seeds.search(number, self._state.spec.search.seeds_per_trial)
+        seeds, eval_seed = self._seeds.search(number, self._state.spec.search.seeds_per_trial * self._envs)
         first = self._state.first_candidates
         return NewTrial("search", first[number] if number < len(first) else None, seeds, eval_seed)
 
@@ -132,7 +132,7 @@ class SearchPhase(Phase):
         state, costs = self._state, self._budget.costs
         if trial.id != BASELINE_ID or state.deadline is None or self.pause_after or state.trial_limit == 1:
             return False
-        seconds = self._budget.trial_seconds(trial.candidate) * (1 - trial.index / state.spec.n_evaluations)
+        seconds = self._budget.trial_seconds(trial.candidate) * (1 - trial.index / state.n_evaluations)
         is_beyond = now + seconds > self._budget.planned_end
         return is_beyond and any(2 * costs.seconds(each) < seconds for each in state.openers)
 

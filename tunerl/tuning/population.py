@@ -95,7 +95,7 @@ class PopulationPhase(SearchPhase):
             suggested = (
                 pb2.suggest(state, options.interval, donor, taken, rng) if options.name == "pb2" else None
             )
-            params = mutate(state.space, donor.params, rng, suggested)
+            params = mutate(state.space.branch(donor.params), donor.params, rng, suggested)
             checkpoint = folder.trial(trial.id).clone(trial, folder.trial(donor.id), donor, folder.scratch)
             takeovers.append(
                 events.Takeover(trial=trial.id, donor=donor.id, params=params, checkpoint=checkpoint)

@@ -20,10 +20,10 @@ class _RepeatPhase(Phase):
         known = {(t.source, t.candidate, t.seeds[0]): t for t in self._state.in_phase(self.name)}
         repeats: list[Trial | NewTrial] = []
         for number in seeds:
-            [seed], eval_seed = self._seeds.repeat(self.name, number)
+            own, eval_seed = self._seeds.repeat(self.name, number, self._envs)
             for source, candidate in configs:
-                new = NewTrial(self.name, candidate, [seed], eval_seed, source)
-                repeats.append(known.get((source, candidate, seed), new))
+                new = NewTrial(self.name, candidate, own, eval_seed, source)
+                repeats.append(known.get((source, candidate, own[0]), new))
         return repeats
 
     @staticmethod

@@ -45,7 +45,7 @@ class AshaScheduler(Scheduler):
 
     def _judged(self, state: RunState, trial: Trial, passing: float) -> Decision:
         gain = state.metric.gain
-        if not (earlier := like_results(trial, state.in_phase("search"))):
+        if not (earlier := like_results(trial, state.rivals_of(trial))):
             return "running"
         cutoff = gain(float(np.quantile([gain(point.value) for point in earlier.values()], 1 - passing)))
         # A policy often gets worse before it gets better. A cutoff that a random policy meets would keep the
@@ -92,9 +92,9 @@ def like_results(trial: Trial, others: list[Trial]) -> dict[str, Point]:
 
 def _others_up_to(state: RunState, trial: Trial, first: int) -> list[list[float]]:
     """For each other trial that has come as far: its values from evaluation `first` to the trial's latest."""
-    alike = like_results(trial, state.in_phase("search"))
+    alike = like_results(trial, state.rivals_of(trial))
     curves = (
-        other.curve for other in state.in_phase("search") if other.id in alike and other.index >= trial.index
+        other.curve for other in state.rivals_of(trial) if other.id in alike and other.index >= trial.index
     )
     stretches = (
         [p.value for p in curve[first - 1 : trial.index] if p.index <= trial.index] for curve in curves

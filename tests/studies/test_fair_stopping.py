@@ -1,0 +1,70 @@
+"""The search over several algorithms, and the word on rising curves, on made-up scores."""
+
+import pytest
+from scripted_search import UNIT, X, drive, journal_of
+from synthetic_runs import scripted_run
+
+from tunerl.report.study_words import algo_rows, longer_trainings
+from tunerl.runs import ranking
+
+ALGOS = {"algo": {"choice": ["ppo", "a2c"]}}
+
+
+@pytest.mark.parametrize(
+    ("searcher", "scheduler"),
+    [
+        ("auto", "auto"),
+        ("tpe", "asha"),
+        ("random", "median"),
+        ("ray.tune.search.optuna.OptunaSearch", "asha"),
+    ],
+)
+def test_a_slow_starter_is_judged_among_its_own_kind_and_wins(tmp_path, searcher, scheduler):
+    def score(x, index, seed):
+        [trial] = (each for each in journal.state.trials.values() if each.seeds == [seed])
+        return x + (index if trial.params["algo"] == "a2c" else 8)
+
+    keys = ALGOS | {"search": {"searcher": searcher, "scheduler": scheduler, "trials": 16}}
+    with journal_of(tmp_path, UNIT, 0.5, **keys) as journal:
+        drive(journal, score, evaluations=40)
+    with journal_of(tmp_path) as journal:
+        state = drive(journal, score)
+
+    assert ranking.best(state).params["algo"] == "a2c"
+    assert {state.algo_of(trial) for trial in state.in_phase("search") if trial.stopped_early} == {
+        "ppo",
+        "a2c",
+    }
+    assert [row[0] for row in algo_rows(state)] == ["Algorithm", "a2c", "ppo"]
+
+
+def test_a_grid_has_each_algorithms_own_points(tmp_path):
+    keys = ALGOS | {
+        "search": {"searcher": "grid"},
+        "per_algo": {"a2c": {"hyperparams": {"x": {"choice": [7]}}}},
+    }
+    with journal_of(tmp_path, {"choice": [1, 2]}, 1, **keys) as journal:
+        state = drive(journal, lambda x, index, seed: x)
+
+    assert [(t.params["algo"], t.params[X]) for t in state.in_phase("search")] == [
+        ("ppo", 1),
+        ("ppo", 2),
+        ("a2c", 7),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("curve", "is_rising"),
+    [
+        ([40 * n for n in range(1, 11)], True),
+        ([100, 300, *[500] * 8], False),
+        ([20, 21] * 4 + [21, 22], False),
+    ],
+)
+def test_curves_that_still_rise_get_the_command_to_train_longer(tmp_path, curve, is_rising):
+    with scripted_run(tmp_path, total_timesteps=10_000, confirm=False) as run:
+        run.trial(curve)
+        run.close()
+
+    expected = {"best": ["--seeds", "5", "--set", "total_timesteps=30000"]}
+    assert longer_trainings(run.state) == (expected if is_rising else {})

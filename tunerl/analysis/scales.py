@@ -1,0 +1,35 @@
+"""Puts the scores of different envs on one scale: 0 for random play, and 1 for a solved task."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, pstdev
+
+# Where no goal is known, a gain of so many times the spread of random play counts as 1.
+LOG_UNITS = 100
+
+
+@dataclass(frozen=True)
+class Scale:
+    """It keeps the metric's direction, so where lower is better, a solved task is at -1."""
+
+    zero: float
+    unit: float
+    is_logarithmic: bool = False
+
+    @classmethod
+    def of(cls, random_scores: Sequence[float], goals: Sequence[float | None], sign: int) -> "Scale":
+        """Linear up to the first of the `goals` that is known and beats random play.
+
+        With none, it is logarithmic: a doubling then counts alike on each env, and no env's units drown the others.
+        """
+        zero = fmean(random_scores or [0])
+        gaps = (sign * (goal - zero) for goal in goals if goal is not None)
+        if gap := next((gap for gap in gaps if 0 < gap < math.inf), None):
+            return cls(zero, gap)
+        spread = pstdev(random_scores or [0])
+        return cls(zero, spread if spread > 1e-6 * abs(zero) else abs(zero) or 1, is_logarithmic=True)
+
+    def apply(self, score: float) -> float:
+        units = (score - self.zero) / self.unit
+        return math.asinh(units) / math.asinh(LOG_UNITS) if self.is_logarithmic else units

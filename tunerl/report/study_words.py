@@ -1,0 +1,77 @@
+"""What there is to say of a study's several algorithms and envs, the same in the terminal and on the page."""
+
+from tunerl.analysis.scales import LOG_UNITS
+from tunerl.report.wording import NOTHING, interval_numbers, number
+from tunerl.runs import ranking
+from tunerl.runs.ranking import Best
+from tunerl.runs.rising import rising_tasks
+from tunerl.runs.seed_scores import SeedScores, seed_scores
+from tunerl.runs.state import RunState
+from tunerl.spec.cost import CostEstimate
+from tunerl.spec.study import Study
+
+Rows = list[list[str]]
+_LONGER, _SEEDS = 3, 5
+
+
+def steps_text(study: Study) -> str:
+    """Of a whole trial."""
+
+    def of(algo: str) -> str:
+        return " + ".join(f"{spec.total_timesteps:,}" for spec in study.specs[algo])
+
+    if len(set(map(of, study.specs))) == 1:
+        return f"{of(study.first.algo)} steps"
+    return ", ".join(f"{of(algo)} steps with {algo}" for algo in study.specs)
+
+
+def plan_lines(study: Study, trials: int) -> list[str]:
+    lines = CostEstimate.of(study.at_its_longest, trials).describe()
+    is_simple = not study.env_names and len(set(map(study.steps_of, study.specs))) == 1
+    return lines if is_simple else [f"a trial {steps_text(study)}", *lines]
+
+
+def algo_rows(state: RunState) -> Rows:
+    """Each algorithm's best trial, under a row of heads. Nothing where there is one algorithm."""
+    if len(state.study.specs) == 1:
+        return []
+    counted = ranking.confirmation(state).counted
+    rows = [["Algorithm", "Steps", "Trials", "Best trial", "Search score", "Confirmed"]]
+    for algo, trial in ranking.best_of_each_algo(state).items():
+        tried = sum(state.algo_of(each) == algo for each in state.in_phase("search"))
+        repeats = seed_scores(state, counted.get(trial.id, [])).counted if trial else []
+        confirmed = number(sum(repeats) / len(repeats) if repeats else None)
+        best = [trial.id, number(trial.score)] if trial else [NOTHING] * 2
+        rows.append([algo, f"{state.study.steps_of(algo):,}", f"{tried:,}", *best, confirmed])
+    return rows
+
+
+def env_rows(state: RunState, best: Best | None) -> Rows:
+    """Each env's scale and its test, under a row of heads. Nothing where `env` is not a list."""
+
+    def scores(side: SeedScores | None) -> str:
+        if side is None or side.all_tie:
+            return number(side.mean if side else None)
+        return "{} ({} to {})".format(*interval_numbers(side.interval))
+
+    rows = [["Env", "Counts as 0", f"Counts as {state.metric.sign}", "Winner", "Baseline", "Verdict"]]
+    for env in state.envs:
+        scale, test = env.scale, best and best.by_env[env.name]
+        goal = number(scale.zero + state.metric.gain(scale.unit * (LOG_UNITS if scale.is_logarithmic else 1)))
+        sides = [scores(test.test), scores(test.baseline), test.verdict or NOTHING] if test else [NOTHING] * 3
+        rows.append([env.name, number(scale.zero), goal + " (log)" * scale.is_logarithmic, *sides])
+    return rows if state.envs else []
+
+
+def longer_trainings(state: RunState) -> dict[str, list[str]]:
+    """Where the winner's curves are still rising: by its export's place in the run, the options of `train`."""
+    if state.status != "finished" or not (tasks := rising_tasks(state)):
+        return {}
+    specs = state.study.specs[state.algo_of(ranking.ranked(state)[0])]
+    return {
+        f"best/{state.envs[task].name}" if state.envs else "best": [
+            *("--seeds", str(_SEEDS)),
+            *("--set", f"total_timesteps={_LONGER * specs[task].total_timesteps}"),
+        ]
+        for task in tasks
+    }

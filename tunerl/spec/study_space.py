@@ -1,0 +1,93 @@
+"""The space of a whole study: the choice of an algorithm, and then that algorithm's own parameters."""
+
+import random
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from tunerl.spec import tree
+from tunerl.spec.config import TrainConfig
+from tunerl.spec.distributions import Choice
+from tunerl.spec.problems import ABSENT, KeyPath
+from tunerl.spec.space import Parameter, Params, Space
+from tunerl.spec.study import ALGO, Study
+
+
+class StudySpace:
+    """A point has plain names, and `algo` if that is searched. `parameters` are by key, as algorithms share names."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self._spaces = {algo: list(map(Space, specs)) for algo, specs in study.specs.items()}
+        self._by_name = {
+            algo: {
+                name: replace(parameter, algo=algo if study.searches_algo else None)
+                for name, parameter in spaces[0].parameters.items()
+            }
+            for algo, spaces in self._spaces.items()
+        }
+        choice = [Parameter(ALGO, (ALGO,), Choice(tuple(study.specs)))] * study.searches_algo
+        own = [parameter for each in self._by_name.values() for parameter in each.values()]
+        self.parameters = {parameter.key: parameter for parameter in choice + own}
+
+    def on_each_env(self, params: Params) -> list[Space]:
+        """The spaces of a point's algorithm."""
+        return self._spaces[self.study.algo_of(params)]
+
+    def branch(self, params: Params) -> Space:
+        """That of the first env, whose parameters and constraints stand for all."""
+        return self.on_each_env(params)[0]
+
+    def config(self, params: Params, task: int = 0) -> TrainConfig:
+        return self.on_each_env(params)[task].config(params)
+
+    def of_algo(self, algo: str, params: Params) -> Params:
+        """A point of one algorithm's space, as a point of this one."""
+        return ({ALGO: algo} if self.study.searches_algo else {}) | params
+
+    def draw(self, choose: Callable[[Parameter], Any]) -> Params:
+        algo = choose(self.parameters[ALGO]) if self.study.searches_algo else self.study.first.algo
+        own = self._by_name[algo]
+        return self.of_algo(algo, self._spaces[algo][0].draw(lambda parameter: choose(own[parameter.name])))
+
+    def sample(self, rng: random.Random) -> Params:
+        algo = rng.choice(list(self._spaces)) if self.study.searches_algo else self.study.first.algo
+        return self.of_algo(algo, self._spaces[algo][0].sample(rng))
+
+    def grid(self) -> list[Params]:
+        return [
+            self.of_algo(algo, point) for algo, spaces in self._spaces.items() for point in spaces[0].grid()
+        ]
+
+    def allows(self, params: Params) -> bool:
+        return self.branch(params).allows(params)
+
+    def contains(self, params: Params) -> bool:
+        return self.branch(params).contains({name: value for name, value in params.items() if name != ALGO})
+
+    @property
+    def constrained(self) -> set[str]:
+        """The keys that a constraint speaks of."""
+        names = {algo: spaces[0].constrained for algo, spaces in self._spaces.items()}
+        return {p.key for algo, own in self._by_name.items() for p in own.values() if p.name in names[algo]}
+
+    def by_key(self, params: Params) -> dict[str, Any]:
+        own = self._by_name[self.study.algo_of(params)]
+        return {own[name].key if name in own else name: value for name, value in params.items()}
+
+    def point(self, by_key: dict[str, Any]) -> Params:
+        """From a value for each key, less those of other algorithms and those that a `when` switches off."""
+        return self.draw(lambda parameter: by_key.get(parameter.key, ABSENT))
+
+    def leaf_of(self, parameter: Parameter) -> dict[str, Any]:
+        """As the file has it."""
+        return tree.get(self.study.to_data(), self.places_of(parameter)[0])
+
+    def places_of(self, parameter: Parameter) -> list[KeyPath]:
+        """Where it stands in the study's file."""
+        own = ("per_algo", parameter.algo or self.study.first.algo, *parameter.path)
+        if tree.get(self.study.file, own) is not ABSENT:
+            return [own]
+        if self.study.env_names and parameter.path[0] == "env":
+            return [("env", task, *parameter.path[1:]) for task in range(len(self.study.env_names))]
+        return [parameter.path]
