@@ -214,3 +214,13 @@ def test_the_time_is_used_even_if_the_race_is_decided_at_once(tmp_path):
 
     assert len(state.in_phase("confirm")) < state.repeats.confirmations
     assert 900 <= state.elapsed <= 1050
+
+
+@pytest.mark.parametrize(("start", "kept"), [(1, 2.5), (15, 4.5), (60, 6)])
+def test_a_machine_that_was_slow_to_start_is_given_more_time_to_finish(tmp_path, start, kept):
+    with journal_of(tmp_path, UNIT, 0.5, search={"time_budget": 100}) as journal:
+        journal._clock_zero -= start
+        coordinator = coordinator_of(journal)
+        drive(journal, rising, evaluations=1, coordinator=coordinator)
+
+        assert coordinator.budget.planned_end == pytest.approx(100 - kept, abs=0.4)

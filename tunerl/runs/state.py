@@ -75,6 +75,8 @@ class RunState:
         self.budget_began = 0.0
         """From when that time is shared among the phases."""
         self.workers = 1
+        self.seconds_to_start: float | None = None
+        """From the run's beginning until a worker first took a trial."""
         self.search_ended_by: events.SearchEnd | None = None
         self.may_reopen_search = False
         """Whether a resume has given time that the search gets once confirmation and test are done."""
@@ -245,6 +247,8 @@ class RunState:
         match event:
             case events.Started():
                 trial.state = "running"
+                if self.seconds_to_start is None:
+                    self.seconds_to_start = event.elapsed
             case events.Evaluated():
                 self._add_result(trial, event)
                 self._move(trial, event.state)

@@ -20,8 +20,8 @@ _MOST_UNUSED = 0.06
 # A training that is cut just before its end is lost, so the test may run so far past the budget.
 _OVERRUN = 0.04
 _LEAST_RACE = 3
-# Stopping Ray and writing the report.
-_SECONDS_TO_FINISH = 2.5
+# Stopping Ray and writing the report take about this share of the time that starting took, on a slow machine too.
+_FINISH_TO_START, _LEAST_TO_FINISH, _MOST_TO_FINISH = 0.3, 2.5, 6
 _SECONDS_TO_LOAD_A_MODEL = 0.1
 # A budget that ends before any evaluation waits so long for one, as there would be no agent otherwise.
 _SECONDS_FOR_A_FIRST_RESULT = 30.0
@@ -224,14 +224,15 @@ class Budget:
         models = min(state.spec.search.seeds_per_trial + 2 * state.repeats.test_seeds, MOST_MODELS_COMPARED)
         evaluation = max((t.spent("eval_seconds") / len(t.curve) for t in leaders or begun), default=0)
         comparing = models * (2 * evaluation + _SECONDS_TO_LOAD_A_MODEL) if leaders and models > 1 else 0
+        closing = min(
+            max(_FINISH_TO_START * (state.seconds_to_start or 0), _LEAST_TO_FINISH), _MOST_TO_FINISH
+        )
         return _Outlook(
             leader=fmean(seconds(trial.candidate) for trial in leaders) if leaders else typical,
             baseline=seconds(state.baseline),
             typical=typical,
             next_trial=latest[len(latest) // 8] if state.spec.search.searcher.name == "auto" else typical,
-            finish=min(
-                _SECONDS_TO_FINISH + (comparing + evaluation) * len(state.study.on_each_env), self._whole / 4
-            ),
+            finish=min(closing + (comparing + evaluation) * len(state.study.on_each_env), self._whole / 4),
         )
 
 
