@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from tunerl.checks.preflight import preflight
+from tunerl.api.checking import planned
 from tunerl.spec.loading import load_spec
-from tunerl.spec.space import Space
+from tunerl.spec.study_space import StudySpace
 
 FOLDER = Path(__file__).parents[1] / "search_spaces"
 
@@ -17,11 +17,9 @@ FOLDER = Path(__file__).parents[1] / "search_spaces"
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.yaml")), ids=lambda path: path.name)
 def test_an_example_is_a_search_on_the_fast_engine_with_nothing_to_warn_of(path):
     assert path.read_text(encoding="utf-8").startswith("# ")
-    loaded = load_spec(path)
-    with loaded.code.entered():
-        checked = preflight(loaded.spec, loaded.code, searching=True)
-    assert Space(checked.spec).parameters
-    assert (checked.engine, checked.warnings, checked.env.failure) == ("fast", [], None)
+    plan = planned(load_spec(path))
+    assert StudySpace(plan.study).parameters
+    assert (plan.engine[0], plan.warnings, plan.failure) == ("fast", [], None)
 
 
 def test_reach_and_grasp_is_a_sound_env_that_a_careful_controller_solves():

@@ -1,0 +1,12 @@
+# Tuned under the usual gravity and tested under a stronger one. Two guesses of our own are tried first.
+# To build on an earlier run, add `warm_start: ../results/first` under `search`.
+env:
+  id: Pendulum-v1
+  test_kwargs: {g: 11.0}
+algo: ppo
+total_timesteps: 50_000
+search:
+  time_budget: 3m
+  try_first:
+    - {gamma: 0.9, learning_rate: 1e-3, n_steps: 256}
+    - {gamma: 0.95, learning_rate: 1e-3, n_steps: 512, use_sde: true}
