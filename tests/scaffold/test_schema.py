@@ -29,7 +29,7 @@ def errors(data):
 
 def test_it_is_a_valid_schema_with_help_for_the_keys():
     Draft7Validator.check_schema(space_schema())
-    assert space_schema()["properties"].keys() == Spec.model_fields.keys()
+    assert space_schema()["properties"].keys() == Spec.model_fields.keys() | {"per_algo"}
     assert "Env steps" in space_schema()["properties"]["total_timesteps"]["description"]
 
 

@@ -93,6 +93,7 @@ def test_where_lower_is_better_so_is_the_verdict(tmp_path):
         ({"env": {"id": "CartPole-v1", "test_kwargs": {"g": 1}}}, LOW, "The envs differ"),
         ({"total_timesteps": 8000}, LOW, "budgets differ (high: 4,000 steps; other: 8,000 steps)"),
         ({"search": {"metric": "mean_length"}}, LOW, "The metrics differ"),
+        ({"search": {"objective": "best"}}, LOW, "The metrics differ"),
         ({}, [*LOW, None], "1 of the seeds of other failed"),
     ],
 )

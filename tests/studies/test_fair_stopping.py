@@ -6,6 +6,8 @@ from synthetic_runs import scripted_run
 
 from tunerl.report.study_words import algo_rows, longer_trainings
 from tunerl.runs import ranking
+from tunerl.runs.records import Point, Trial
+from tunerl.tuning.schedulers import like_results
 
 ALGOS = {"algo": {"choice": ["ppo", "a2c"]}}
 
@@ -68,3 +70,13 @@ def test_curves_that_still_rise_get_the_command_to_train_longer(tmp_path, curve,
 
     expected = {"best": ["--seeds", "5", "--set", "total_timesteps=30000"]}
     assert longer_trainings(run.state) == (expected if is_rising else {})
+
+
+def test_a_result_is_compared_only_with_those_on_the_same_env():
+    def trial(name, steps):
+        curve = [Point(n, each, 0, 0, 0, None, task=(n - 1) // 2) for n, each in enumerate(steps, 1)]
+        return Trial(name, "search", None, [], 0, curve=curve)
+
+    solved_early, rival = trial("a", [10, 10, 20]), trial("b", [10, 20, 60])
+
+    assert like_results(solved_early, [solved_early, rival]) == {"b": rival.curve[2]}

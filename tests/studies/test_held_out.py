@@ -1,10 +1,14 @@
 """`env.test_kwargs`, and an export on a changed env. The search's own use of them is in test_whole_studies.py."""
 
+from contextlib import closing
+
 import pytest
-from driving import tiny
+from driving import tiny, training_of
 
 import tunerl
 from tunerl.errors import InputError
+from tunerl.spec.loading import load_spec
+from tunerl.training.loop import advance
 
 SPLITS = {"eval_kwargs": {"pay": 2}, "test_kwargs": {"pay": 3}}
 
@@ -64,3 +68,12 @@ def test_a_change_that_a_trained_model_cannot_take_is_refused(trained, override,
 def test_a_faulty_split_is_refused_before_any_training(arguments, message):
     with pytest.raises(InputError, match=message):
         tunerl.check(tiny("Paid", env_keys={"test_kwargs": arguments}))
+
+
+@pytest.mark.parametrize(("keeps_last", "steps"), [(False, 16), (True, 32)])
+def test_a_training_on_the_held_out_split_keeps_its_last_model(tmp_path, keeps_last, steps):
+    loaded = load_spec(tiny("Scripted", {"curve": [2, 1]}, total_timesteps=32, callbacks=["toy_envs.Clock"]))
+    with loaded.code.entered(), closing(training_of(loaded, tmp_path, keeps_last=keeps_last)) as training:
+        assert [advance([training], index)[0][1] for index in (1, 2)] == [2, 1]
+
+    assert training.progress.best_timesteps == steps

@@ -186,3 +186,18 @@ def test_check_estimates_a_whole_study():
     assert (found["algo"], found["env"], found["parameters"]) == ("ppo or a2c", "a, b", ["algo"])
     assert found["total_timesteps"] == {"ppo": 128, "a2c": 128}
     assert any("No goal is known for a, b" in warning for warning in found["warnings"])
+
+
+def test_setting_a_shared_key_that_every_algorithm_covers_sets_theirs():
+    both = MIXED | {"per_algo": MIXED["per_algo"] | {"ppo": {"total_timesteps": 8}}}
+
+    for space, steps in ((MIXED, [4000, 200]), (both, [4000, 4000])):
+        assert [
+            spec.total_timesteps for spec in load_spec(space, ["total_timesteps=4000"]).study.every_spec
+        ] == steps
+
+
+def test_a_given_config_may_name_the_one_algorithm():
+    space = tiny(search={"try_first": {"algo": "ppo", "gamma": 0.5}})
+
+    assert planned(load_spec(space)).first_configs == [{"hyperparams.gamma": 0.5}]

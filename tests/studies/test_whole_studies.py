@@ -11,7 +11,14 @@ from tunerl.errors import InputError
 from tunerl.spec.loading import load_spec
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
-TESTED = {"confirm": {"top": 2, "seeds": 1, "test_seeds": 2}, "resources": {"max_concurrent": 2}}
+TESTED = {"confirm": {"top": 2, "seeds": 1, "test_seeds": 2}}
+# Its limit is that of the first env alone.
+ENDS_EARLY = {
+    "class": "ray.tune.schedulers.ASHAScheduler",
+    "max_t": 4,
+    "grace_period": 2,
+    "reduction_factor": 2,
+}
 
 
 def seeds_of(run):
@@ -103,7 +110,7 @@ def test_the_algorithm_is_searched_and_the_next_search_builds_on_it(tmp_path):
         "sac": {"total_timesteps": 32, "hyperparams": TINY_OFF_POLICY},
         "ppo": {"hyperparams": TINY_PPO},
     }
-    space = tiny("Aim", search={"trials": 4}, resources={"max_concurrent": 2}) | {"per_algo": per_algo}
+    space = tiny("Aim", search={"trials": 4}) | {"per_algo": per_algo}
     space |= {"algo": {"choice": ["ppo", "sac"]}, "hyperparams": {"gamma": {"uniform": [0.5, 1]}}}
     run = tunerl.search(space, tmp_path / "run", overrides=["search.scheduler=none"])
 
@@ -131,7 +138,7 @@ def on_two_envs(shared_ray, tmp_path_factory):
         },
     ]
     envs[1]["total_timesteps"] = 128
-    keys = TESTED | {"resources": {"max_concurrent": 1}, "search": {"searcher": "grid"}}
+    keys = TESTED | {"search": {"searcher": "grid", "scheduler": ENDS_EARLY}}
     return tunerl.search(tiny(**keys) | {"env": envs}, tmp_path_factory.mktemp("envs") / "run")
 
 

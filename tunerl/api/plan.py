@@ -89,8 +89,8 @@ class Plan:
             some = algos * (len(algos) < len(self.checked)) + envs * (len(envs) < len(names))
             notes.append(f"For {', '.join(some)}: {warning}" if some else warning)
         notes += [
-            f"The warm start takes nothing from {run.name}: none of its trials beat random play with values that "
-            "this space searches."
+            f"The warm start takes nothing from {run.name}: its best trials learnt nothing, or are the baseline "
+            "in the values that this space searches."
             for run in self.warm_start
             if not run.configs
         ]

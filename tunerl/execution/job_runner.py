@@ -121,6 +121,7 @@ class JobRunner:
                     seed, self.store.logs(seed, job.seeds), job.trial, job.phase, dict(self._params)
                 ),
                 keep_model=model_keeper(config, code),
+                keeps_last=job.is_held_out,
                 saved=self._saved.pop(seed, None),
                 history_file=self.store.history(seed),
             )

@@ -57,7 +57,8 @@ def _export(
         )
     if not models:
         raise InputError(f"Trial {trials[0].id} is {trials[0].state} and has no model. Name another trial.")
-    models.sort(key=lambda model: -_gain(state, _peak(state, model)))
+    if not state.is_held_out(trials[0]):
+        models.sort(key=lambda model: -_gain(state, _peak(state, model)))
     chosen = _best_on_common_episodes(models[:MOST_MODELS_COMPARED], state, code, task)
     trial, search, peak = chosen.trial, state.spec.search, _peak(state, chosen)
     about: dict[str, Any] = {"trial": trial.id, "source": trial.source}
@@ -100,7 +101,7 @@ def _trainings_of(state: RunState, trial: Trial) -> list[Trial]:
     if state.spec.search.scheduler.changes_values:
         return [trial]
     if state.is_seed_set:
-        return [trial, *(each for each in ranking.ranked(state) if each.id != trial.id)]
+        return [each for each in state.in_phase("search") if each.state == "completed"] or [trial]
     repeats = [t for t in state.trials.values() if t.source and t.candidate == trial.candidate]
     return [trial, *(each for each in repeats if each.state == "completed" and not state.is_held_out(each))]
 
@@ -112,6 +113,8 @@ def _gain(state: RunState, evaluation: Evaluation) -> float:
 def _peak(state: RunState, model: _Model) -> Evaluation:
     """The evaluation whose model it is."""
     own = [evaluation for evaluation in model.trial.evaluations if evaluation.seed == model.seed]
+    if state.is_held_out(model.trial):
+        return own[-1]
     return max(reversed(own), key=lambda evaluation: _gain(state, evaluation))
 
 
@@ -139,7 +142,8 @@ def _best_on_common_episodes(models: list[_Model], state: RunState, code: CodeRo
         def standing(model: _Model) -> tuple[float, float]:
             try:
                 score = evaluator.score(model.snapshot.runner(config), episodes, seed)
-                return metric.gain(score.value(metric)), metric.gain(model.trial.area)
+                area = 0 if state.is_held_out(model.trial) else model.trial.area
+                return metric.gain(score.value(metric)), metric.gain(area)
             except Exception:
                 # One model that breaks the env must not cost the run its export. If all do, scoring says why.
                 evaluator.close()

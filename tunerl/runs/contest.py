@@ -99,8 +99,6 @@ class Entry:
 
     def on_scales_of(self, other: "Entry") -> "Entry":
         """Each run measures random play for itself, so two runs of the same envs have scales that differ a little."""
-        if not self.by_env or self.by_env.keys() != other.by_env.keys():
-            return self
         scales = {env.name: env.scale for env in other.state.envs}
         if list(scales.items()) == [(env.name, env.scale) for env in self.state.envs]:
             return self
@@ -157,7 +155,10 @@ def _task(config: TrainConfig) -> str:
 
 
 def compared(entries: list[Entry]) -> Compared:
-    entries = [entry.on_scales_of(entries[0]) for entry in entries]
+    entries = [
+        entry.on_scales_of(next(first for first in entries if first.by_env.keys() == entry.by_env.keys()))
+        for entry in entries
+    ]
     pairs = [_pair(a, b) for a, b in combinations(entries, 2)]
     return {
         "entries": list(map(_entry, entries)),
@@ -204,7 +205,7 @@ def _pair(a: Entry, b: Entry) -> ComparedPair:
         a=a.name, b=b.name, verdict="unclear", difference=None, probability_of_improvement=None
     )
     metric = a.state.metric
-    if (metric, a.state.study.metric_label) != (b.state.metric, b.state.study.metric_label):
+    if a.metric != b.metric:
         return pair
     difference, _ = difference_of(a.scores, b.scores)
     is_stratified = bool(a.by_env) and a.by_env.keys() == b.by_env.keys()

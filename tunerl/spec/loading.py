@@ -12,10 +12,10 @@ from tunerl.spec import tree, yaml_io
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.model import Spec
 from tunerl.spec.number_slips import refuse_number_slips
-from tunerl.spec.problems import KeyPath, Origin, SpecError
+from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError
 from tunerl.spec.python_values import PlainData, ReadyObjects
 from tunerl.spec.study import Study
-from tunerl.spec.study_file import StudyFile, read_study
+from tunerl.spec.study_file import StudyFile, is_auto, read_study
 
 _log = logging.getLogger(__name__)
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -94,7 +94,18 @@ def _apply(override: str, data: dict[str, Any], origin: Origin) -> None:
     ):
         if path[: len(short_form)] == short_form and isinstance(word := tree.get(data, short_form), str):
             tree.put(data, short_form, {key: word})
-    origin.overridden.append(path)
     typed = Origin("--set")
-    tree.put(data, path, yaml_io.parse(text, typed, path))
+    for place in (path, *_copies_per_algo(path, data)):
+        origin.overridden.append(place)
+        tree.put(data, place, yaml_io.parse(text, typed, path))
     refuse_number_slips(typed)
+
+
+def _copies_per_algo(path: KeyPath, data: dict[str, Any]) -> list[KeyPath]:
+    """Where every algorithm has a key of its own, as in a run's space file, setting the shared one sets those."""
+    per_algo, algo = data.get("per_algo"), data.get("algo")
+    algos = algo.get("choice") if isinstance(algo, dict) else [algo]
+    if not (isinstance(per_algo, dict) and isinstance(algos, list) and len(per_algo) == len(algos)):
+        return []
+    is_hidden = all(tree.get(own, path[:2]) is not ABSENT for own in per_algo.values())
+    return [("per_algo", name, *path) for name in per_algo] if is_hidden and not is_auto(algo) else []

@@ -38,6 +38,7 @@ def read_study(data: Any, origin: Origin) -> Study:
         "per_algo" in data
         or isinstance(data.get("env"), list)
         or isinstance(data.get(ALGO), dict | list)
+        or any(isinstance(config, dict) and ALGO in config for config in _written_configs(data))
         or (data.get("env") and (is_auto(data.get(ALGO)) or is_auto(data.get(STEPS))))
     )
     if is_plain:
@@ -49,6 +50,11 @@ def read_study(data: Any, origin: Origin) -> Study:
         _check_methods(study)
         _check_shared_parameters(study)
     return study
+
+
+def _written_configs(data: Data) -> list[Any]:
+    try_first = tree.get(data, ("search", "try_first"))
+    return [data.get("baseline"), *(try_first if isinstance(try_first, list) else [try_first])]
 
 
 class StudyFile:

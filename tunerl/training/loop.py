@@ -43,6 +43,7 @@ class Training:
 
     :param context: Its folder, and what its callbacks can learn of its trial.
     :param keep_model: Writes the models that `log.checkpoint_every` asks for. Without it, none is kept.
+    :param keeps_last: Whether its latest model counts as its best, for evaluations that must decide nothing.
     :param saved: The checkpoint to go on from.
     :param history_file: Where its logs keep what they need to go on after a resume.
     """
@@ -54,11 +55,13 @@ class Training:
         context: TrialContext,
         *,
         keep_model: KeepModel | None = None,
+        keeps_last: bool = False,
         saved: SavedTraining | None = None,
         history_file: Path | None = None,
     ) -> None:
         self.config, self.seed = config, config.seed
         self._code, self._context, self._keep_model = code, context, keep_model
+        self._keeps_last = keeps_last
         self._generators = Generators(self.seed)
         self.progress = replace(saved.progress) if saved else Progress()
         self._best = saved.best if saved else None
@@ -239,7 +242,9 @@ class Training:
         )
         # On a tie the later model wins: at a task's ceiling it is the one that has been there longer.
         is_best = not repeated and (
-            progress.best_value is None or config.metric.reaches(value, progress.best_value)
+            self._keeps_last
+            or progress.best_value is None
+            or config.metric.reaches(value, progress.best_value)
         )
         if is_best:
             self._best, progress.best_value, progress.best_timesteps = self._snapshot(), value, steps

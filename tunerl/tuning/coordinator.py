@@ -206,7 +206,8 @@ class Coordinator:
     def _state_after(self, trial: Trial) -> TrialState:
         schedulers = self._schedulers if trial.phase == "search" else []
         decisions = {scheduler.decide(self._state, trial) for scheduler in schedulers}
-        if trial.index == self._state.n_evaluations or "completed" in decisions:
+        # Tune's `max_t` would otherwise complete a trial that has not met every env.
+        if trial.index == self._state.n_evaluations or ("completed" in decisions and not self._state.envs):
             return "completed"
         if "pruned" in decisions:
             return "pruned"

@@ -72,8 +72,11 @@ def like_results(trial: Trial, others: list[Trial]) -> dict[str, Point]:
     """By id, the others' results after about as many steps as this trial's latest.
 
     That is mostly their result at the same evaluation. But a long rollout carries a trial far past the mark.
+    With several envs, steps say nothing of which env a result is from, so only the same evaluation will do.
     """
     steps, index, results = trial.timesteps, trial.index, {}
+    if trial.curve[-1].task is not None:
+        return {t.id: point for t in others if t.id != trial.id for point in t.curve if point.index == index}
 
     def gap(point: Point) -> float:
         return max(point.timesteps, steps) / max(min(point.timesteps, steps), 1)
