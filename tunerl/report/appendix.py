@@ -61,7 +61,11 @@ def setting_rows(state: RunState, configs: list[Params]) -> list[tuple[str, ...]
 def fixed_rows(state: RunState) -> list[tuple[str, str]]:
     """The settings of a run that has one config."""
     config = state.space.config(state.baseline.params).to_data()
-    names = [*(f"hyperparams.{name}" for name in config["hyperparams"]), "env.n_envs", "env.normalize"]
+    names = [f"hyperparams.{name}" for name in config["hyperparams"] if name != "policy_kwargs"]
+    names += [
+        f"hyperparams.policy_kwargs.{name}" for name in config["hyperparams"].get("policy_kwargs") or {}
+    ]
+    names += ["env.n_envs", "env.normalize"]
     return [(short_name(name), _value_in(config, name)) for name in names]
 
 
