@@ -6,6 +6,7 @@ from statistics import fmean, median
 import pytest
 from scripted_search import UNIT, X, coordinator_of, drive, journal_of, outcomes, report, rising
 
+from tunerl.report.range_advice import edge_warnings
 from tunerl.report.verdict import verdict_sentences
 from tunerl.runs import insights, ranking
 from tunerl.runs.costs import CostModel
@@ -157,7 +158,7 @@ def test_diagnostics_hold_where_early_results_are_luck(tmp_path, scheduler, seed
         if shares
         else "stopped before their results told" in insights.why_no_importance(state)
     )
-    assert scheduler == "asha" or (X, "high") in [(e.name, e.side) for e in insights.crowded_ranges(state)]
+    assert scheduler == "asha" or "high end of x" in edge_warnings(state, insights.crowded_ranges(state))[0]
 
 
 def test_a_trial_far_behind_the_leaders_stops_even_while_most_trials_are_at_chance(tmp_path):

@@ -19,6 +19,7 @@ from tunerl.report.terminal import Terminal
 from tunerl.runs import events
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import open_journal
+from tunerl.runs.warm_start import WARM_START
 from tunerl.spec import yaml_io
 from tunerl.spec.loading import Loaded, SpecSource, load_spec
 from tunerl.spec.validation import refuse_seeds
@@ -53,9 +54,7 @@ def search(
     started, terminal = time.monotonic(), Terminal(progress)
     runs = [warm_start] if isinstance(warm_start, str | os.PathLike) else list(warm_start)
     paths = [str(local_path(run, "--warm-start").absolute()) for run in runs]
-    loaded = load_spec(
-        space, overrides, {"--warm-start": (("search", "warm_start"), paths)} if paths else None
-    )
+    loaded = load_spec(space, overrides, {"--warm-start": (WARM_START, paths)} if paths else None)
     with loaded.origin.locating():
         refuse_seeds(loaded.spec)
     path = None if out is None else unused_folder(out, "--out")

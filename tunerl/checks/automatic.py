@@ -13,7 +13,7 @@ from tunerl.spec.code import CodeRoot
 from tunerl.spec.model import Search
 from tunerl.spec.space import Space
 
-# The fewest whole trainings in which a search, its confirmation and a test of five seeds all fit.
+# About the fewest whole trainings that hold a search, its confirmation and a test of four or five seeds.
 _TRAININGS = 36
 # Beyond so many seconds of one core, further time goes partly to longer trainings, and partly to more of them.
 _SMALL_BUDGET, _GROWTH_OF_TRAININGS = 1200, 0.3

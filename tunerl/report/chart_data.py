@@ -12,7 +12,6 @@ from tunerl.runs import ranking
 from tunerl.runs.insights import Fitness, fitness_by_trial
 from tunerl.runs.ranking import Best
 from tunerl.runs.records import Trial, objective
-from tunerl.runs.seed_scores import seed_scores
 from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.distributions import is_number
 from tunerl.spec.metric import Metric, info_metric
@@ -80,7 +79,7 @@ def _trials(state: RunState) -> list[Data]:
     ranks = {trial.id: rank for rank, trial in enumerate(completed, 1)}
     ordered = completed + [trial for trial in ranking.leaderboard(state) if trial.id not in ranks]
     ordered += [trial for trial in state.trials.values() if trial.phase != "search"]
-    confirmed = _confirmed_scores(state)
+    confirmed = ranking.confirmed_scores(state)
     fitness = fitness_by_trial(state)
     curves = sum(4 + len(t.seeds) + len(t.evaluations[-1].info) for t in ordered if t.evaluations)
     points = min(max(_POINTS_IN_ALL // max(curves, 1), 2), _POINTS_IN_A_CURVE)
@@ -91,12 +90,6 @@ def _trials(state: RunState) -> list[Data]:
         | {"fitness": _fitness(fitness[trial.id])}
         for trial in ordered
     ]
-
-
-def _confirmed_scores(state: RunState) -> dict[str, float]:
-    """On the seeds that rank the finalists, so that the column agrees with the ranks."""
-    counted = ranking.confirmation(state).counted
-    return {source: fmean(seed_scores(state, each).counted) for source, each in counted.items() if each}
 
 
 def _identity(state: RunState, trial: Trial) -> Data:
@@ -224,7 +217,6 @@ def _band(state: RunState, trials: list[Trial]) -> Data:
             values[index].append(value)
     points = _thinned(trials[0].curve, _POINTS_IN_A_CURVE)
     return {
-        "phase": trials[0].phase,
         "seeds": sum(trial.width for trial in trials),
         "x": [point.timesteps for point in points],
         "mean": [_rounded(fmean(values[point.index])) for point in points],

@@ -1,15 +1,13 @@
 """A comparison's tables: for the terminal, and as CSV, Markdown and LaTeX. A name is text in each of them."""
 
-import csv
-import io
 import re
 
 from tunerl.analysis.intervals import Interval
 from tunerl.report.terminal_board import printable
 from tunerl.report.text_tables import Table
-from tunerl.report.wording import NOTHING, duration, interval_numbers
+from tunerl.report.wording import NOTHING, duration, interval_cell
 from tunerl.runs.contest import Compared, Estimate
-from tunerl.runs.csv_text import text_cell
+from tunerl.runs.csv_text import as_csv
 
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -31,7 +29,7 @@ def one_line(text: str) -> str:
 
 
 def _with_bounds(value: float, low: float, high: float) -> str:
-    return "{} ({} to {})".format(*interval_numbers(Interval(value, low, high)))
+    return interval_cell(Interval(value, low, high))
 
 
 def entry_table(compared: Compared) -> Table:
@@ -133,8 +131,4 @@ def _columns(name: str, estimate: Estimate | None) -> dict[str, object]:
 
 
 def _as_csv(rows: list[dict[str, object]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(rows[0])
-    writer.writerows([text_cell(v) if isinstance(v, str) else v for v in row.values()] for row in rows)
-    return text.getvalue()
+    return as_csv(list(rows[0]), rows)

@@ -1,11 +1,11 @@
 """What there is to say of a study's several algorithms and envs, the same in the terminal and on the page."""
 
 from tunerl.analysis.scales import LOG_UNITS
-from tunerl.report.wording import NOTHING, interval_numbers, number
+from tunerl.report.wording import NOTHING, interval_cell, number
 from tunerl.runs import ranking
 from tunerl.runs.ranking import Best
 from tunerl.runs.rising import rising_tasks
-from tunerl.runs.seed_scores import SeedScores, seed_scores
+from tunerl.runs.seed_scores import SeedScores
 from tunerl.runs.state import RunState
 from tunerl.spec.cost import CostEstimate
 from tunerl.spec.study import Study
@@ -35,14 +35,12 @@ def algo_rows(state: RunState) -> Rows:
     """Each algorithm's best trial, under a row of heads. Nothing where there is one algorithm."""
     if len(state.study.specs) == 1:
         return []
-    counted = ranking.confirmation(state).counted
+    confirmed = ranking.confirmed_scores(state)
     rows = [["Algorithm", "Steps", "Trials", "Best trial", "Search score", "Confirmed"]]
     for algo, trial in ranking.best_of_each_algo(state).items():
         tried = sum(state.algo_of(each) == algo for each in state.in_phase("search"))
-        repeats = seed_scores(state, counted.get(trial.id, [])).counted if trial else []
-        confirmed = number(sum(repeats) / len(repeats) if repeats else None)
-        best = [trial.id, number(trial.score)] if trial else [NOTHING] * 2
-        rows.append([algo, f"{state.study.steps_of(algo):,}", f"{tried:,}", *best, confirmed])
+        best = [trial.id, number(trial.score), number(confirmed.get(trial.id))] if trial else [NOTHING] * 3
+        rows.append([algo, f"{state.study.steps_of(algo):,}", f"{tried:,}", *best])
     return rows
 
 
@@ -52,7 +50,7 @@ def env_rows(state: RunState, best: Best | None) -> Rows:
     def scores(side: SeedScores | None) -> str:
         if side is None or side.all_tie:
             return number(side.mean if side else None)
-        return "{} ({} to {})".format(*interval_numbers(side.interval))
+        return interval_cell(side.interval)
 
     rows = [["Env", "Counts as 0", f"Counts as {state.metric.sign}", "Winner", "Baseline", "Verdict"]]
     for env in state.envs:

@@ -79,6 +79,10 @@ def with_interval(interval: Interval) -> str:
     return "{} (95% interval {} to {})".format(*interval_numbers(interval))
 
 
+def interval_cell(interval: Interval) -> str:
+    return "{} ({} to {})".format(*interval_numbers(interval))
+
+
 def interval_numbers(interval: Interval) -> list[str]:
     """The mean and both ends, with more digits where the usual ones would hide the interval's width."""
     values = interval.mean, interval.low, interval.high

@@ -1,6 +1,11 @@
-"""Keeps text as text when a CSV file is opened in a spreadsheet, or printed."""
+"""CSV files in which text stays text, when one is opened in a spreadsheet or printed."""
 
+import csv
+import io
 import re
+from typing import Any
+
+from tunerl.spec import json_io
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
@@ -11,3 +16,18 @@ def text_cell(text: str) -> str:
     text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
     risky = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA_STARTS)
     return f"'{text}" if risky else text
+
+
+def as_csv(columns: list[str], rows: list[dict[str, Any]]) -> str:
+    # Not through pandas, which would write 64 as 64.0 in the column of a conditional parameter.
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(text_cell, columns))
+    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list | dict):
+        return text_cell(json_io.valid(value, ensure_ascii=False))
+    return text_cell(value) if isinstance(value, str) else value

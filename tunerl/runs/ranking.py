@@ -2,12 +2,13 @@
 
 import heapq
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 from tunerl.runs.comparison import Comparison, compare, compare_on_env
 from tunerl.runs.race import Race, race
 from tunerl.runs.records import FAILED_STATES, Trial, score_curve
-from tunerl.runs.seed_scores import repeats
+from tunerl.runs.seed_scores import repeats, seed_scores
 from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.space import Params
 
@@ -84,6 +85,12 @@ def is_baseline(state: RunState, trial: Trial) -> bool:
 
 def confirmation(state: RunState) -> Race:
     return race(state, finalists(state))
+
+
+def confirmed_scores(state: RunState) -> dict[str, float]:
+    """By id, the finalists' means on the seeds that rank them."""
+    counted = confirmation(state).counted
+    return {source: fmean(seed_scores(state, each).counted) for source, each in counted.items() if each}
 
 
 def ranked(state: RunState) -> list[Trial]:

@@ -94,7 +94,7 @@ def seed_scores_on(state: RunState, trials: list[Trial], task: int) -> SeedScore
     """On one of several envs, in its own units. A trial that failed on an earlier env has no score on this one."""
     ended = [trial for trial in trials if trial.ended]
     scores = [_score_on(state, trial, task) for trial in ended]
-    seen = [value for trial in state.trials.values() for value in trial.values_on(task)]
+    seen = (value for trial in state.trials.values() for value in trial.values_on(task))
     failed_as = min([*seen, state.envs[task].scale.zero], key=state.metric.gain) if None in scores else None
     return SeedScores([trial.seeds_on(task)[0] for trial in ended], scores, failed_as)
 

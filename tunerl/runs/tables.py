@@ -1,7 +1,5 @@
 """A run as two tables: one of trials, and one of evaluations."""
 
-import csv
-import io
 import json
 from dataclasses import fields
 from typing import Any
@@ -9,14 +7,13 @@ from typing import Any
 import pandas as pd
 
 from tunerl.files import whole_lines, write_atomically
-from tunerl.runs.csv_text import text_cell
+from tunerl.runs.csv_text import as_csv
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.insights import Fitness, fitness_by_trial
 from tunerl.runs.ranking import ranked
 from tunerl.runs.records import Evaluation
 from tunerl.runs.state import RunState
 from tunerl.runs.trial_store import EPISODES_FILE
-from tunerl.spec import json_io
 from tunerl.spec.metric import Metric, info_metric
 
 Row = dict[str, Any]
@@ -51,8 +48,8 @@ def episodes_table(folder: RunFolder, state: RunState) -> pd.DataFrame:
 
 
 def write_tables(folder: RunFolder, state: RunState) -> None:
-    write_atomically(folder.path / "trials.csv", _as_csv(*_trial_rows(state)))
-    write_atomically(folder.path / "evaluations.csv", _as_csv(*_evaluation_rows(state)))
+    write_atomically(folder.path / "trials.csv", as_csv(*_trial_rows(state)))
+    write_atomically(folder.path / "evaluations.csv", as_csv(*_evaluation_rows(state)))
 
 
 def _trial_rows(state: RunState) -> tuple[list[str], list[Row]]:
@@ -89,18 +86,3 @@ def _evaluation_rows(state: RunState) -> tuple[list[str], list[Row]]:
 
 def _env_of(state: RunState, evaluation: Evaluation) -> str | None:
     return state.envs[(evaluation.index - 1) // state.spec.n_evaluations].name if state.envs else None
-
-
-def _as_csv(columns: list[str], rows: list[Row]) -> str:
-    # Not through pandas, which would write 64 as 64.0 in the column of a conditional parameter.
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(text_cell, columns))
-    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
-    return text.getvalue()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, list | dict):
-        return text_cell(json_io.valid(value, ensure_ascii=False))
-    return text_cell(value) if isinstance(value, str) else value

@@ -19,7 +19,7 @@ from tunerl.spec.space import Params, Space
 from tunerl.spec.study import ALGO
 from tunerl.spec.study_space import StudySpace
 
-KEY = ("search", "warm_start")
+WARM_START = ("search", "warm_start")
 _CONFIGS_OF_A_RUN = 4
 # Of a long run's trials, many near the top are alike once they are fitted into another space.
 _TRIALS_LOOKED_AT = 20
@@ -35,14 +35,12 @@ def read_earlier_runs(spec: Spec, root: Path) -> dict[Path, RunState]:
         try:
             runs[path] = read_run(path)
         except InputError as error:
-            raise SpecError(KEY, str(error), name) from None
+            raise SpecError(WARM_START, str(error), name) from None
     return runs
 
 
 def with_fresh_seeds(spec: Spec, runs: dict[Path, RunState]) -> Spec:
     """With a `search.seed` that none of the runs had, or their tests would have helped to choose what is tested."""
-    if not runs:
-        return spec
     used = {seed for state in runs.values() for seed in _search_seeds(state)}
     seeds = (seed % 2**31 for seed in count(spec.search.seed, _SEED_STEP))
     keys = {"seed": next(seed for seed in seeds if seed not in used), "warm_start": list(map(str, runs))}
@@ -59,7 +57,7 @@ def earlier_run(path: Path, state: RunState, space: StudySpace, baselines: dict[
     heir_of = {algo: heirs.get(algo) or heirs.get(kin_of(algo)) for algo in state.study.specs}
     if not any(heir_of.values()):
         problem = f"that run tuned {state.study.algo_label}, whose settings say nothing of {space.study.algo_label}."
-        raise SpecError(KEY, f"{problem} Name another.", str(path))
+        raise SpecError(WARM_START, f"{problem} Name another.", str(path))
     unfinished = [
         t for t in ranking.leaderboard(state) if t.curve and t.error is None and t.state != "completed"
     ]

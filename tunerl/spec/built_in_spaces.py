@@ -79,7 +79,7 @@ def with_common_space(specs: list[Spec], kinds: list[TaskKind]) -> list[Spec]:
                 s.model_copy(update={"env": s.env.model_copy(update={key: getattr(s.env, key)})})
                 for s in specs
             ]
-    each = list(map(fitted, specs))
+            each = list(map(fitted, specs))
     widest = max(each, key=lambda spec: max(Space(spec).possible_values(("env", "n_envs"))))
     common = {"hyperparams": widest.hyperparams, "constraints": widest.constraints}
     return [spec.model_copy(update=common | {"env": own.env}) for spec, own in zip(specs, each, strict=True)]

@@ -13,7 +13,7 @@ from tunerl.spec import tree
 from tunerl.spec.distributions import KINDS
 from tunerl.spec.model import Spec
 from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError
-from tunerl.spec.space import Space
+from tunerl.spec.space import BASELINE, Space
 from tunerl.spec.study import ALGO, Data, Study
 from tunerl.spec.validation import validate
 from tunerl.spec.values import AlgorithmName, Count, lower_case
@@ -26,6 +26,7 @@ PER_ALGO_ENV_KEYS = ("n_envs", "normalize", "fold_normalize", "frame_stack", "ma
 # These stand in for `auto` until the env has been measured.
 _STAND_IN_ALGO, STAND_IN_STEPS = "ppo", 100_000
 _LONGEST_NAME = 100
+_TRY_FIRST = ("search", "try_first")
 
 
 def is_auto(value: Any) -> bool:
@@ -38,7 +39,7 @@ def read_study(data: Any, origin: Origin) -> Study:
         "per_algo" in data
         or isinstance(data.get("env"), list)
         or isinstance(data.get(ALGO), dict | list)
-        or any(isinstance(config, dict) and ALGO in config for config in _written_configs(data))
+        or any(isinstance(config, dict) and ALGO in config for _, config in _written(data))
         or (data.get("env") and (is_auto(data.get(ALGO)) or is_auto(data.get(STEPS))))
     )
     if is_plain:
@@ -52,9 +53,12 @@ def read_study(data: Any, origin: Origin) -> Study:
     return study
 
 
-def _written_configs(data: Data) -> list[Any]:
-    try_first = tree.get(data, ("search", "try_first"))
-    return [data.get("baseline"), *(try_first if isinstance(try_first, list) else [try_first])]
+def _written(data: Data) -> Iterator[tuple[KeyPath, Any]]:
+    """The baseline and the configs to try first, with their places in the file once `try_first` is a list."""
+    yield BASELINE, data.get("baseline")
+    configs = tree.get(data, _TRY_FIRST)
+    for index, config in enumerate(configs if isinstance(configs, list) else [configs]):
+        yield (*_TRY_FIRST, index), config
 
 
 class StudyFile:
@@ -66,6 +70,8 @@ class StudyFile:
         self.envs = [_with_id(each) for each in (env if isinstance(env, list) else [env])]
         self.data["env"] = self.envs if isinstance(env, list) else self.envs[0]
         self.env_names = _env_names(self.envs) if isinstance(env, list) else []
+        if isinstance(lone := tree.get(self.data, _TRY_FIRST), dict):
+            tree.put(self.data, _TRY_FIRST, [lone])
         self._typed_names: dict[str, str] = {}
         self.per_algo = self.data["per_algo"] = self._read_per_algo(self.data.get("per_algo") or {})
         self.searches_algo = isinstance(self.data.get(ALGO), dict | list) or is_auto(self.data.get(ALGO))
@@ -88,7 +94,7 @@ class StudyFile:
         """The baseline's first."""
         given = self.data.get(ALGO)
         if is_auto(given):
-            named = [self._algo_in(config, at, None) for at, config in self._written()]
+            named = [self._algo_in(config, at, None) for at, config in _written(self.data)]
             return list(dict.fromkeys([named[0] or _STAND_IN_ALGO, *self.per_algo, *filter(None, named)]))
         options = given.get("choice") if isinstance(given, dict) and len(given) == 1 else None
         if self.searches_algo and not (isinstance(options, list) and options):
@@ -99,17 +105,8 @@ class StudyFile:
         for algo in self.per_algo.keys() - algos:
             problem = f"`algo` does not have {algo}. Add it there, or remove this."
             raise SpecError(("per_algo", self._typed_names[algo]), problem)
-        named = [self._algo_in(config, at, algos) for at, config in self._written()]
+        named = [self._algo_in(config, at, algos) for at, config in _written(self.data)]
         return sorted(algos, key=lambda algo: algo != named[0])
-
-    def _written(self) -> Iterator[tuple[KeyPath, Any]]:
-        """The baseline, and the configs to try first."""
-        yield ("baseline",), self.data.get("baseline")
-        configs = tree.get(self.data, ("search", "try_first"))
-        if isinstance(configs, dict):
-            configs = self.data["search"]["try_first"] = [configs]
-        for index, config in enumerate(configs if isinstance(configs, list) else []):
-            yield ("search", "try_first", index), config
 
     @staticmethod
     def _algo_in(config: Any, at: KeyPath, algos: list[str] | None) -> str | None:
@@ -127,7 +124,7 @@ class StudyFile:
     @property
     def named_algos(self) -> list[str]:
         """Those that the baseline and the configs to try first name."""
-        return list(filter(None, (self._algo_in(config, at, None) for at, config in self._written())))
+        return list(filter(None, (self._algo_in(config, at, None) for at, config in _written(self.data))))
 
     def steps(self, algo: str, task: int) -> int | None:
         """None for `auto`. Where both the env and the algorithm have their own, each scales the file's."""
@@ -145,7 +142,7 @@ class StudyFile:
         data["env"] = self.envs[task]
         if self.env_names:
             data["env"] = {key: value for key, value in data["env"].items() if key not in ("name", STEPS)}
-        for at, config in self._written():
+        for at, config in _written(self.data):
             if isinstance(config, dict):
                 is_own = self.algo_at(at) == algo
                 tree.put(data, at, {key: value for key, value in config.items() if is_own and key != ALGO})

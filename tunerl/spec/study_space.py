@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from tunerl.spec import tree
@@ -81,7 +82,11 @@ class StudySpace:
 
     def leaf_of(self, parameter: Parameter) -> dict[str, Any]:
         """As the file has it."""
-        return tree.get(self.study.to_data(), self.places_of(parameter)[0])
+        return tree.get(self._data, self.places_of(parameter)[0])
+
+    @cached_property
+    def _data(self) -> dict[str, Any]:
+        return self.study.to_data()
 
     def places_of(self, parameter: Parameter) -> list[KeyPath]:
         """Where it stands in the study's file."""
