@@ -37,14 +37,15 @@ class Planner:
         self._notes: list[str] = []
 
     def plan(self) -> Plan:
-        if self._earlier:
-            search = with_fresh_seeds(self._loaded.spec, self._earlier).search
-            self._loaded = replace(self._loaded, study=self._loaded.study.with_shared(search=search))
         if (file := self._loaded.study.file) is not None:
             chooses_algo = is_auto(file.get(ALGO))
             if chooses_algo:
                 self._choose_algorithms()
             self._choose_steps(may_drop=chooses_algo)
+        # After the last rewrite: this spells out every default, which a rewrite would take for the user's.
+        if self._earlier:
+            search = with_fresh_seeds(self._loaded.spec, self._earlier).search
+            self._loaded = replace(self._loaded, study=self._loaded.study.with_shared(search=search))
         return self._settled({algo: self._checked(algo) for algo in self._loaded.study.specs})
 
     @property
