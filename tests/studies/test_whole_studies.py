@@ -6,8 +6,11 @@ import pytest
 from driving import TINY_OFF_POLICY, TINY_PPO, events, tiny, weights
 
 import tunerl
+from tunerl.analysis.edges import Edge, widen
 from tunerl.api.checking import planned
 from tunerl.errors import InputError
+from tunerl.report.range_advice import widening_options
+from tunerl.runs.journal import read_run
 from tunerl.spec.loading import load_spec
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
@@ -182,3 +185,31 @@ def test_a_trial_that_loses_its_worker_between_and_within_envs_keeps_the_earlier
     assert list(run.evaluations["evaluation"]) == list(range(1, 9))
     assert weights(run.path / "best" / "a") != weights(run.path / "best" / "b")
     assert {path.name for path in run.export(tmp_path / "again").iterdir()} == {"a", "b"}
+
+
+def test_two_algorithms_list_their_given_configs_and_widen_a_shared_range_once(tmp_path):
+    space = {
+        "env": "CartPole-v1",
+        "algo": {"choice": ["ppo", "a2c"]},
+        "total_timesteps": 128,
+        "hyperparams": {"n_steps": 64, "learning_rate": {"loguniform": [1e-5, 1e-3]}},
+        "eval": {"episodes": 1},
+        "search": {
+            "trials": 3,
+            "try_first": [{"algo": "a2c", "learning_rate": 5e-4}, {"learning_rate": 2e-4}],
+        },
+        "confirm": False,
+    }
+    run = tunerl.search(space, tmp_path / "run")
+    state = read_run(run.path)
+    rates = {name: each.distribution for name, each in state.space.parameters.items() if name != "algo"}
+    edges = [Edge(name, "high", 4, 5, widen(name, span, "high")) for name, span in rates.items()]
+
+    assert "algo=a2c, learning_rate=5e-4; learning_rate=2e-4" in (run.path / "report.html").read_text()
+    assert len(edges) == 2
+    change = "hyperparams.learning_rate.loguniform=[1e-05, 0.01]"
+    assert widening_options(state, edges, "RUN") == ["--set", change, "--warm-start", "RUN"]
+    wider = planned(load_spec(run.path / "space.yaml", [change])).study
+    assert [own[0].hyperparams["learning_rate"] for own in wider.specs.values()] == [
+        {"loguniform": [1e-5, 0.01]}
+    ] * 2

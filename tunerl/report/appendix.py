@@ -131,7 +131,7 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         "Chosen": "; ".join(state.choices),
         "Each trial": f"up to {steps_text(state.study)}, on {count(search.seeds_per_trial, 'seed')}",
         "Searcher": "" if search.scheduler.changes_values else _with_options(search.searcher),
-        "Tried first": "; ".join(map(settings, search.try_first)),
+        "Tried first": "; ".join(map(settings, state.study.to_data()["search"]["try_first"])),
         "Warm start": warm_start(state),
         "Scheduler": _with_options(search.scheduler),
         "Stopper": _with_options(search.stopper) if search.stopper else "",

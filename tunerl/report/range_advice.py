@@ -24,7 +24,7 @@ def widening_options(state: RunState, edges: list[Edge], run: str) -> list[str]:
         for place in state.space.places_of(state.space.parameters[edge.name])
     ]
     warm_start = [] if state.spec.search.searcher.name == "grid" else ["--warm-start", run]
-    return [word for change in changes for word in ("--set", change)] + warm_start
+    return [word for change in dict.fromkeys(changes) for word in ("--set", change)] + warm_start
 
 
 def _bounds(edge: Edge) -> str:
