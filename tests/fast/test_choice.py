@@ -6,6 +6,7 @@ import pytest
 import stable_baselines3
 import torch
 from gymnasium import spaces
+from sb3_contrib import QRDQN
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
@@ -13,7 +14,9 @@ from stable_baselines3.common.torch_layers import NatureCNN
 
 from tunerl.fast import choose
 
-from .toys import CHOICES, QUICK, TORQUES, VECTOR
+from .toys import QUICK, TORQUES, VECTOR, actions_for
+
+IMAGE = spaces.Box(0, 255, (8, 8, 3), np.uint8)
 
 
 def choice_for(
@@ -39,8 +42,9 @@ class OwnPolicy(ActorCriticPolicy):
 
 @pytest.mark.parametrize("algorithm", list(QUICK))
 def test_defaults_and_the_largest_usual_sizes_are_fast(algorithm):
-    actions = CHOICES if algorithm is DQN else TORQUES
+    actions = actions_for(algorithm)
     large = {"policy_kwargs": {"net_arch": [400] * 3}} | ({} if algorithm is A2C else {"batch_size": 2048})
+    large |= {"batch_size": 512} if algorithm is QRDQN else {}  # It has 200 outputs for each action.
     for kwargs in ({}, large, {"threads": 2}):
         choice = choice_for(algorithm, algorithm.policy_aliases["MlpPolicy"], actions=actions, **kwargs)
         assert choice.fast
@@ -51,18 +55,29 @@ def test_defaults_and_the_largest_usual_sizes_are_fast(algorithm):
     ("case", "reason"),
     [
         ({"algorithm": OwnPpo}, "'s OwnPpo"),
-        ({"algorithm": type("PPO", (PPO,), {"__module__": "sbx.ppo"})}, "SAC, TD3, not sbx's PPO"),
+        ({"algorithm": type("PPO", (PPO,), {"__module__": "sbx.ppo"})}, "TQC, not sbx's PPO"),
         ({"policy": OwnPolicy}, "the policy OwnPolicy"),
         ({"policy": "CnnPolicy"}, "the policy CnnPolicy"),
-        ({"observations": spaces.Box(0, 255, (8, 8, 3), np.uint8)}, "image observations"),
-        ({"observations": spaces.Dict(a=VECTOR)}, "Dict observations"),
+        ({"observations": IMAGE}, "image observations"),
+        ({"observations": spaces.Dict(a=VECTOR)}, "the policy MlpPolicy"),
+        (
+            {"policy": "MultiInputPolicy", "observations": spaces.Dict(a=VECTOR, b=IMAGE)},
+            "image observations",
+        ),
+        (
+            {"policy": "MultiInputPolicy", "observations": spaces.Dict(a=spaces.Dict(b=VECTOR))},
+            "Dict observations",
+        ),
         ({"observations": spaces.Discrete(3, start=1)}, "do not start at 0"),
         ({"observations": spaces.Discrete(5000)}, "at most 4,096 inputs"),
         ({"actions": spaces.Discrete(3, start=-1)}, "do not start at 0"),
-        ({"actions": spaces.MultiDiscrete([2, 2])}, "MultiDiscrete actions"),
+        ({"actions": spaces.MultiDiscrete([[2, 2]])}, "MultiDiscrete actions with several axes"),
         ({"actions": spaces.Box(0, 5, (1,), np.int64)}, "Box actions of type int64"),
         ({"algorithm": DQN}, "Box actions"),
-        ({"algorithm": SAC, "replay_buffer_class": HerReplayBuffer}, "replay_buffer_class=HerReplayBuffer"),
+        (
+            {"algorithm": SAC, "replay_buffer_class": type("Own", (HerReplayBuffer,), {})},
+            "replay_buffer_class=Own",
+        ),
         ({"algorithm": TD3, "optimize_memory_usage": True}, "optimize_memory_usage=True"),
         ({"policy_kwargs": {"activation_fn": torch.nn.GELU}}, "activation_fn=GELU"),
         ({"policy_kwargs": {"features_extractor_class": NatureCNN}}, "features_extractor_class=NatureCNN"),

@@ -10,9 +10,16 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 
-from tunerl.fast.mlp import Mlp, linear_layers
+from tunerl.fast.mlp import Columns, Mlp, Pass
 
 from .toys import ACTIVATIONS, examples
+
+
+def forward(network, inputs):
+    run = Pass(network, Columns(*inputs.shape), n_steered=inputs.shape[1])
+    run.inputs[...] = inputs
+    run.forward()
+    return run
 
 
 @examples(60)
@@ -33,14 +40,15 @@ def test_outputs_and_gradients_match_autograd(sizes, batch, activation):
     (d_inputs,) = torch.autograd.grad((outputs * d_outputs).sum(), inputs, retain_graph=True)
     ((outputs * d_outputs).sum() + (latent * d_latent).sum()).backward()
 
-    network = Mlp.alone(linear_layers(module), activation)
-    run = network(inputs.detach().numpy())
+    network = Mlp.alone([module], activation)
+    run = forward(network, inputs.detach().numpy())
     run.output_gradient[...] = d_outputs.numpy()
 
     np.testing.assert_allclose(run.outputs, outputs.detach(), atol=3e-6)
     np.testing.assert_allclose(run.latent, latent.detach(), atol=3e-6)
-    np.testing.assert_allclose(run.input_gradient(), d_inputs, atol=3e-6)
-    run.backward(d_latent.numpy())
+    run.backward_to_inputs()
+    np.testing.assert_allclose(run.input_gradient, d_inputs, atol=3e-6)
+    run.backward_with(d_latent.numpy())
     for tensor, expected in zip(module.parameters(), reference.parameters(), strict=True):
         gradient = network.parameters.part(network.parameters.gradients, tensor)
         np.testing.assert_allclose(gradient, expected.grad, atol=1e-5 * max(1, expected.grad.abs().max()))
@@ -55,6 +63,6 @@ def test_activations_are_accurate_everywhere_and_keep_nan(activation):
     magnitudes = np.concatenate([np.geomspace(1e-20, 1e30, 2000), np.linspace(0, 20, 20000)])
     inputs = np.float32([*magnitudes, *-magnitudes, np.nan])[:, None]
 
-    outputs = Mlp.alone(linear_layers(module), activation)(inputs).outputs
+    outputs = forward(Mlp.alone([module], activation), inputs).outputs
 
     np.testing.assert_allclose(outputs, activation()(torch.from_numpy(inputs).double()), rtol=5e-7)

@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from sb3_contrib import QRDQN, TQC, MaskablePPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
-from tunerl.fast import FastVecEnv, predictor
+from tunerl.fast import FastVecEnv, fast_class, predictor
 
 from . import toys
-from .toys import assert_same_state, fast_class, quick, quick_envs, silent, state_of
+from .toys import assert_same_state, quick, quick_envs, silent, state_of
 
 each_algorithm = pytest.mark.parametrize("algorithm", list(toys.QUICK))
 
@@ -176,6 +177,11 @@ def test_a_seed_gives_the_same_weights_whatever_happens_at_pauses(algorithm, tmp
         (SAC, spaces.Box(-3, 1, (2, 2), np.float64), {}),
         (SAC, toys.TORQUES, {"use_sde": True, "policy_kwargs": {"net_arch": [16], "clip_mean": 0.1}}),
         (TD3, toys.TORQUES, {}),
+        (PPO, spaces.MultiDiscrete([3, 2]), {}),
+        (A2C, spaces.MultiBinary(3), {}),
+        (MaskablePPO, spaces.MultiBinary(2), {}),
+        (QRDQN, toys.CHOICES, {}),
+        (TQC, toys.TORQUES, {}),
     ],
 )
 @pytest.mark.parametrize("observations", [toys.VECTOR, spaces.Discrete(7)])
@@ -200,7 +206,7 @@ def test_a_plain_model_has_no_predictor():
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("fault", ["weights", "reward", "observation", "learning_rate"])
 def test_divergence_is_raised_before_the_env_sees_it(algorithm, fault):
-    toy = toys.Toy(action_space=toys.CHOICES if algorithm is DQN else toys.TORQUES)
+    toy = toys.Toy(action_space=toys.actions_for(algorithm))
     env = toy
     if fault == "reward":
         env = gymnasium.wrappers.TransformReward(toy, lambda reward: np.inf)

@@ -1,4 +1,4 @@
-"""DQN, SAC, TD3 and DDPG against SB3.
+"""The off-policy algorithms against SB3 and sb3-contrib.
 
 Both engines draw the same random numbers, so a whole `learn()` from one seed must end in the same place:
 that covers exploration, the replay buffer, sampling, the updates and the log.
@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from hypothesis import example, given
+from hypothesis import assume, currently_in_test_context, example, given
 from hypothesis import strategies as st
-from stable_baselines3 import DDPG, DQN, SAC, TD3
+from sb3_contrib import QRDQN, TQC
+from stable_baselines3 import DDPG, DQN, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv
+
+from tunerl.fast.encoder import parts
 
 from . import toys
 from .toys import CHOICES, assert_same_log, assert_same_state, build, state_of, toy_envs
@@ -25,7 +28,7 @@ def cases(draw, algorithm):
     def one_of(*values):
         return draw(st.sampled_from(values))
 
-    actions = spaces.Discrete(one_of(2, 5)) if algorithm is DQN else draw(toys.BOX_ACTIONS)
+    actions = spaces.Discrete(one_of(2, 5)) if algorithm in (DQN, QRDQN) else draw(toys.BOX_ACTIONS)
     env = {
         "observations": draw(toys.OBSERVATIONS),
         "actions": actions,
@@ -49,15 +52,19 @@ def cases(draw, algorithm):
         "gamma": one_of(0.9, 0.99),
         "train_freq": one_of(1, 3, (1, "episode") if env["n_envs"] == 1 else 2),
         "gradient_steps": one_of(1, 2, -1),
-        "n_steps": one_of(1, 3),
+        "n_steps": 1 if isinstance(env["observations"], spaces.Dict) else one_of(1, 3),
         "replay_buffer_kwargs": one_of(None, {"handle_timeout_termination": False}),
         "policy_kwargs": policy_kwargs,
     }
-    if algorithm is DQN:
+    if algorithm in (QRDQN, TQC):
+        policy_kwargs["n_quantiles"] = one_of(3, 25, 40)
+    if algorithm is TQC:
+        kwargs["top_quantiles_to_drop_per_net"] = one_of(0, 1, 2)
+    if algorithm in (DQN, QRDQN):
         return env, {
             **kwargs,
             "target_update_interval": one_of(2, 7),
-            "max_grad_norm": one_of(0.1, 10),
+            "max_grad_norm": one_of(0.1, 10 if algorithm is DQN else None),
             "exploration_fraction": one_of(0.1, 1),
             "exploration_final_eps": one_of(0, 0.3),
         }
@@ -72,7 +79,7 @@ def cases(draw, algorithm):
             "target_policy_noise": one_of(0.2, 1),
             "target_noise_clip": one_of(0.1, 2),
         }
-    if algorithm is SAC:
+    if algorithm in (SAC, TQC):
         policy_kwargs |= {"log_std_init": one_of(-3, -2), "clip_mean": one_of(2, 0.1, 0)}
         kwargs |= {
             "ent_coef": one_of("auto", "auto_0.3", 0.2),
@@ -86,20 +93,33 @@ def cases(draw, algorithm):
 
 
 def assert_learning_matches(algorithm, env, kwargs, prepare=lambda model: None):
+    distances_from_kink = [1]
+
+    def note_distance(module, inputs):
+        if inputs[0].requires_grad:
+            distances_from_kink.append(inputs[0].abs().min().item())
+
     def trained(fast, **options):
         model = build(algorithm, toy_envs(**env, **options), kwargs, fast)
+        for module in model.policy.modules():
+            if isinstance(module, torch.nn.ReLU | torch.nn.LeakyReLU) and not fast:
+                module.register_forward_pre_hook(note_distance)
         with torch.no_grad():
             prepare(model)
         return model.learn(24, log_interval=None)
 
     fast, plain = trained(True), trained(False, kind=DummyVecEnv)
 
+    if currently_in_test_context():
+        # So near its kink, rounding decides whether a ReLU passes a sample's whole gradient on.
+        assume(min(distances_from_kink) > 2e-8)
     assert fast._n_updates == plain._n_updates > 0
     assert (fast.num_timesteps, fast._episode_num) == (plain.num_timesteps, plain._episode_num)
     actual, expected = fast.replay_buffer, plain.replay_buffer
     assert (actual.pos, actual.full) == (expected.pos, expected.full)
     for name in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts"):
-        np.testing.assert_allclose(getattr(actual, name), getattr(expected, name), atol=2e-5, err_msg=name)
+        for key, wanted in parts(getattr(expected, name)).items():
+            np.testing.assert_allclose(parts(getattr(actual, name))[key], wanted, atol=2e-5, err_msg=name)
     assert_same_state(state_of(fast), state_of(plain))
     assert_same_log(fast, plain)
 
@@ -130,6 +150,48 @@ def test_td3_learns_as_sb3_does(case):
 @example(({}, DEFAULTS))
 def test_ddpg_learns_as_sb3_does(case):
     assert_learning_matches(DDPG, *case)
+
+
+@toys.examples(15)
+@given(cases(QRDQN))
+@example(({"actions": CHOICES}, DEFAULTS))
+def test_qrdqn_learns_as_sb3_contrib_does(case):
+    assert_learning_matches(QRDQN, *case)
+
+
+@toys.examples(15)
+@given(cases(TQC))
+@example(({}, DEFAULTS))
+def test_tqc_learns_as_sb3_contrib_does(case):
+    assert_learning_matches(TQC, *case)
+
+
+@toys.examples(24)
+@given(st.sampled_from([DQN, SAC, TD3, TQC]), st.data())
+def test_hindsight_replay_learns_as_sb3_does(algorithm, data):
+    env, kwargs = data.draw(cases(algorithm))
+    hindsight = {
+        "n_sampled_goal": st.sampled_from([1, 4]),
+        "goal_selection_strategy": st.sampled_from(["future", "final", "episode"]),
+        "copy_info_dict": st.booleans(),
+    }
+    kwargs |= {
+        "n_steps": 1,
+        # With 22 rows the oldest episodes are overwritten.
+        "buffer_size": data.draw(st.sampled_from([22, 100])),
+        "replay_buffer_class": HerReplayBuffer,
+        "replay_buffer_kwargs": data.draw(st.fixed_dictionaries(hindsight)),
+    }
+    goals = spaces.Dict(dict.fromkeys(("observation", "achieved_goal", "desired_goal"), toys.VECTOR))
+    assert_learning_matches(algorithm, env | {"observations": goals}, kwargs)
+
+
+@pytest.mark.parametrize("observations", [toys.VECTOR, toys.MIXED])
+def test_a_loaded_buffer_of_another_class_does_its_own_sampling(observations):
+    def use_own_class(model):
+        model.replay_buffer.__class__ = type("Own", (type(model.replay_buffer),), {})
+
+    assert_learning_matches(TD3, {"observations": observations}, DEFAULTS, use_own_class)
 
 
 def test_sac_passes_no_gradient_through_a_clamped_log_std():

@@ -8,13 +8,18 @@ import torch
 from gymnasium import spaces
 from hypothesis import example, given
 from hypothesis import strategies as st
+from sb3_contrib import MaskablePPO
 from scipy import stats
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import LinearSchedule
 
+from tunerl.fast.encoder import parts
+
 from . import toys
 from .toys import CHOICES, TORQUES, VECTOR, assert_same_log, assert_same_state, build, state_of, toy_envs
+
+DISCRETE = (spaces.Discrete(2), spaces.Discrete(5), spaces.MultiDiscrete([3, 2, 4]), spaces.MultiBinary(3))
 
 
 @st.composite
@@ -22,10 +27,10 @@ def cases(draw, algorithm):
     def one_of(*values):
         return draw(st.sampled_from(values))
 
-    kind = one_of("discrete", "gaussian", "sde")
+    kind = "discrete" if algorithm is MaskablePPO else one_of("discrete", "gaussian", "sde")
     env = {
         "observations": draw(toys.OBSERVATIONS),
-        "actions": spaces.Discrete(one_of(2, 5)) if kind == "discrete" else draw(toys.BOX_ACTIONS),
+        "actions": one_of(*DISCRETE) if kind == "discrete" else draw(toys.BOX_ACTIONS),
         "n_envs": one_of(1, 3),
         "wrapper": one_of(None, "normalize", "stack"),
     }
@@ -49,6 +54,9 @@ def cases(draw, algorithm):
             "optimizer_kwargs": one_of(None, {"eps": 1e-4, "betas": (0.5, 0.9), "weight_decay": 0.1}),
         },
     }
+    if algorithm is MaskablePPO:
+        del kwargs["use_sde"], kwargs["sde_sample_freq"], kwargs["policy_kwargs"]["log_std_init"]
+        kwargs["n_steps"] += kwargs["n_steps"] == 11  # Its advantages are NaN in a last minibatch of one.
     if algorithm is A2C:
         return env, {**kwargs, "use_rms_prop": draw(st.booleans())}
     return env, {
@@ -115,6 +123,44 @@ def test_ppo_updates_match_sb3(case):
     assert_updates_match(PPO, *case)
 
 
+@toys.examples(20)
+@given(cases(MaskablePPO))
+def test_maskable_ppo_updates_match_sb3_contrib(case):
+    assert_updates_match(MaskablePPO, *case)
+
+
+def test_maskable_ppo_updates_match_where_nothing_is_allowed(monkeypatch):
+    monkeypatch.setattr(toys.Toy, "action_masks", lambda env: np.array([True, False, True]) & (env.age != 2))
+    assert_updates_match(MaskablePPO, {"actions": CHOICES}, {"n_steps": 32, "ent_coef": 0.1})
+
+
+@pytest.mark.parametrize("actions", DISCRETE)
+def test_maskable_ppo_takes_allowed_actions_and_scores_them_as_sb3_contrib_does(actions):
+    model = build(
+        MaskablePPO,
+        toy_envs(actions=actions, n_envs=2),
+        {"n_steps": 100, "policy_kwargs": {"ortho_init": False}},
+    )
+    buffer = collect(model)
+    observations, taken, masks = (
+        each.reshape(200, -1) for each in (buffer.observations, buffer.actions, buffer.action_masks)
+    )
+
+    with torch.no_grad():
+        scored = model.policy.evaluate_actions(
+            torch.as_tensor(observations), torch.as_tensor(taken).squeeze(1), masks
+        )
+
+    assert 0.5 < masks.mean() < 1
+    # A forbidden action's is -1e8.
+    np.testing.assert_allclose(buffer.log_probs.ravel(), scored[1], atol=1e-5)
+    assert buffer.log_probs.min() > -20
+    expected = model.predict(observations, deterministic=True, action_masks=masks)[0]
+    np.testing.assert_array_equal(
+        model.quick_predict(observations, action_masks=masks), expected, strict=True
+    )
+
+
 @toys.examples(25)
 @given(cases(A2C))
 @example(({"actions": CHOICES, "n_envs": 8}, {}))
@@ -148,13 +194,19 @@ def test_a_rollout_stores_what_sb3_computes_for_the_same_actions(case):
         "advantages",
         "returns",
     ]:
-        stored = getattr(unwatched.rollout_buffer, name)
-        np.testing.assert_array_equal(stored, getattr(watched.rollout_buffer, name), name, strict=True)
-        np.testing.assert_allclose(stored, getattr(plain.rollout_buffer, name), 1e-5, 1e-5, err_msg=name)
+        stored, same, close = (
+            parts(getattr(each.rollout_buffer, name)) for each in (unwatched, watched, plain)
+        )
+        for key in close:
+            np.testing.assert_array_equal(stored[key], same[key], name, strict=True)
+            np.testing.assert_allclose(stored[key], close[key], 1e-5, 1e-5, err_msg=name)
     for actual, expected in zip(fast_steps.steps, plain_steps.steps, strict=True):
         for name in expected.keys() - {"infos"}:
             assert type(actual[name]) is type(expected[name]), name
-            np.testing.assert_allclose(actual[name], expected[name], 1e-5, 1e-5, err_msg=name, strict=True)
+            for key, wanted in parts(expected[name]).items():
+                np.testing.assert_allclose(
+                    parts(actual[name])[key], wanted, 1e-5, 1e-5, err_msg=name, strict=True
+                )
     assert [info["r"] for info in unwatched.ep_info_buffer] == [info["r"] for info in plain.ep_info_buffer]
 
 
@@ -168,6 +220,24 @@ def test_discrete_actions_follow_the_policy():
     counts = np.bincount(collect(model).actions.ravel())
 
     assert stats.chisquare(counts, 4000 * logits.double().softmax(0).numpy()).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("actions", "logits"),
+    [
+        (spaces.MultiBinary(2), [np.log(3), -np.log(4)]),
+        (spaces.MultiDiscrete([2, 2]), np.log([1, 3, 4, 1])),
+    ],
+)
+def test_several_choices_follow_the_policy_and_are_independent(actions, logits):
+    model = build(PPO, toy_envs(spaces.Discrete(1), actions, n_envs=4), {"n_steps": 500})
+    with torch.no_grad():
+        model.policy.action_net.weight.zero_()
+        model.policy.action_net.bias.copy_(torch.tensor(logits))
+
+    counts = np.bincount(collect(model).actions.reshape(-1, 2) @ [2, 1])
+
+    assert stats.chisquare(counts, 2000 * np.outer([0.25, 0.75], [0.8, 0.2]).ravel()).pvalue > 1e-3
 
 
 @pytest.mark.parametrize("use_sde", [False, True])

@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
+from sb3_contrib import QRDQN, TQC, MaskablePPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
@@ -21,6 +22,15 @@ from tunerl.fast import FastVecEnv, choose
 VECTOR = spaces.Box(-2, 2, (5,))
 CHOICES = spaces.Discrete(3)
 TORQUES = spaces.Box(np.float32([-1, 0]), np.float32([2, 0.5]))
+# Not in the order of its keys, which is the order that a Dict takes by default.
+MIXED = spaces.Dict(
+    [
+        ("b", VECTOR),
+        ("a", spaces.Discrete(3)),
+        ("d", spaces.MultiDiscrete([2, 3])),
+        ("c", spaces.Box(-1, 1, (2, 2), np.float64)),
+    ]
+)
 
 OBSERVATIONS = st.sampled_from(
     [
@@ -30,6 +40,8 @@ OBSERVATIONS = st.sampled_from(
         spaces.Discrete(6),
         spaces.MultiDiscrete([2, 4]),
         spaces.MultiBinary(3),
+        MIXED,
+        spaces.Dict(a=VECTOR, b=spaces.MultiBinary(2)),
     ]
 )
 BOX_ACTIONS = st.sampled_from([TORQUES, spaces.Box(-2, 2, (1,)), spaces.Box(-0.3, 0.7, (2, 2), np.float64)])
@@ -46,6 +58,9 @@ QUICK = {
     SAC: _OFF_POLICY,
     TD3: _OFF_POLICY,
     DDPG: _OFF_POLICY,
+    MaskablePPO: {"n_steps": 8, "batch_size": 8, "n_epochs": 2},
+    QRDQN: {**_OFF_POLICY, "target_update_interval": 8},
+    TQC: _OFF_POLICY,
 }
 
 
@@ -78,36 +93,52 @@ class Toy(gymnasium.Env):
         self.received.append(action)
         self.age += 1
         reward = self.np_random.normal() + np.cos(np.sum(action))
-        return self.observation_space.sample(), reward, self.np_random.random() < 0.1, self.age == 6, {}
+        ends = self.np_random.random() < 0.1, self.age == 6
+        return self.observation_space.sample(), reward, *ends, {"age": self.age}
+
+    def compute_reward(self, achieved_goal, desired_goal, infos):
+        return np.array([info.get("age", 0) / 6 for info in infos]) - np.abs(
+            achieved_goal - desired_goal
+        ).mean(axis=1)
+
+    def action_masks(self):
+        """Each choice loses one option, in turn."""
+        space = self.action_space
+        sizes = [2] * space.n if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", None)
+        sizes = [space.n] if sizes is None else sizes
+        return np.concatenate(
+            [np.arange(size) != (self.age + i) % (size + 1) for i, size in enumerate(sizes)]
+        )
+
+
+def actions_for(algorithm):
+    return CHOICES if algorithm in (DQN, QRDQN, MaskablePPO) else TORQUES
 
 
 def toy_envs(observations=VECTOR, actions=TORQUES, n_envs=1, wrapper=None, kind=FastVecEnv):
     env = kind([lambda: Monitor(Toy(observations, actions))] * n_envs)
     if wrapper == "stack" and isinstance(observations, spaces.Box):
         return VecFrameStack(env, 2)
+    if wrapper == "normalize" and isinstance(observations, spaces.Dict):
+        return VecNormalize(env, norm_obs_keys=[k for k, part in observations.items() if part == VECTOR])
     if wrapper == "normalize":
         return VecNormalize(env, norm_obs=isinstance(observations, spaces.Box))
     return env
 
 
-def fast_class(algorithm):
-    return choose(
-        algorithm, "MlpPolicy", {}, VECTOR, CHOICES if algorithm is DQN else TORQUES, "cpu", 1
-    ).algorithm
-
-
 def build(algorithm, env, kwargs, fast=True, seed=0):
+    policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
     if fast:
-        choice = choose(algorithm, "MlpPolicy", kwargs, env.observation_space, env.action_space, "cpu", 1)
+        choice = choose(algorithm, policy, kwargs, env.observation_space, env.action_space, "cpu", 1)
         assert choice.fast, choice.reason
         algorithm = choice.algorithm
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # SB3 advises against a short last minibatch.
-        return silent(algorithm("MlpPolicy", env, seed=seed, device="cpu", **copy.deepcopy(kwargs)))
+        return silent(algorithm(policy, env, seed=seed, device="cpu", **copy.deepcopy(kwargs)))
 
 
 def quick_envs(algorithm, **options):
-    return toy_envs(actions=CHOICES if algorithm is DQN else TORQUES, **options)
+    return toy_envs(actions=actions_for(algorithm), **options)
 
 
 def quick(algorithm, fast=True, seed=0, env=None, **kwargs):

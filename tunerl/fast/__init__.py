@@ -3,8 +3,9 @@
 Numba is imported when the first fast model is built, not before.
 """
 
-from tunerl.fast.choice import EngineChoice, choose, load_kernels
-from tunerl.fast.model import predictor
+from tunerl.fast.choice import EngineChoice, choose, fast_class, predictor
+from tunerl.fast.rehearsal import fault
+from tunerl.fast.support import untested_release
 from tunerl.fast.vec_env import FastVecEnv
 
-__all__ = ["EngineChoice", "FastVecEnv", "choose", "load_kernels", "predictor"]
+__all__ = ["EngineChoice", "FastVecEnv", "choose", "fast_class", "fault", "predictor", "untested_release"]

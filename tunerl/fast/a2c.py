@@ -16,24 +16,27 @@ from tunerl.fast.learner import require_finite
 class A2cLearner(ActorCritic):
     def train(self, model: Any) -> None:
         model._update_learning_rate(model.policy.optimizer)
-        features, actions, targets = self.split(self.samples(model.rollout_buffer))
-        size = len(targets)
+        table = self.table(model.rollout_buffer)
+        size, samples = len(table), self.samples(len(table))
+        samples.table[...] = table
+        targets, scorer, critic = samples.targets, samples.scorer, samples.critic
         if model.normalize_advantage:
             normalize_advantages(targets)
-        actor, critic = self.actor(features), self.critic(features)
-        log_probs, entropy = self.distribution.score(actor, actions)
-        d_log_probs = targets[:, ADVANTAGE] / -size
+        entropy = samples.score()
+        scorer.d_log_probs[...] = targets[:, ADVANTAGE] / -size
         errors = critic.outputs[:, 0] - targets[:, RETURN]
-        policy_loss, value_loss = float(d_log_probs.dot(log_probs)), float(errors.dot(errors)) / size
+        policy_loss, value_loss = (
+            float(scorer.d_log_probs.dot(scorer.log_probs)),
+            float(errors.dot(errors)) / size,
+        )
         require_finite(policy_loss + value_loss + entropy, "loss")
 
-        self.distribution.backward(actor, d_log_probs, -model.ent_coef / size)
         critic.output_gradient[:, 0] = errors * (2 * model.vf_coef / size)
-        critic.backward()
+        samples.backward(model.ent_coef)
         self.optimizer.step(model.max_grad_norm)
 
         model._n_updates += 1
         model.logger.record("train/entropy_loss", -entropy)
         model.logger.record("train/policy_loss", policy_loss)
         model.logger.record("train/value_loss", value_loss)
-        self.record_fit(model, targets)
+        self.record_fit(model, table)

@@ -1,75 +1,128 @@
 """The networks that PPO and A2C share, and what both compute from a rollout."""
 
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
 
+from tunerl.fast.categorical import Bernoulli, Categorical
 from tunerl.fast.compiler import kernel
-from tunerl.fast.distributions import Categorical, Gaussian, StateDependentGaussian
+from tunerl.fast.distribution import Distribution
+from tunerl.fast.encoder import Observations, batch_size, map_parts, parts
+from tunerl.fast.gaussian import Gaussian, StateDependentGaussian
 from tunerl.fast.learner import Learner
-from tunerl.fast.mlp import Mlp, linear_layers, tensors_of
+from tunerl.fast.mlp import Columns, Mlp, Pass, linear_layers, tensors_of
 from tunerl.fast.parameters import Optimizer, Parameters
 
-# The last columns of a table of samples.
+# The columns of `Samples.targets`.
 OLD_VALUE, OLD_LOG_PROB, ADVANTAGE, RETURN = range(4)
 
 # A whole rollout's activations would not fit the cache.
 _EVALUATED_AT_ONCE = 256
 
 
+class Samples:
+    """A minibatch of one size, with the passes of both networks over it."""
+
+    def __init__(self, learner: "ActorCritic", size: int) -> None:
+        columns = Columns(size, sum(learner.widths))
+        self.table = columns.table
+        self.features, self.actions, self.masks, self.targets = learner.split(self.table)
+        self.actor, self.critic = Pass(learner.actor, columns), Pass(learner.critic, columns)
+        self.scorer = learner.distribution.scorer(self.actor, self.actions, self.masks)
+
+    def score(self) -> float:
+        """Computes the values and the log-probabilities. Returns the mean entropy."""
+        self.actor.forward()
+        self.critic.forward()
+        return self.scorer.score()
+
+    def backward(self, ent_coef: float) -> None:
+        """From the loss's derivatives by the log-probabilities and by the values."""
+        self.scorer.chain(-ent_coef / len(self.table))
+        self.actor.backward()
+        self.critic.backward()
+
+
+def _distribution(model: Any, parameters: Parameters) -> Distribution:
+    space, policy = model.action_space, model.policy
+    if isinstance(space, spaces.Box):
+        return (StateDependentGaussian if policy.use_sde else Gaussian)(policy, parameters)
+    is_bernoulli = isinstance(space, spaces.MultiBinary) and not model.takes_masks
+    return Bernoulli(space) if is_bernoulli else Categorical(space)
+
+
 class ActorCritic(Learner):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        policy, space = model.policy, model.action_space
+        policy, buffer = model.policy, model.rollout_buffer
         actor = linear_layers(policy.mlp_extractor.policy_net, policy.action_net)
         critic = linear_layers(policy.mlp_extractor.value_net, policy.value_net)
-        is_discrete = isinstance(space, spaces.Discrete)
-        parameters = Parameters(tensors_of(actor + critic) + ([] if is_discrete else [policy.log_std]))
-        self.actor = Mlp(parameters, actor, policy.activation_fn)
-        self.critic = Mlp(parameters, critic, policy.activation_fn)
+        log_std = [policy.log_std] if isinstance(model.action_space, spaces.Box) else []
+        parameters = Parameters(tensors_of(actor + critic) + log_std)
+        self.actor = Mlp(parameters, [actor], policy.activation_fn)
+        self.critic = Mlp(parameters, [critic], policy.activation_fn)
         self.optimizer = Optimizer(parameters, policy.optimizer)
         self.shared += [parameters, self.optimizer]
-        self.distribution: Categorical | Gaussian
-        if is_discrete:
-            self.distribution = Categorical()
-        else:
-            self.distribution = (StateDependentGaussian if policy.use_sde else Gaussian)(policy, parameters)
+        self.distribution = _distribution(model, parameters)
+        n_masks = policy.action_net.out_features if model.takes_masks else 0
+        self.widths = self.encoder.width, buffer.action_dim, n_masks, 4
+        self._samples: dict[int, Samples] = {}
 
-    def predict(self, observations: np.ndarray) -> np.ndarray:
-        return self.distribution.mode(self.actor(self.features(observations)))
+    def samples(self, size: int) -> Samples:
+        if size not in self._samples:
+            self._samples[size] = Samples(self, size)
+        return self._samples[size]
 
-    def values(self, observations: np.ndarray) -> np.ndarray:
-        return self.critic(self.features(observations)).outputs[:, 0].copy()
+    def split(self, table: np.ndarray) -> list[np.ndarray]:
+        """Features, actions, masks if there are any, and the four columns from OLD_VALUE to RETURN."""
+        return np.split(table, np.cumsum(self.widths[:-1]), axis=1)
 
-    def evaluate(self, observations: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, observations: Observations, masks: np.ndarray | None = None) -> np.ndarray:
+        return self.distribution.mode(self.forward(self.actor, observations), masks)
+
+    def values(self, observations: Observations) -> np.ndarray:
+        return self.forward(self.critic, observations).outputs[:, 0].copy()
+
+    def evaluate(
+        self, observations: Observations, actions: np.ndarray, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The values of these observations, and the log-probabilities of these actions."""
-        run = self.actor(self.features(observations))
-        log_probs, _ = self.distribution.score(run, actions.astype(np.float32, copy=False))
-        return self.values(observations), log_probs
+        samples = self.samples(batch_size(observations))
+        self.encoder.write(observations, samples.features)
+        samples.actions[...] = actions
+        if masks is not None:
+            samples.masks[...] = masks
+        samples.score()
+        return samples.critic.outputs[:, 0].copy(), samples.scorer.log_probs.copy()
 
     def complete(
         self,
         buffer: RolloutBuffer,
-        observations: np.ndarray,
+        observations: Observations,
         actions: np.ndarray,
         last_values: np.ndarray,
         dones: np.ndarray,
         is_scored: bool,
     ) -> None:
-        """Fill in the rest of a buffer that holds rewards and episode starts.
+        """Fill in the rest of a buffer that holds rewards, episode starts and any masks.
 
         One that `is_scored` keeps its values and log-probabilities: a callback has changed weights since.
         """
-        buffer.observations[...] = observations.reshape(buffer.observations.shape)
+        for key, stored in parts(buffer.observations).items():
+            stored[...] = parts(observations)[key].reshape(stored.shape)
         buffer.actions[...] = actions
-        observations = observations.reshape(buffer.values.size, -1)
-        actions = actions.reshape(buffer.values.size, -1)
         values, log_probs = buffer.values.ravel(), buffer.log_probs.ravel()
+        observations = map_parts(lambda part: part.reshape(len(values), -1), observations)
+        actions, masks = actions.reshape(len(values), -1), getattr(buffer, "action_masks", None)
         for start in range(0, 0 if is_scored else len(values), _EVALUATED_AT_ONCE):
-            rows = slice(start, start + _EVALUATED_AT_ONCE)
-            values[rows], log_probs[rows] = self.evaluate(observations[rows], actions[rows])
+            rows = itemgetter(slice(start, start + _EVALUATED_AT_ONCE))
+            own_masks = None if masks is None else rows(masks.reshape(len(values), -1))
+            rows(values)[...], rows(log_probs)[...] = self.evaluate(
+                map_parts(rows, observations), rows(actions), own_masks
+            )
         _estimate_advantages(
             buffer.rewards, buffer.values, buffer.episode_starts, last_values, dones.astype(np.float32),
             buffer.gamma, buffer.gae_lambda, buffer.advantages,
@@ -77,26 +130,24 @@ class ActorCritic(Learner):
         buffer.returns = buffer.advantages + buffer.values
         buffer.pos, buffer.full = buffer.buffer_size, True
 
-    def samples(self, buffer: RolloutBuffer) -> np.ndarray:
-        """A table with a row for each transition, in SB3's order. `split` gives its parts."""
+    def table(self, buffer: Any) -> np.ndarray:
+        """A row for each transition, in SB3's order, with the columns of `split`."""
         n_rows = buffer.buffer_size * buffer.n_envs
-        stored = (buffer.observations, buffer.actions, buffer.values, buffer.log_probs)
-        observations, *others = (
-            (array if buffer.generator_ready else array.swapaxes(0, 1)).reshape(n_rows, -1)
-            for array in (*stored, buffer.advantages, buffer.returns)
-        )
-        return np.concatenate([self.features(observations), *others], axis=1, dtype=np.float32)
 
-    def split(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Features, actions, and the four columns from OLD_VALUE to RETURN."""
-        n_features = self.actor.layout[0, 0]
-        return table[:, :n_features], table[:, n_features:-4], table[:, -4:]
+        def in_order(array: np.ndarray) -> np.ndarray:
+            return (array if buffer.generator_ready else array.swapaxes(0, 1)).reshape(n_rows, -1)
 
-    def record_fit(self, model: Any, targets: np.ndarray) -> None:
+        features = np.empty((n_rows, self.encoder.width), np.float32)
+        self.encoder.write(map_parts(in_order, buffer.observations), features)
+        masks = [buffer.action_masks] if hasattr(buffer, "action_masks") else []
+        others = (buffer.actions, *masks, buffer.values, buffer.log_probs, buffer.advantages, buffer.returns)
+        return np.concatenate([features, *map(in_order, others)], axis=1, dtype=np.float32)
+
+    def record_fit(self, model: Any, table: np.ndarray) -> None:
         """Log what PPO and A2C both log."""
-        model.logger.record("train/explained_variance", _explained_variance(targets))
+        model.logger.record("train/explained_variance", _explained_variance(table[:, -4:]))
         model.logger.record("train/n_updates", model._n_updates, exclude="tensorboard")
-        if isinstance(self.distribution, Gaussian):
+        if self.distribution.log_std is not None:
             model.logger.record("train/std", float(np.exp(self.distribution.log_std).mean()))
 
 

@@ -2,28 +2,18 @@
 
 import inspect
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from gymnasium import spaces
-from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from tunerl.fast.model import FastModel
-from tunerl.fast.off_policy import FastDDPG, FastDQN, FastSAC, FastTD3
-from tunerl.fast.on_policy import FastA2C, FastPPO
+from tunerl.fast.registry import COVERED, Covered, covering, load
 from tunerl.fast.support import obstacle
 
-_FAST: dict[type[BaseAlgorithm], type[FastModel]] = {
-    A2C: FastA2C,
-    DDPG: FastDDPG,
-    DQN: FastDQN,
-    PPO: FastPPO,
-    SAC: FastSAC,
-    TD3: FastTD3,
-}
-_NAMES = ", ".join(algorithm.__name__ for algorithm in _FAST)
+_NAMES = ", ".join(entry.name for entry in COVERED)
 
 # The engine saves dispatch, which large products dwarf, and it has one thread. Work is the number of
 # multiplications in one network's forward pass over one minibatch.
@@ -36,18 +26,22 @@ _MOST_INPUTS = 4096
 
 @dataclass(frozen=True)
 class EngineChoice:
-    """The class to build, whether it is a fast one, and why, in a phrase for the user."""
+    """Whether the engine trains the `original` algorithm, and why, in a phrase for the user."""
 
-    algorithm: type[BaseAlgorithm]
+    original: type[BaseAlgorithm]
     fast: bool
     reason: str
 
+    @property
+    def algorithm(self) -> type[BaseAlgorithm]:
+        """The class to build."""
+        return fast_class(self.original) if self.fast else self.original
 
-def load_kernels(name: str) -> None:
-    """Compiles or loads now what the algorithm of this name would need on first use, if it is covered."""
-    for algorithm, subclass in _FAST.items():
-        if algorithm.__name__.lower() == name:
-            subclass.learner_class()
+
+def fast_class(algorithm: type[BaseAlgorithm]) -> type[BaseAlgorithm]:
+    """The engine's subclass of an algorithm that it covers."""
+    entry = covering(algorithm)
+    return load(entry.subclass) if entry else algorithm
 
 
 def choose(
@@ -60,22 +54,26 @@ def choose(
     n_envs: int,
     threads: int = 1,
 ) -> EngineChoice:
-    """The fast subclass of `algorithm` where it applies and is quicker, else `algorithm` itself.
+    """The fast engine where it applies and is quicker, else `algorithm` itself.
 
     `kwargs` are the constructor's arguments, and `threads` is how many threads torch would get.
     """
-    if algorithm not in _FAST:
+    if (entry := covering(algorithm)) is None:
         name = f"{algorithm.__module__.partition('.')[0]}'s {algorithm.__name__}"
-        return EngineChoice(algorithm, False, f"the fast engine runs only SB3's own {_NAMES}, not {name}")
-    problem = obstacle(algorithm, policy, kwargs, observation_space, action_space, device)
+        return EngineChoice(
+            algorithm, False, f"the fast engine runs only SB3's and sb3-contrib's own {_NAMES}, not {name}"
+        )
+    problem = obstacle(entry, policy, kwargs, observation_space, action_space, device)
     if problem is not None:
         return EngineChoice(algorithm, False, f"the fast engine does not support {problem}")
     n_inputs = spaces.flatdim(observation_space)
     if n_inputs > _MOST_INPUTS:
         return EngineChoice(algorithm, False, f"the fast engine takes at most {_MOST_INPUTS:,} inputs")
     most_work = _MOST_WORK if threads <= 1 else _MOST_WORK_AGAINST_THREADS / threads
-    for hidden in _hidden_layers(algorithm, kwargs):
-        sizes = [n_inputs, *hidden, spaces.flatdim(action_space)]
+    policy_kwargs = kwargs.get("policy_kwargs") or {}
+    n_outputs = spaces.flatdim(action_space) * policy_kwargs.get("n_quantiles", entry.n_quantiles)
+    for hidden in _hidden_layers(entry, policy_kwargs.get("net_arch")):
+        sizes = [n_inputs, *hidden, n_outputs]
         matrices = [n_in * n_out for n_in, n_out in itertools.pairwise(sizes)]
         if (
             max(matrices) > _LARGEST_MATRIX
@@ -83,14 +81,18 @@ def choose(
         ):
             torch = "torch" if threads <= 1 else f"torch on {threads} threads"
             return EngineChoice(algorithm, False, f"{torch} suits a network and batch of this size")
-    return EngineChoice(_FAST[algorithm], True, "an MLP policy on the CPU")
+    return EngineChoice(algorithm, True, "an MLP policy on the CPU")
 
 
-def _hidden_layers(algorithm: type[BaseAlgorithm], kwargs: Mapping[str, Any]) -> list[list[int]]:
+def predictor(model: BaseAlgorithm) -> Callable[..., Any] | None:
+    """A fast model's `quick_predict`, or None for any other."""
+    return getattr(model, "quick_predict", None)
+
+
+def _hidden_layers(entry: Covered, net_arch: Any) -> list[list[int]]:
     """The layer sizes of each network."""
-    net_arch = (kwargs.get("policy_kwargs") or {}).get("net_arch")
     if net_arch is None:
-        return [{SAC: [256, 256], TD3: [400, 300], DDPG: [400, 300]}.get(algorithm, [64, 64])]
+        return [list(entry.net_arch)]
     if isinstance(net_arch, list) and net_arch and isinstance(net_arch[0], dict):
         net_arch = net_arch[0]  # An old form that SB3 still accepts.
     return list(net_arch.values()) if isinstance(net_arch, dict) else [net_arch]
@@ -101,7 +103,7 @@ def _batch_size(algorithm: type[BaseAlgorithm], kwargs: Mapping[str, Any], n_env
         name: parameter.default for name, parameter in inspect.signature(algorithm).parameters.items()
     }
     settings = {**defaults, **kwargs}
-    if algorithm not in (PPO, A2C):
+    if not issubclass(algorithm, OnPolicyAlgorithm):
         return settings["batch_size"]
     rollout = settings["n_steps"] * n_envs
     return min(settings.get("batch_size") or rollout, rollout)

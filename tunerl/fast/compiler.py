@@ -14,6 +14,7 @@ from typing import Any
 
 import llvmlite.binding
 import numba
+import numpy as np
 
 # Numba fills this module in at run time, out of a type checker's sight.
 config: Any = numba.config
@@ -62,7 +63,7 @@ def cache_folder() -> Path | None:
     return folder
 
 
-def kernel(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def kernel(signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile a function now, for this one signature, or load it from the cache."""
 
     def compile_function(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,6 +82,19 @@ def kernel(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
         return numba.njit(signature, **_OPTIONS)(function)
 
     return compile_function
+
+
+def bind(compiled: Any, *arrays: np.ndarray) -> Callable[..., Any]:
+    """A kernel with its arrays filled in, to be called with the numbers that follow them.
+
+    Numba's look at the arguments' types takes longer than a small kernel, so it is done here, once.
+    """
+    (signature,) = compiled.signatures
+    wanted = [kind for kind in signature if isinstance(kind, numba.types.Array)]
+    for array, kind in zip(arrays, wanted, strict=True):
+        if compiled.typingctx.can_convert(numba.typeof(array), kind) is None:
+            raise TypeError(f"{compiled.__name__} takes {kind}, not {numba.typeof(array)}")
+    return functools.partial(compiled.get_overload(signature), *arrays)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,84 +1,138 @@
-"""What SAC and TD3 share: a set of critics with their targets, and actions scaled to [-1, 1]."""
+"""What SAC, TQC and TD3 share: a set of critics with their targets, and actions scaled to [-1, 1]."""
 
-import functools
 from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.noise import ActionNoise
 
+from tunerl.fast.compiler import bind, kernel
+from tunerl.fast.encoder import Observations
 from tunerl.fast.learner import Learner, require_finite
-from tunerl.fast.minibatches import Batch
-from tunerl.fast.mlp import Mlp, linear_layers, tensors_of
-from tunerl.fast.parameters import Optimizer, Parameters
-
-
-class Critics:
-    """The Q-networks of one `ContinuousCritic`."""
-
-    def __init__(self, critic: Any, activation: type) -> None:
-        stacks = [linear_layers(network) for network in critic.q_networks]
-        self.parameters = Parameters(tensor for stack in stacks for tensor in tensors_of(stack))
-        self.networks = [Mlp(self.parameters, stack, activation) for stack in stacks]
-
-    def smallest(self, features: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return functools.reduce(np.minimum, (q(features, actions).outputs[:, 0] for q in self.networks))
+from tunerl.fast.minibatches import Minibatch
+from tunerl.fast.mlp import Mlp, Pass, linear_layers
+from tunerl.fast.parameters import Optimizer
 
 
 class ContinuousLearner(Learner):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         policy, self._space = model.policy, model.action_space
+        self.n_actions = self._space.low.size
         self._half_range = 0.5 * (self._space.high - self._space.low)
-        self.critics = Critics(policy.critic, policy.activation_fn)
-        self.target_critics = Critics(policy.critic_target, policy.activation_fn)
-        self._critic_optimizer = Optimizer(self.critics.parameters, policy.critic.optimizer)
-        self.shared += [self.critics.parameters, self.target_critics.parameters, self._critic_optimizer]
+        self.critics = Mlp.alone(policy.critic.q_networks, policy.activation_fn)
+        self.target_critics = Mlp.alone(policy.critic_target.q_networks, policy.activation_fn)
+        first = linear_layers(policy.critic.q_networks[0])
+        self.first_critic = Mlp(self.critics.parameters, [first], policy.activation_fn)
+        self.critic_optimizer = Optimizer(self.critics.parameters, policy.critic.optimizer)
+        self.update_target_critics = self.target_critics.parameters.following(self.critics.parameters)
+        self.shared += [self.critics.parameters, self.target_critics.parameters, self.critic_optimizer]
 
     @abstractmethod
-    def act(self, features: np.ndarray, deterministic: bool) -> np.ndarray:
-        """The actor's actions, in [-1, 1]."""
+    def act(self, observations: Observations, deterministic: bool) -> np.ndarray:
+        """The actor's actions, in [-1, 1]. They are the caller's to keep."""
 
-    def predict(self, observations: np.ndarray) -> np.ndarray:
-        return self._unscale(self.act(self.features(observations), deterministic=True))
+    def predict(self, observations: Observations) -> np.ndarray:
+        return self._unscale(self.act(observations, deterministic=True))
 
     def explore(self, model: Any, action_noise: ActionNoise | None) -> tuple[np.ndarray, np.ndarray]:
         """Actions for the env, and the same in [-1, 1] for the buffer."""
-        scaled = self.act(self.features(model._last_obs), deterministic=False).reshape(-1, *self._space.shape)
+        scaled = self.act(model._last_obs, deterministic=False).reshape(-1, *self._space.shape)
         if action_noise is not None:
             scaled = np.minimum(np.maximum(scaled + action_noise(), -1), 1)
         return self._unscale(scaled), scaled
 
     def _unscale(self, scaled: np.ndarray) -> np.ndarray:
-        require_finite(scaled.sum(), "actions")
         scaled = np.ascontiguousarray(scaled).reshape(-1, *self._space.shape)
+        require_finite(np.vdot(scaled, scaled), "actions")
         return self._space.low + (scaled + 1) * self._half_range
 
-    def fit_critics(self, batch: Batch, next_values: np.ndarray, weight: float) -> float:
-        """One step on `weight` times the sum, over critics, of mean((Q - target)^2). Returns that loss."""
-        targets = batch.rewards + batch.discounts * next_values
-        loss = 0.0
-        for network in self.critics.networks:
-            run = network(batch.features, batch.actions)
-            errors = run.outputs[:, 0] - targets
-            loss += weight * float(errors.dot(errors)) / len(errors)
-            require_finite(loss, "critic's loss")
-            run.output_gradient[:, 0] = errors * (2 * weight / len(errors))
-            run.backward()
-        self._critic_optimizer.step()
+
+class Critics:
+    """The passes of all critics over a minibatch, whose estimate is the smallest of theirs.
+
+    `next_log_probs` are those of `batch.next_actions`. The actor climbs the `judges`, by default all critics.
+    """
+
+    def __init__(
+        self,
+        learner: ContinuousLearner,
+        batch: Minibatch,
+        next_log_probs: np.ndarray,
+        judges: Mlp | None = None,
+    ) -> None:
+        self._optimizer, self._batch, self._next_log_probs = learner.critic_optimizer, batch, next_log_probs
+        self._online = Pass(learner.critics, batch.current, learner.n_actions)
+        self._target = Pass(learner.target_critics, batch.following)
+        self._judges = self._online if judges is None else Pass(judges, batch.current, learner.n_actions)
+        # The derivative by the actions through each judge, side by side.
+        self.d_actions = self._judges.input_gradient
+        self._squared_errors = bind(
+            _squared_errors, self._online.outputs, self._target.outputs, batch.rewards, batch.discounts,
+            next_log_probs, self._online.output_gradient,
+        )  # fmt: skip
+        self._negated_smallest = bind(_negated_smallest, self._judges.outputs, self._judges.output_gradient)
+
+    def fit(self, model: Any, alpha: float, weight: float) -> float:
+        """One step on the critics' loss, which it returns."""
+        self._target.forward()
+        self._online.forward()
+        loss = self._critic_loss(model, alpha, weight)
+        require_finite(loss, "critic's loss")
+        self._online.backward()
+        self._optimizer.step()
         return loss
 
-    def value_gradient(
-        self, features: np.ndarray, actions: np.ndarray, n_critics: int
-    ) -> tuple[float, np.ndarray]:
-        """-mean(the smallest Q of the first `n_critics`), and its derivative by the actions."""
-        runs = [network(features, actions) for network in self.critics.networks[:n_critics]]
-        smallest = functools.reduce(np.minimum, (run.outputs[:, 0] for run in runs))
-        unclaimed = np.full(len(actions), -1 / len(actions), np.float32)
-        gradient = np.zeros(actions.shape, np.float32)
-        for run in runs:
-            # Where critics tie, only the first gets the gradient.
-            run.output_gradient[:, 0] = claimed = unclaimed * (run.outputs[:, 0] == smallest)
-            unclaimed -= claimed
-            gradient += run.input_gradient()[:, features.shape[1] :]
-        return -float(smallest.sum()) / len(actions), gradient
+    def judge(self, actions: np.ndarray) -> float:
+        """-mean(the estimate) for these actions in place of the minibatch's own. Sets `d_actions`."""
+        self._batch.actions[...] = actions
+        self._judges.forward()
+        loss = self._actor_loss()
+        self._judges.backward_to_inputs()
+        return loss
+
+    def _critic_loss(self, model: Any, alpha: float, weight: float) -> float:
+        return self._squared_errors(alpha, weight)
+
+    def _actor_loss(self) -> float:
+        return self._negated_smallest()
+
+
+@kernel("f8(f4[:, :], f4[:, :], f4[::1], f4[::1], f4[::1], f4[:, :], f4, f4)")
+def _squared_errors(
+    values: np.ndarray,
+    next_values: np.ndarray,
+    rewards: np.ndarray,
+    discounts: np.ndarray,
+    next_log_probs: np.ndarray,
+    d_values: np.ndarray,
+    alpha: float,
+    weight: float,
+) -> float:
+    """`weight` times the sum, over critics, of mean((Q - y)^2), for y = r + discount (min Q' - alpha log p')."""
+    loss, share = 0.0, weight / np.float32(len(values))
+    for i in range(len(values)):
+        smallest = next_values[i, 0]
+        for j in range(1, values.shape[1]):
+            if next_values[i, j] < smallest or np.isnan(next_values[i, j]):
+                smallest = next_values[i, j]
+        target = rewards[i] + discounts[i] * (smallest - alpha * next_log_probs[i])
+        for j in range(values.shape[1]):
+            error = values[i, j] - target
+            loss += error * error
+            d_values[i, j] = (share + share) * error
+    return float(loss * share)
+
+
+@kernel("f8(f4[:, :], f4[:, :])")
+def _negated_smallest(values: np.ndarray, d_values: np.ndarray) -> float:
+    """Where critics tie, only the first gets the gradient."""
+    total, share = 0.0, -1 / len(values)
+    for i in range(len(values)):
+        smallest = 0
+        for j in range(values.shape[1]):
+            smallest = j if values[i, j] < values[i, smallest] else smallest
+            d_values[i, j] = 0
+        d_values[i, smallest] = share
+        total += values[i, smallest]
+    return total * share

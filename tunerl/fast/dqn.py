@@ -4,29 +4,46 @@ With e = Q(s, a) - (r + discount max Q_target(s', .)), the loss is the mean of H
 |e| < 1, and |e| - 1/2 elsewhere. Its derivative by Q(s, a) is clip(e, -1, 1) / n.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tunerl.fast import minibatches
-from tunerl.fast.compiler import kernel
+from tunerl.fast.compiler import bind, kernel
+from tunerl.fast.encoder import Observations
 from tunerl.fast.learner import Learner, require_finite
-from tunerl.fast.mlp import Mlp, linear_layers
+from tunerl.fast.minibatches import Minibatch
+from tunerl.fast.mlp import Mlp, Pass
 from tunerl.fast.parameters import Optimizer
 
 
 class DqnLearner(Learner):
+    # The policy's names for its two networks.
+    networks = "q_net", "q_net_target"
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         policy = model.policy
-        self._online = Mlp.alone(linear_layers(policy.q_net), policy.activation_fn)
-        self._target = Mlp.alone(linear_layers(policy.q_net_target), policy.activation_fn)
+        self._online, self._target = (
+            Mlp.alone([getattr(policy, name)], policy.activation_fn) for name in self.networks
+        )
         self._optimizer = Optimizer(self._online.parameters, policy.optimizer)
         self.shared += [self._online.parameters, self._target.parameters, self._optimizer]
+        self.update_target = self._target.parameters.following(self._online.parameters)
+        self._updates: dict[int, tuple[Minibatch, Pass, Pass, Callable[[], float]]] = {}
 
-    def predict(self, observations: np.ndarray) -> np.ndarray:
-        actions = np.empty(len(observations), np.int64)
-        require_finite(_best_actions(self._online(self.features(observations)).outputs, actions), "Q-values")
+    def action_values(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
+
+    def loss(self, batch: Minibatch, online: Pass, target: Pass) -> Callable[[], float]:
+        """A function that returns the loss of these passes, and sets the online one's output gradient."""
+        arrays = online.outputs, target.outputs, batch.actions, batch.rewards, batch.discounts
+        return bind(_loss, *arrays, online.output_gradient)
+
+    def predict(self, observations: Observations) -> np.ndarray:
+        values = self.action_values(self.forward(self._online, observations).outputs)
+        actions = np.empty(len(values), np.int64)
+        require_finite(_best_actions(values, actions), "Q-values")
         return actions
 
     def explore(self, model: Any, action_noise: None) -> tuple[np.ndarray, np.ndarray]:
@@ -37,23 +54,22 @@ class DqnLearner(Learner):
             actions = self.predict(model._last_obs)
         return actions, actions
 
-    def update_target(self, tau: float) -> None:
-        self._target.parameters.follow(self._online.parameters, tau)
-
     def train(self, model: Any, gradient_steps: int, batch_size: int = 100) -> None:
         model._update_learning_rate(model.policy.optimizer)
+        if batch_size not in self._updates:
+            batch = Minibatch(self.encoder, 1, batch_size)
+            online, target = Pass(self._online, batch.current), Pass(self._target, batch.following)
+            self._updates[batch_size] = batch, online, target, self.loss(batch, online, target)
+        batch, online, target, loss = self._updates[batch_size]
         losses = 0.0
         for _ in range(gradient_steps):
-            batch = minibatches.sample(model, self, batch_size)
-            run = self._online(batch.features)
-            next_values = self._target(batch.next_features).outputs
-            actions = batch.actions.astype(np.int64, copy=False)
-            losses += _loss(
-                run.outputs, next_values, actions, batch.rewards, batch.discounts, run.output_gradient
-            )
+            batch.draw(model)
+            online.forward()
+            target.forward()
+            losses += loss()
             require_finite(losses, "loss")
-            run.backward()
-            self._optimizer.step(model.max_grad_norm)
+            online.backward()
+            self._optimizer.step(np.inf if model.max_grad_norm is None else model.max_grad_norm)
         model._n_updates += gradient_steps
         model.logger.record("train/n_updates", model._n_updates, exclude="tensorboard")
         model.logger.record("train/loss", losses / gradient_steps)
@@ -72,7 +88,7 @@ def _best_actions(values: np.ndarray, actions: np.ndarray) -> float:
     return checksum
 
 
-@kernel("f8(f4[:, :], f4[:, :], i8[:, :], f4[::1], f4[::1], f4[:, :])")
+@kernel("f8(f4[:, :], f4[:, :], f4[:, :], f4[::1], f4[::1], f4[:, :])")
 def _loss(
     values: np.ndarray,
     next_values: np.ndarray,

@@ -1,30 +1,76 @@
-"""Kernels for the forward and backward pass of an MLP.
+"""The kernel of an MLP's passes, which works through a list of operations on matrices.
 
-`layout` has a row (inputs, outputs, weight position, bias position) for each layer. `units` holds the input
-and the output of every layer, a row of `stride` floats for each unit, of which the first `width` are in use.
-`deltas` has the same shape and holds the gradient of the loss.
+Activations and their gradients have a row for each unit, and a column for each sample.
 """
 
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numba
 import numpy as np
 
 from tunerl.fast.compiler import inlined, kernel
 from tunerl.fast.tiles import (
     DOT_COLUMNS,
     DOT_ROWS,
+    FEW_ROWS,
     LANES,
-    NARROW_ROWS,
-    WIDE_ROWS,
-    WIDE_VECTORS,
+    TILE_ROWS,
     dot_tile,
-    narrow_tile,
-    wide_tile,
+    product_tile,
+    transposed_tile,
+    use_widest_vectors,
 )
 
 TANH, RELU, ELU, LEAKY_RELU = range(4)
+# The arrays that a matrix can lie in.
+WEIGHTS, GRADIENTS, INPUTS, BLOCK = range(4)
+MULTIPLY, MULTIPLY_ROWS, SUM_ROWS, TRANSPOSE, ACTIVATE, APPLY_SLOPE = range(6)
 
 _ZERO, _HALF, _ONE, _LEAK = map(np.float32, (0, 0.5, 1, 0.01))
-# Weight gradients are summed over this many samples at a time, so that the rows stay in the cache.
+# Rows are multiplied over this many samples at a time, so that they stay in the cache.
 _SAMPLES_AT_ONCE = 256
+_WIDEST = len(TILE_ROWS)
+
+
+class Matrix(NamedTuple):
+    """Element (r, c) is at `start + r * stride + c * step` in one of the four arrays."""
+
+    array: int = 0
+    start: int = 0
+    stride: int = 0
+    step: int = 1
+
+
+class Operation(NamedTuple):
+    """Writes `target`, which has `rows` and `columns`.
+
+    MULTIPLY: left @ right, plus the bias at that position of the weights, if any. Only `left` may have a step.
+    MULTIPLY_ROWS: left @ right.T, where both have `depth` columns, a multiple of LANES.
+    SUM_ROWS: the sums of left's rows, of `depth` columns.
+    TRANSPOSE: left.T.
+    ACTIVATE: the activation of itself.
+    APPLY_SLOPE: itself, times the slope of the activation that gave `left`.
+    """
+
+    kind: int
+    target: Matrix
+    rows: int
+    columns: int = 0
+    depth: int = 0
+    left: Matrix = Matrix()
+    right: Matrix = Matrix()
+    bias: int = -1
+
+
+_MATRIX = [(name, np.int64) for name in Matrix._fields]
+_OPERATION = np.dtype(
+    [(name, _MATRIX if kind is Matrix else np.int64) for name, kind in Operation.__annotations__.items()]
+)
+
+
+def table_of(operations: Iterable[Operation]) -> np.ndarray:
+    return np.array(list(operations), _OPERATION)
 
 
 def _tanh_fraction(depth: int) -> tuple[tuple[np.float32, ...], ...]:
@@ -83,125 +129,90 @@ def _apply_slope(deltas: np.ndarray, outputs: np.ndarray, activation: int) -> No
 
 
 @inlined
-def _multiply(matrix: tuple, rows: int, depth: int, block: tuple, stride: int, width: int) -> None:
-    """Multiply `depth` rows of samples by a matrix, tile by tile. `tiles` explains the arguments."""
-    weights, start, row_step, depth_step, bias = matrix
-    units, source, target = block
-    column = 0
-    while column < width:
-        wide = width - column >= WIDE_VECTORS * LANES
-        for row in range(0, rows, WIDE_ROWS if wide else NARROW_ROWS):
+def _multiply(task: Any, left: np.ndarray, right: np.ndarray, target: np.ndarray) -> None:
+    rows, columns, column = task.rows, task.columns, 0
+    while column < columns:
+        vectors = min(_WIDEST, (columns - column + LANES - 1) // LANES, columns // LANES)
+        column = min(column, columns - vectors * LANES)  # The last tile may overlap the one before it.
+        row = 0
+        while row < rows:
+            height = FEW_ROWS if rows - row <= FEW_ROWS else TILE_ROWS[vectors - 1]
             tile = (
-                weights, start + row * row_step, row_step, depth_step, bias + row if bias >= 0 else bias,
-                rows - row, depth, units, source + column, target + row * stride + column, stride,
+                height, vectors,
+                left, task.left.start + row * task.left.stride, task.left.stride, task.left.step,
+                task.bias + row if task.bias >= 0 else task.bias, rows - row, task.depth,
+                right, task.right.start + column, task.right.stride,
+                target, task.target.start + row * task.target.stride + column, task.target.stride,
             )  # fmt: skip
-            if wide:
-                wide_tile(tile)
-            else:
-                narrow_tile(tile)
-        column += WIDE_VECTORS * LANES if wide else LANES
+            product_tile(tile)
+            row += height
+        column += vectors * LANES
 
 
-@kernel("void(f4[::1], i8[:, ::1], i8, f4[::1], i8, i8)")
-def forward(
-    weights: np.ndarray, layout: np.ndarray, activation: int, units: np.ndarray, stride: int, width: int
-) -> None:
-    """Fill `units` from its first rows, the input. The last layer has no activation."""
-    source = 0
-    for layer in range(len(layout)):
-        n_in, n_out = layout[layer, 0], layout[layer, 1]
-        target = source + n_in * stride
-        matrix = (weights, layout[layer, 2], n_in, np.int64(1), layout[layer, 3])
-        _multiply(matrix, n_out, n_in, (units, source, target), stride, width)
-        if layer < len(layout) - 1:
-            _activate(units[target : target + n_out * stride], activation)
-        source = target
+@inlined
+def _multiply_rows(task: Any, left: np.ndarray, right: np.ndarray, target: np.ndarray) -> None:
+    rows, columns, stride = task.rows, task.columns, task.left.stride
+    sums = target[task.target.start :]
+    for i in range(rows * columns):
+        sums[i] = _ZERO
+    for first in range(0, task.depth, _SAMPLES_AT_ONCE):
+        vectors = min(task.depth - first, _SAMPLES_AT_ONCE) // LANES
+        for row in range(0, rows, DOT_ROWS):
+            for column in range(0, columns, DOT_COLUMNS):
+                tile = (
+                    left, task.left.start + row * stride + first, rows - row,
+                    right, task.right.start + column * stride + first, columns - column, stride, vectors,
+                    sums, row * columns + column, columns,
+                )  # fmt: skip
+                dot_tile(tile)
 
 
-@kernel("void(f4[::1], i8[:, ::1], i8, f4[::1], f4[::1], i8, i8, f4[::1], b1)")
-def propagate(
+@inlined
+def _sum_rows(task: Any, left: np.ndarray, target: np.ndarray) -> None:
+    for row in range(task.rows):
+        samples, total = left[task.left.start + row * task.left.stride :], _ZERO
+        for i in range(task.depth):
+            total += samples[i]
+        target[task.target.start + row] = total
+
+
+@inlined
+def _transpose(task: Any, left: np.ndarray, target: np.ndarray) -> None:
+    for first in range(0, task.columns, LANES):
+        column = min(first, task.columns - LANES)
+        for row in range(0, task.rows, LANES):
+            tile = (
+                left, task.left.start + column * task.left.stride + row, task.left.stride,
+                target, task.target.start + row * task.target.stride + column, task.target.stride,
+            )  # fmt: skip
+            transposed_tile(tile)
+
+
+@kernel((numba.from_dtype(_OPERATION)[::1], *[numba.float32[::1]] * 4, numba.int64))
+def execute(
+    operations: np.ndarray,
     weights: np.ndarray,
-    layout: np.ndarray,
-    activation: int,
-    units: np.ndarray,
-    deltas: np.ndarray,
-    stride: int,
-    width: int,
-    latent_deltas: np.ndarray,
-    to_input: bool,
-) -> None:
-    """Fill `deltas` from its last rows. `latent_deltas`, unless empty, adds to the last hidden layer's."""
-    source = deltas.size - layout[-1, 1] * stride
-    for layer in range(len(layout) - 1, -1 if to_input else 0, -1):
-        n_in, n_out = layout[layer, 0], layout[layer, 1]
-        target = source - n_in * stride
-        transpose = (weights, layout[layer, 2], np.int64(1), n_in, np.int64(-1))
-        _multiply(transpose, n_in, n_out, (deltas, source, target), stride, width)
-        below = deltas[target:source]
-        if layer == len(layout) - 1:
-            for i in range(latent_deltas.size):
-                below[i] += latent_deltas[i]
-        if layer > 0:
-            _apply_slope(below, units[target:source], activation)
-        source = target
-
-
-@kernel("void(f4[::1], i8[:, ::1], f4[::1], f4[::1], i8, i8)")
-def accumulate(
-    gradients: np.ndarray, layout: np.ndarray, units: np.ndarray, deltas: np.ndarray, stride: int, width: int
-) -> None:
-    """Add to the gradient of each layer's weights (deltas times inputs) and biases (summed deltas)."""
-    inputs = 0
-    for layer in range(len(layout)):
-        n_in, n_out = layout[layer, 0], layout[layer, 1]
-        outputs = inputs + n_in * stride
-        for first in range(0, width, _SAMPLES_AT_ONCE):
-            vectors = (width - first if width - first < _SAMPLES_AT_ONCE else _SAMPLES_AT_ONCE) // LANES
-            for row in range(0, n_out, DOT_ROWS):
-                for column in range(0, n_in, DOT_COLUMNS):
-                    tile = (
-                        deltas, outputs + row * stride + first, n_out - row,
-                        units, inputs + column * stride + first, n_in - column, stride, vectors,
-                        gradients, layout[layer, 2] + row * n_in + column, n_in,
-                    )  # fmt: skip
-                    dot_tile(tile)
-        for row in range(n_out):
-            samples = deltas[outputs + row * stride :]
-            total = _ZERO
-            for i in range(width):
-                total += samples[i]
-            gradients[layout[layer, 3] + row] += total
-        inputs = outputs
-
-
-@kernel("void(f4[::1], i8[:, ::1], f4[::1], f4[::1], i8, i8, f4[:, ::1])")
-def accumulate_few(
     gradients: np.ndarray,
-    layout: np.ndarray,
-    units: np.ndarray,
-    deltas: np.ndarray,
-    stride: int,
-    size: int,
-    scratch: np.ndarray,
+    inputs: np.ndarray,
+    block: np.ndarray,
+    activation: int,
 ) -> None:
-    """`accumulate` for a batch so small that summing across a vector's lanes would cost more than the products.
-
-    Four samples at a time are turned into the rows of `scratch`, so that the vectors run along the inputs.
-    """
-    inputs = 0
-    a, b, c, d = scratch[0], scratch[1], scratch[2], scratch[3]
-    for layer in range(len(layout)):
-        n_in, n_out = layout[layer, 0], layout[layer, 1]
-        outputs = inputs + n_in * stride
-        for first in range(0, size, 4):
-            for i in range(n_in):
-                for sample in range(4):
-                    scratch[sample, i] = units[inputs + i * stride + first + sample]
-            for row in range(n_out):
-                delta = deltas[outputs + row * stride + first :]
-                da, db, dc, dd = delta[0], delta[1], delta[2], delta[3]
-                gradients[layout[layer, 3] + row] += da + db + dc + dd
-                weights = gradients[layout[layer, 2] + row * n_in :]
-                for i in range(n_in):
-                    weights[i] += da * a[i] + db * b[i] + dc * c[i] + dd * d[i]
-        inputs = outputs
+    use_widest_vectors(())
+    arrays = (weights, gradients, inputs, block)
+    for index in range(len(operations)):
+        task = operations[index]
+        left, right, target = arrays[task.left.array], arrays[task.right.array], arrays[task.target.array]
+        if task.kind == MULTIPLY:
+            _multiply(task, left, right, target)
+        elif task.kind == MULTIPLY_ROWS:
+            _multiply_rows(task, left, right, target)
+        elif task.kind == SUM_ROWS:
+            _sum_rows(task, left, target)
+        elif task.kind == TRANSPOSE:
+            _transpose(task, left, target)
+        else:
+            values = target[task.target.start : task.target.start + task.rows * task.target.stride]
+            if task.kind == ACTIVATE:
+                _activate(values, activation)
+            else:
+                _apply_slope(values, left[task.left.start :], activation)

@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from gymnasium import spaces
 
+from tunerl.fast.encoder import Encoder, Observations, batch_size
 from tunerl.fast.normalization import stepper
 
 if TYPE_CHECKING:
+    from tunerl.fast.mlp import Mlp, Pass
     from tunerl.fast.parameters import Optimizer, Parameters
 
 
@@ -32,11 +33,7 @@ class Learner(ABC):
     def __init__(self, model: Any) -> None:
         self.shared: list[Parameters | Optimizer] = []
         self._policy = model.policy
-        space = model.observation_space
-        self._categories = None
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
-            self._categories = (np.cumsum(sizes) - sizes, sizes.sum())
+        self.encoder = Encoder(model.observation_space)
 
     def serves(self, model: Any) -> bool:
         """Whether the model still uses the memory that this learner works on."""
@@ -47,18 +44,15 @@ class Learner(ABC):
         """False for a loaded state in which some tensors sat out updates: the kernel has one step count."""
         return all(getattr(part, "counts_alike", True) for part in self.shared)
 
-    def features(self, observations: np.ndarray) -> np.ndarray:
-        """A batch as SB3's preprocessing gives it to the networks: flat, with categories one-hot."""
-        flat = observations if observations.ndim == 2 else observations.reshape(len(observations), -1)
-        if self._categories is None:
-            return flat
-        starts, width = self._categories
-        one_hot = np.zeros((len(flat), width), np.float32)
-        one_hot[np.arange(len(flat))[:, None], flat.astype(np.int64) + starts] = 1
-        return one_hot
+    def forward(self, network: "Mlp", observations: Observations) -> "Pass":
+        """Runs a batch through a network. The result lasts until its next batch of the same size."""
+        run = network.sized(batch_size(observations))
+        self.encoder.write(observations, run.inputs)
+        run.forward()
+        return run
 
     @abstractmethod
-    def predict(self, observations: np.ndarray) -> np.ndarray:
+    def predict(self, observations: Observations) -> np.ndarray:
         """The deterministic actions for a batch, ready for the env."""
 
     @abstractmethod

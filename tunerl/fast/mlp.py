@@ -1,12 +1,16 @@
 """The one network of the engine: a stack of linear layers with the same activation between them."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from tunerl.fast import layers
+from tunerl.fast.compiler import bind
+from tunerl.fast.layers import BLOCK, GRADIENTS, INPUTS, WEIGHTS, Matrix, Operation
 from tunerl.fast.parameters import Parameters, aligned_zeros
 from tunerl.fast.tiles import LANES
 
@@ -16,8 +20,8 @@ _ACTIVATIONS = {
     nn.ELU: layers.ELU,
     nn.LeakyReLU: layers.LEAKY_RELU,
 }
-_NOTHING = np.zeros(0, np.float32)
-_FEW_SAMPLES = 16
+# Up to this batch size, transposing a layer's inputs costs less than summing across a vector's lanes.
+_MOST_SAMPLES_TRANSPOSED = 256
 
 # Linear modules that read the same input act as one layer, with their outputs side by side.
 Layer = Sequence[nn.Linear]
@@ -33,92 +37,163 @@ def tensors_of(stack: Iterable[Layer]) -> list[torch.Tensor]:
     return [getattr(part, name) for layer in stack for name in ("weight", "bias") for part in layer]
 
 
-class Mlp:
-    """A network over weights that live in `parameters`."""
+def _padded(count: int) -> int:
+    return -(-count // LANES) * LANES
 
-    def __init__(self, parameters: Parameters, stack: Sequence[Layer], activation: type[nn.Module]) -> None:
-        self.parameters = parameters
-        self.activation = _ACTIVATIONS[activation]
-        self.layout = np.array(
-            [
-                (
-                    layer[0].in_features,
-                    sum(part.out_features for part in layer),
-                    parameters.positions[layer[0].weight],
-                    parameters.positions[layer[0].bias],
-                )
-                for layer in stack
-            ],
-            np.int64,
-        )
+
+def _stride(count: int) -> int:
+    """Rows that lie a large power of two apart would compete for the same few lines of the cache."""
+    return _padded(count) + (16 if _padded(count) % 128 == 0 else 0)
+
+
+class Columns:
+    """A minibatch as the kernels read it, with each unit's samples together. `table` shows it as (sample, unit)."""
+
+    def __init__(self, size: int, n_units: int) -> None:
+        self.flat = aligned_zeros(n_units * _stride(size))
+        self.table = self.flat.reshape(n_units, -1).T[:size]
+
+
+class _Shape(NamedTuple):
+    """A layer's sizes, and the positions of its tensors among the parameters."""
+
+    n_in: int
+    n_out: int
+    weights: int
+    biases: int
+
+
+class Mlp:
+    """A network over weights that live in `parameters`, or several of one shape that read the same input."""
+
+    def __init__(
+        self, parameters: Parameters, stacks: Sequence[Sequence[Layer]], activation: type[nn.Module]
+    ) -> None:
+        def shape_of(layer: Layer) -> _Shape:
+            positions = (parameters.positions[tensor] for tensor in (layer[0].weight, layer[0].bias))
+            return _Shape(layer[0].in_features, sum(part.out_features for part in layer), *positions)
+
+        self.parameters, self.activation = parameters, _ACTIVATIONS[activation]
+        self.shapes = [list(map(shape_of, stack)) for stack in stacks]
         self._passes: dict[int, Pass] = {}
 
     @classmethod
-    def alone(cls, stack: Sequence[Layer], activation: type[nn.Module]) -> "Mlp":
-        """A network that has a `Parameters` to itself."""
-        return cls(Parameters(tensors_of(stack)), stack, activation)
+    def alone(cls, modules: Iterable[nn.Module], activation: type[nn.Module]) -> "Mlp":
+        """The networks in these modules, with a `Parameters` to themselves."""
+        stacks = [linear_layers(module) for module in modules]
+        return cls(Parameters(tensor for stack in stacks for tensor in tensors_of(stack)), stacks, activation)
 
-    def __call__(self, inputs: np.ndarray, more_inputs: np.ndarray | None = None) -> "Pass":
-        """Run a batch forward. The result lasts until the next batch of the same size."""
-        run = self._passes.get(len(inputs))
-        if run is None:
-            run = self._passes[len(inputs)] = Pass(self, len(inputs))
-        if more_inputs is None:
-            run.inputs[...] = inputs
-        else:
-            run.inputs[:, : inputs.shape[1]] = inputs
-            run.inputs[:, inputs.shape[1] :] = more_inputs
-        layers.forward(self.parameters.values, self.layout, self.activation, run.units, run.stride, run.width)
-        return run
+    def sized(self, size: int) -> "Pass":
+        """The pass, with inputs of its own, that all who act on so many observations share."""
+        if size not in self._passes:
+            self._passes[size] = Pass(self, Columns(size, self.shapes[0][0].n_in))
+        return self._passes[size]
 
 
 class Pass:
-    """A network's activations and gradients for one batch size, seen as (sample, unit) arrays.
+    """A network's activations and gradients for the first units of `inputs`, seen as (sample, unit) arrays.
 
-    `latent` is the input of the last layer. Write `output_gradient` before going backward.
+    Several networks have their outputs, and their inputs' gradients, side by side. `latent` is the input of the first
+    one's last layer. Write `output_gradient` before going backward. Only the last `n_steered` inputs get a gradient.
     """
 
-    def __init__(self, network: Mlp, size: int) -> None:
-        self._network, self._size = network, size
-        self._scratch = np.zeros((4, network.layout[:, 0].max()), np.float32)
-        self.width = -(-size // LANES) * LANES
-        # Rows that lie a large power of two apart would compete for the same few lines of the cache.
-        self.stride = self.width + (16 if self.width % 128 == 0 else 0)
-        n_inputs, (n_latent, n_outputs) = network.layout[0, 0], network.layout[-1, :2]
-        n_units = n_inputs + network.layout[:, 1].sum()
-        self.units = aligned_zeros(n_units * self.stride)
-        self._deltas = aligned_zeros(n_units * self.stride)
-        units, deltas = (flat.reshape(n_units, -1).T[:size] for flat in (self.units, self._deltas))
-        self.inputs = units[:, :n_inputs]
-        self.latent = units[:, -n_outputs - n_latent : -n_outputs]
-        self.outputs = units[:, -n_outputs:]
-        self.output_gradient = deltas[:, -n_outputs:]
-        self._input_gradient = deltas[:, :n_inputs]
+    def __init__(self, network: Mlp, inputs: Columns, n_steered: int = 0) -> None:
+        self._parameters, self._inputs, self._n_steered = network.parameters, inputs, n_steered
+        self._activation, self._shapes = network.activation, network.shapes
+        self._size = size = len(inputs.table)
+        self._width, self._stride, self._used = _padded(size), _stride(size), 0
+        shapes, count = self._shapes[0], len(self._shapes)
+        n_in, n_latent, n_out = shapes[0].n_in, shapes[-1].n_in, shapes[-1].n_out
 
-    def backward(self, latent_gradient: np.ndarray | None = None) -> None:
-        """Add to the gradients of the parameters. A loss that reads `latent` gives that gradient too."""
-        latent_deltas = _NOTHING
-        if latent_gradient is not None:
-            padded = np.zeros((latent_gradient.shape[1], self.stride), np.float32)
-            padded.T[: len(latent_gradient)] = latent_gradient
-            latent_deltas = padded.ravel()
-        self._propagate(latent_deltas, to_input=False)
-        gradients, layout = self._network.parameters.gradients, self._network.layout
-        if self._size <= _FEW_SAMPLES:
-            layers.accumulate_few(
-                gradients, layout, self.units, self._deltas, self.stride, self._size, self._scratch
-            )
+        outputs, d_outputs = ([self._rows(n_out) for _ in range(count)] for _ in range(2))
+        d_inputs = [self._rows(n_steered) for _ in range(count)]
+        # For each network, what goes into each of its layers and what comes out of the last.
+        self._units = [[Matrix(INPUTS, 0, self._stride), *self._hidden(), last] for last in outputs]
+        self._deltas = [
+            [first, *self._hidden(), last] for first, last in zip(d_inputs, d_outputs, strict=True)
+        ]
+        self._scratch = self._used
+        widest = max(shape.n_in for shape in shapes) if size <= _MOST_SAMPLES_TRANSPOSED else 0
+        self._block = aligned_zeros(self._used + self._width * _stride(widest))
+
+        self.inputs = inputs.table[:, :n_in]
+        self.outputs = self._view(outputs[0], count * n_out)
+        self.output_gradient = self._view(d_outputs[0], count * n_out)
+        self.input_gradient = self._view(d_inputs[0], count * n_steered)
+        self.latent = self._view(self._units[0][-2], n_latent) if len(shapes) > 1 else self.inputs
+        self.forward = self._bound(step for index in range(count) for step in self._forward(index))
+
+    @functools.cached_property
+    def backward(self) -> Callable[[], None]:
+        """Sets the gradients of the parameters."""
+        return self._bound(step for index in range(len(self._shapes)) for step in self._backward(index, True))
+
+    @functools.cached_property
+    def backward_to_inputs(self) -> Callable[[], None]:
+        """Sets `input_gradient`, and leaves those of the parameters as they are."""
+        return self._bound(
+            step for index in range(len(self._shapes)) for step in self._backward(index, False)
+        )
+
+    def backward_with(self, latent_gradient: np.ndarray) -> None:
+        """`backward` for a single network, and a loss that also reads `latent`."""
+        last_layer, others = self._split_backward
+        last_layer()
+        if len(self._shapes[0]) > 1:
+            self._view(self._deltas[0][-2], latent_gradient.shape[1])[...] += latent_gradient
+            others()
+
+    @functools.cached_property
+    def _split_backward(self) -> tuple[Callable[[], None], Callable[[], None]]:
+        steps = list(self._backward(0, True))
+        cut = next((i for i, step in enumerate(steps) if step.kind == layers.APPLY_SLOPE), len(steps))
+        return self._bound(steps[:cut]), self._bound(steps[cut:])
+
+    def _rows(self, count: int) -> Matrix:
+        self._used += count * self._stride
+        return Matrix(BLOCK, self._used - count * self._stride, self._stride)
+
+    def _hidden(self) -> list[Matrix]:
+        return [self._rows(shape.n_out) for shape in self._shapes[0][:-1]]
+
+    def _view(self, matrix: Matrix, count: int) -> np.ndarray:
+        rows = self._block[matrix.start : matrix.start + count * self._stride]
+        return rows.reshape(count, self._stride).T[: self._size]
+
+    def _bound(self, operations: Iterable[Operation]) -> Callable[[], None]:
+        arrays = self._parameters.values, self._parameters.gradients, self._inputs.flat, self._block
+        return functools.partial(bind(layers.execute, layers.table_of(operations), *arrays), self._activation)
+
+    def _forward(self, network: int) -> Iterator[Operation]:
+        shapes, units = self._shapes[network], self._units[network]
+        for layer, (n_in, n_out, weights, biases) in enumerate(shapes):
+            matrix, output = Matrix(WEIGHTS, weights, n_in), units[layer + 1]
+            yield Operation(layers.MULTIPLY, output, n_out, self._width, n_in, matrix, units[layer], biases)
+            if layer < len(shapes) - 1:
+                yield Operation(layers.ACTIVATE, output, n_out)
+
+    def _backward(self, network: int, to_weights: bool) -> Iterator[Operation]:
+        units, deltas = self._units[network], self._deltas[network]
+        for layer, shape in reversed(list(enumerate(self._shapes[network]))):
+            above = deltas[layer + 1]
+            if to_weights:
+                yield from self._weight_gradients(shape, units[layer], above)
+            if layer > 0 or not to_weights:
+                rows = shape.n_in if layer > 0 else self._n_steered
+                transpose = Matrix(WEIGHTS, shape.weights + shape.n_in - rows, 1, shape.n_in)
+                yield Operation(
+                    layers.MULTIPLY, deltas[layer], rows, self._width, shape.n_out, transpose, above
+                )
+            if layer > 0:
+                yield Operation(layers.APPLY_SLOPE, deltas[layer], shape.n_in, left=units[layer])
+
+    def _weight_gradients(self, shape: _Shape, inputs: Matrix, deltas: Matrix) -> Iterator[Operation]:
+        n_in, n_out, weights, biases = shape
+        target = Matrix(GRADIENTS, weights, n_in)
+        if min(n_in, n_out) >= LANES and self._size <= _MOST_SAMPLES_TRANSPOSED:
+            by_sample = Matrix(BLOCK, self._scratch, _stride(n_in))
+            yield Operation(layers.TRANSPOSE, by_sample, self._width, n_in, left=inputs)
+            yield Operation(layers.MULTIPLY, target, n_out, n_in, self._size, deltas, by_sample)
         else:
-            layers.accumulate(gradients, layout, self.units, self._deltas, self.stride, self.width)
-
-    def input_gradient(self) -> np.ndarray:
-        """The gradient of the inputs. Those of the parameters stay as they are."""
-        self._propagate(_NOTHING, to_input=True)
-        return self._input_gradient
-
-    def _propagate(self, latent_deltas: np.ndarray, to_input: bool) -> None:
-        network = self._network
-        layers.propagate(
-            network.parameters.values, network.layout, network.activation,
-            self.units, self._deltas, self.stride, self.width, latent_deltas, to_input,
-        )  # fmt: skip
+            yield Operation(layers.MULTIPLY_ROWS, target, n_out, n_in, self._width, deltas, inputs)
+        yield Operation(layers.SUM_ROWS, Matrix(GRADIENTS, biases), n_out, depth=self._width, left=deltas)

@@ -1,35 +1,40 @@
 """The base of the fast subclasses: it ties an SB3 model to its learner."""
 
-import importlib
 import warnings
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
 
+from tunerl.fast.encoder import Observations
+from tunerl.fast.registry import Covered, covering, load
 from tunerl.fast.support import obstacle
 from tunerl.fast.wiring import Wiring
 
 # These refer to one model's own objects, so they are neither saved nor copied.
-_OWN_STATE = ("_learner", "_wiring", "handed_over")
+_OWN_STATE = ("_learner", "_wiring", "_is_left_alone", "handed_over")
 
 
 class FastModel(BaseAlgorithm):
     """Comes before the SB3 algorithm among a subclass's bases."""
 
-    # "module.Class" in this package. It is named, not imported, because importing it loads Numba.
-    learner_name: ClassVar[str]
+    entry: ClassVar[Covered]
     _learner: Any = None
     _wiring: Wiring | None = None
     # Whether SB3's own methods have taken over, for good.
     handed_over = False
+    # Within a `learn()` whose callback changes nothing, where looking for changes would take a tenth of the time.
+    _is_left_alone = False
+
+    def __init_subclass__(cls) -> None:
+        if entry := covering(cls.__bases__[-1]):
+            cls.entry = entry
 
     def _setup_model(self) -> None:
         # `load` can bring settings that `choose` never saw.
         problem = obstacle(
-            type(self), self.policy_class, vars(self), self.observation_space, self.action_space, self.device
+            self.entry, self.policy_class, vars(self), self.observation_space, self.action_space, self.device
         )
         if problem is not None:
             raise ValueError(f"The fast engine does not support {problem}. Use SB3's own class.")
@@ -37,20 +42,37 @@ class FastModel(BaseAlgorithm):
         self.learner()
         self._wiring = Wiring(self)
 
-    @classmethod
-    def learner_class(cls) -> Any:
-        module, name = cls.learner_name.split(".")
-        return getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    def learn(self, total_timesteps: int, callback: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._hand_over_if_changed()
+        if not self.handed_over:
+            self.learner()
+        self._is_left_alone = callback is None or all(
+            getattr(each, "leaves_model_alone", False)
+            for each in (callback if isinstance(callback, list) else [callback])
+        )
+        try:
+            return super().learn(total_timesteps, callback, *args, **kwargs)  # type: ignore[safe-super]
+        finally:
+            self._is_left_alone = False
+
+    def quick_predict(self, observations: Observations, **masks: Any) -> np.ndarray:
+        """`predict(observations, deterministic=True)[0]` for a batch, with `action_masks` where that takes them.
+
+        It always uses the current weights, draws no random numbers, and raises FloatingPointError on NaN.
+        """
+        if self.handed_over:
+            return self.predict(observations, deterministic=True, **masks)[0]
+        return self.learner().predict(observations, *masks.values())
 
     def learner(self) -> Any:
         """The learner, rebuilt if loading a state has given a tensor other memory."""
-        if self._learner is None or not self._learner.serves(self):
-            self._learner = self.learner_class()(self)
+        if self._learner is None or not (self._is_left_alone or self._learner.serves(self)):
+            self._learner = load(self.entry.learner)(self)
         return self._learner
 
     def _hand_over_if_changed(self) -> None:
         """The tensors are torch's too, so SB3 can go on from any point where the kernels would be wrong."""
-        if self.handed_over:
+        if self.handed_over or self._is_left_alone:
             return
         self._wiring = self._wiring or Wiring(self)
         if change := self._wiring.change(self):
@@ -95,19 +117,3 @@ def count_skipped_steps(callback: BaseCallback, steps: int) -> None:
     if type(callback) is CallbackList:
         for each in callback.callbacks:
             count_skipped_steps(each, steps)
-
-
-def predictor(model: BaseAlgorithm) -> Callable[[np.ndarray], np.ndarray] | None:
-    """A quick `model.predict(batch, deterministic=True)[0]` for a fast model, or None for any other.
-
-    It always uses the current weights, draws no random numbers, and raises FloatingPointError on NaN.
-    """
-    if not isinstance(model, FastModel):
-        return None
-
-    def predict(observations: np.ndarray) -> np.ndarray:
-        if model.handed_over:
-            return model.predict(observations, deterministic=True)[0]
-        return model.learner().predict(observations)
-
-    return predict

@@ -1,6 +1,7 @@
 """A step of SB3's own VecNormalize, with its arithmetic in kernels."""
 
 import functools
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from tunerl.fast.compiler import kernel
+from tunerl.fast.encoder import Observations, parts
 
 _NO_SHIFT = np.zeros(1)
 
@@ -18,18 +20,29 @@ def stepper(env: VecEnv) -> Callable[[np.ndarray], Any]:
     return functools.partial(_step, env) if type(env) is VecNormalize else env.step
 
 
-def _step(env: Any, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+def normalized(normalizer: Any, observations: Observations, update: bool = False) -> Observations:
+    """`normalizer.normalize_obs`, of a batch that may first be added to the statistics."""
+    if type(normalizer) is not VecNormalize:
+        return normalizer.normalize_obs(observations)
+    statistics = parts(normalizer.obs_rms) if normalizer.norm_obs else {}
+    results: dict[Any, np.ndarray] = OrderedDict()
+    for key, part in parts(observations).items():
+        if key not in statistics:
+            results[key] = part.copy()
+            continue
+        rows, own = part.astype(np.float64).reshape(len(part), -1), statistics[key]
+        if update:
+            _update(own, rows)
+        scaled = np.empty(rows.shape, np.float32)
+        _scale(rows, own.mean.ravel(), own.var.ravel(), normalizer.epsilon, normalizer.clip_obs, scaled)
+        results[key] = scaled.reshape(part.shape)
+    return results.get(None, results)
+
+
+def _step(env: Any, actions: np.ndarray) -> tuple[Observations, np.ndarray, np.ndarray, list[dict[str, Any]]]:
     observations, rewards, dones, infos = env.venv.step(actions)
     env.old_obs, env.old_reward = observations, rewards
-    if env.norm_obs:
-        rows, statistics = observations.astype(np.float64).reshape(len(rewards), -1), env.obs_rms
-        if env.training:
-            _update(statistics, rows)
-        scaled = np.empty(rows.shape, np.float32)
-        _scale(rows, statistics.mean.ravel(), statistics.var.ravel(), env.epsilon, env.clip_obs, scaled)
-        observations = scaled.reshape(observations.shape)
-    else:
-        observations = observations.copy()
+    observations = normalized(env, observations, env.training)
 
     if env.training:
         env.returns = env.returns * env.gamma + rewards

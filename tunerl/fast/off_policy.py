@@ -3,17 +3,25 @@
 from typing import Any
 
 import numpy as np
-from stable_baselines3 import DDPG, DQN, SAC, TD3
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3 import DDPG, DQN, SAC, TD3, HerReplayBuffer
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import RolloutReturn, Schedule, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
+from tunerl.fast.encoder import map_parts, parts
 from tunerl.fast.model import FastModel, count_skipped_steps, needs_steps
 
-_PLAIN_BUFFERS = (ReplayBuffer, NStepReplayBuffer)
+_PLAIN_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
+
+
+def _takes_plain_rows(buffer: Any) -> bool:
+    """`load_replay_buffer` can bring a buffer of any kind. HER has more to do once it overwrites episodes."""
+    if type(buffer) is HerReplayBuffer:
+        return not (buffer.full or buffer.copy_info_dict)
+    return type(buffer) in _PLAIN_BUFFERS and not buffer.optimize_memory_usage
 
 
 class FastOffPolicy(FastModel, OffPolicyAlgorithm):
@@ -41,8 +49,6 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
         callback.on_rollout_start()
         learner = self.learner()
         watched, step = needs_steps(callback), learner.stepper(env)
-        # `load_replay_buffer` can bring a buffer of any kind.
-        is_plain = type(replay_buffer) in _PLAIN_BUFFERS and not replay_buffer.optimize_memory_usage
         num_collected_steps = num_collected_episodes = 0
         continue_training = True
         if self.use_sde:
@@ -66,7 +72,7 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
 
             self._update_info_buffer(infos, dones)
             ended = np.flatnonzero(dones).tolist() if True in dones.tolist() else []
-            if ended or not is_plain:
+            if ended or not _takes_plain_rows(replay_buffer):
                 self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
             else:
                 self._store_ordinary(replay_buffer, buffer_actions, new_obs, rewards)
@@ -87,7 +93,7 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
         callback.on_rollout_end()
         return RolloutReturn(num_collected_steps * n_envs, num_collected_episodes, continue_training)
 
-    def _store_ordinary(self, buffer: ReplayBuffer, actions: np.ndarray, new_obs: Any, rewards: Any) -> None:
+    def _store_ordinary(self, buffer: Any, actions: np.ndarray, new_obs: Any, rewards: Any) -> None:
         """`_store_transition` for the usual step, on which no episode ends."""
         normalizer, row = self._vec_normalize_env, buffer.pos
         before: Any
@@ -95,20 +101,27 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
             before = self._last_original_obs = self._last_obs
             after = new_obs
         else:
-            before, rewards = self._last_original_obs, normalizer.get_original_reward()
-            after = self._last_original_obs = normalizer.get_original_obs()
+            before, rewards = self._last_original_obs, normalizer.old_reward
+            after = self._last_original_obs = map_parts(np.ndarray.copy, normalizer.old_obs)
         self._last_obs = new_obs
-        if before.ndim == 1:  # The buffer has an axis for a Discrete observation.
-            before, after = before[:, None], after[:, None]
-        buffer.observations[row], buffer.next_observations[row] = before, after
-        buffer.actions[row], buffer.rewards[row] = actions.reshape(len(before), -1), rewards
+        for stored, observations in ((buffer.observations, before), (buffer.next_observations, after)):
+            for key, store in parts(stored).items():
+                part = observations if key is None else observations[key]
+                store[row] = part[:, None] if part.ndim == 1 else part  # It has an axis for a Discrete part.
+        buffer.actions[row], buffer.rewards[row] = actions.reshape(len(rewards), -1), rewards
+        if type(buffer) is HerReplayBuffer:
+            buffer.ep_start[row] = buffer._current_ep_start
         buffer.dones[row] = buffer.timeouts[row] = 0
         buffer.pos = (row + 1) % buffer.buffer_size
         buffer.full = buffer.full or buffer.pos == 0
 
 
-class FastDQN(FastOffPolicy, DQN):
-    learner_name = "dqn.DqnLearner"
+class FastEpsilonGreedy(FastOffPolicy):
+    """DQN and QR-DQN, whose target network and exploration rate change with the env's steps."""
+
+    _n_calls: int
+    target_update_interval: int
+    exploration_schedule: Schedule
 
     def _on_step(self) -> None:
         if self.handed_over:
@@ -121,13 +134,17 @@ class FastDQN(FastOffPolicy, DQN):
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
 
+class FastDQN(FastEpsilonGreedy, DQN):
+    pass
+
+
 class FastSAC(FastOffPolicy, SAC):
-    learner_name = "sac.SacLearner"
+    pass
 
 
 class FastTD3(FastOffPolicy, TD3):
-    learner_name = "td3.Td3Learner"
+    pass
 
 
 class FastDDPG(FastOffPolicy, DDPG):
-    learner_name = "td3.Td3Learner"
+    pass

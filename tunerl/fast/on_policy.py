@@ -5,17 +5,25 @@ from typing import Any
 import numpy as np
 import torch
 from stable_baselines3 import A2C, PPO
-from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
+from tunerl.fast.encoder import map_parts, parts
 from tunerl.fast.model import FastModel, count_skipped_steps, needs_steps
 
 
 class FastOnPolicy(FastModel, OnPolicyAlgorithm):
+    takes_masks = False
+
     def collect_rollouts(
-        self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        rollout_buffer: Any,
+        n_rollout_steps: int,
+        use_masking: bool = True,
     ) -> bool:
         """SB3's loop, except that values and log-probabilities are computed in batches at the end.
 
@@ -23,35 +31,54 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
         """
         self._hand_over_if_changed()
         if self.handed_over:
-            return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
+            masking = [use_masking] if self.takes_masks else []
+            return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps, *masking)
+        use_masking = use_masking and self.takes_masks
+        if use_masking and not env.has_attr("action_masks"):
+            raise ValueError("The env has no action_masks(). Give it one, or wrap it in ActionMasker.")
         rollout_buffer.reset()
         callback.on_rollout_start()
         learner = self.learner()
         watched = needs_steps(callback)
         n_envs, step = env.num_envs, learner.stepper(env)
         sampled = learner.distribution.start_rollout(n_rollout_steps, n_envs, self.sde_sample_freq)
-        sample, actor, features = learner.distribution.sample, learner.actor, learner.features
+        sample, encode, actor = (
+            learner.distribution.sample,
+            learner.encoder.write,
+            learner.actor.sized(n_envs),
+        )
         last_obs: Any = self._last_obs
-        first_weights = actor.parameters.values.copy() if watched else None
-        stored = rollout_buffer.observations
+        weights = learner.actor.parameters.values
+        first_weights = weights.copy() if watched else None
         # The buffer has the space's type, which would truncate what VecNormalize makes of integers.
-        observations = np.empty((n_rollout_steps, *last_obs.shape), np.result_type(stored, np.float32))
+        observations = map_parts(
+            lambda part: np.empty((n_rollout_steps, *part.shape), np.result_type(part, np.float32)), last_obs
+        )
+        stores, action_masks, masks = list(parts(observations).items()), None, None
 
         for n_steps in range(n_rollout_steps):
             last_obs = self._last_obs
-            clipped_actions = sample(actor(features(last_obs)), n_steps)
+            if use_masking:
+                action_masks = np.array(env.env_method("action_masks"))
+                rollout_buffer.action_masks[n_steps] = action_masks.reshape(n_envs, -1)
+            if self.takes_masks:
+                masks = rollout_buffer.action_masks[n_steps]
+            encode(last_obs, actor.inputs)
+            actor.forward()
+            clipped_actions = sample(actor, n_steps, masks)
             new_obs, rewards, dones, infos = step(clipped_actions)
             self.num_timesteps += n_envs
 
             if watched:
                 actions = sampled[n_steps].reshape(clipped_actions.shape)
-                step_values, step_log_probs = learner.evaluate(last_obs, sampled[n_steps])
-                obs_tensor = torch.as_tensor(last_obs)
+                step_values, step_log_probs = learner.evaluate(last_obs, sampled[n_steps], masks)
+                obs_tensor = obs_as_tensor(last_obs, self.device)
                 values, log_probs = torch.from_numpy(step_values[:, None]), torch.from_numpy(step_log_probs)
                 callback.update_locals(locals())
                 if not callback.on_step():
                     return False
-                stored[n_steps] = last_obs.reshape(stored.shape[1:])
+                for key, stored in parts(rollout_buffer.observations).items():
+                    stored[n_steps] = parts(last_obs)[key].reshape(stored.shape[1:])
                 rollout_buffer.actions[n_steps] = sampled[n_steps]
                 rollout_buffer.values[n_steps], rollout_buffer.log_probs[n_steps] = (
                     step_values,
@@ -64,19 +91,24 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
                 for index in np.flatnonzero(dones):
                     final = infos[index].get("terminal_observation")
                     if final is not None and infos[index].get("TimeLimit.truncated", False):
-                        rewards[index] += self.gamma * learner.values(np.asarray(final)[None])[0]
-            observations[n_steps] = last_obs
+                        alone = map_parts(lambda part: np.asarray(part)[None], final)
+                        rewards[index] += self.gamma * learner.values(alone)[0]
+            for key, store in stores:
+                store[n_steps] = last_obs if key is None else last_obs[key]
             rollout_buffer.rewards[n_steps] = rewards
             rollout_buffer.episode_starts[n_steps] = self._last_episode_starts
             self._last_obs, self._last_episode_starts = new_obs, dones
 
         last_values = learner.values(new_obs)
         # Unless weights changed, scoring in batches gives the same last bits with and without a callback.
-        is_scored = first_weights is not None and not np.array_equal(first_weights, actor.parameters.values)
+        is_scored = first_weights is not None and not np.array_equal(first_weights, weights)
         learner.complete(rollout_buffer, observations, sampled, last_values, dones, is_scored)
         if not watched:
             count_skipped_steps(callback, n_rollout_steps)
-            actions, obs_tensor = sampled[-1].reshape(clipped_actions.shape), torch.as_tensor(last_obs)
+            actions, obs_tensor = (
+                sampled[-1].reshape(clipped_actions.shape),
+                obs_as_tensor(last_obs, self.device),
+            )
             log_probs = torch.from_numpy(rollout_buffer.log_probs[-1].copy())
         n_steps, values = n_rollout_steps, torch.from_numpy(last_values[:, None])
         callback.update_locals(locals())
@@ -85,8 +117,8 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
 
 
 class FastPPO(FastOnPolicy, PPO):
-    learner_name = "ppo.PpoLearner"
+    pass
 
 
 class FastA2C(FastOnPolicy, A2C):
-    learner_name = "a2c.A2cLearner"
+    pass

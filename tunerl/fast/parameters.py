@@ -1,13 +1,14 @@
 """Torch parameters kept in one flat array, and the optimiser that updates them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
 
-from tunerl.fast.compiler import kernel
+from tunerl.fast.compiler import bind, kernel
 from tunerl.fast.learner import require_finite
+from tunerl.fast.tiles import use_widest_vectors
 
 # A dead unit's moments decay into subnormal numbers, which many processors handle a hundred times slower.
 _NEGLIGIBLE = np.float32(1e-30)
@@ -32,7 +33,7 @@ class Parameters:
             self.positions[tensor] = size
             size += tensor.numel()
         self.values = aligned_zeros(size)
-        # Backward passes add to these, and an optimiser step clears them.
+        # Each backward pass replaces its share of these.
         self.gradients = aligned_zeros(size)
         for tensor in self.tensors:
             tensor.data = torch.from_numpy(self.part(self.values, tensor)).copy_(tensor.data)
@@ -47,9 +48,9 @@ class Parameters:
         """False once a tensor has been given other memory, as `load_from_vector` does."""
         return list(map(torch.Tensor.data_ptr, self.tensors)) == self._addresses
 
-    def follow(self, source: "Parameters", tau: float) -> None:
-        """Polyak averaging: values = (1 - tau) values + tau source."""
-        _blend(self.values, source.values, 1 - tau, tau)
+    def following(self, source: "Parameters") -> Callable[[float], None]:
+        """Polyak averaging, as a function of tau: values = (1 - tau) values + tau source."""
+        return bind(_blend, self.values, source.values)
 
 
 class Optimizer:
@@ -61,7 +62,6 @@ class Optimizer:
     """
 
     def __init__(self, parameters: Parameters, original: torch.optim.Optimizer) -> None:
-        self._parameters = parameters
         self._original = original
         self._state = original.state
         self._is_adam = isinstance(original, torch.optim.Adam)
@@ -79,19 +79,21 @@ class Optimizer:
                 shared[name].copy_(torch.as_tensor(value))
             original.state[tensor] = shared
         self.counts_alike = not self._is_adam or bool(np.ptp(self._steps) == 0)
+        self._step = bind(
+            _step, parameters.values, parameters.gradients, self._mean, self._square, self._steps
+        )
 
     def is_shared(self) -> bool:
         """False once `load_state_dict` has replaced the torch optimiser's state."""
         return self._original.state is self._state
 
     def step(self, max_grad_norm: float = math.inf) -> None:
-        """Clip the gradients as `clip_grad_norm_` does, apply them and clear them."""
+        """Clip the gradients as `clip_grad_norm_` does, and apply them."""
         group = self._original.param_groups[0]
         beta1, beta2 = group["betas"] if self._is_adam else (0.0, group["alpha"])
-        magnitude = _step(
-            self._parameters.values, self._parameters.gradients, self._mean, self._square, self._steps,
-            group["lr"], beta1, beta2, group["eps"], group["weight_decay"], max_grad_norm, self._is_adam,
-        )  # fmt: skip
+        magnitude = self._step(
+            group["lr"], beta1, beta2, group["eps"], group["weight_decay"], max_grad_norm, self._is_adam
+        )
         require_finite(magnitude, "weights")
 
 
@@ -111,6 +113,7 @@ def _step(
     corrected: bool,
 ) -> np.float32:
     """Returns the summed magnitude of the new values, which is finite only if they all are."""
+    use_widest_vectors(())
     scale = np.float32(1)
     if max_norm < math.inf:
         total = _ZERO
@@ -133,14 +136,14 @@ def _step(
         second = keep2 * square[i] + take2 * gradient * gradient
         value = values[i] - rate * first / (np.sqrt(second) + floor)
         values[i] = value
-        gradients[i] = _ZERO
         mean[i] = _ZERO if abs(first) < _NEGLIGIBLE else first
         square[i] = _ZERO if second < _NEGLIGIBLE else second
         magnitude += abs(value)
     return magnitude
 
 
-@kernel("void(f4[::1], f4[::1], f4, f4)")
-def _blend(target: np.ndarray, source: np.ndarray, keep: float, take: float) -> None:
+@kernel("void(f4[::1], f4[::1], f8)")
+def _blend(target: np.ndarray, source: np.ndarray, tau: float) -> None:
+    keep, take = np.float32(1 - tau), np.float32(tau)
     for i in range(target.size):
         target[i] = keep * target[i] + take * source[i]

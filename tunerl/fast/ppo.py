@@ -9,6 +9,7 @@ Its derivative by log p is -A r / n, or 0 where the clipped term is the smaller.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,47 +20,48 @@ from tunerl.fast.actor_critic import (
     OLD_VALUE,
     RETURN,
     ActorCritic,
+    Samples,
     normalize_advantages,
 )
-from tunerl.fast.compiler import kernel
+from tunerl.fast.compiler import bind, kernel
 from tunerl.fast.learner import require_finite
 
 
 class PpoLearner(ActorCritic):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._by_size: dict[int, tuple[Samples, Callable[..., Any], Callable[..., Any]]] = {}
+
     def train(self, model: Any) -> None:
         model._update_learning_rate(model.policy.optimizer)
         progress = model._current_progress_remaining
         clip_range = model.clip_range(progress)
         clip_range_vf = math.inf if model.clip_range_vf is None else model.clip_range_vf(progress)
         kl_limit = math.inf if model.target_kl is None else 1.5 * model.target_kl
-        table = self.samples(model.rollout_buffer)
+        table = self.table(model.rollout_buffer)
         batch_size = model.batch_size or len(table)
         history = []
 
         for epoch in range(model.n_epochs):
-            features, actions, targets = self.split(table.take(np.random.permutation(len(table)), axis=0))
+            shuffled = table.take(np.random.permutation(len(table)), axis=0)
             divergences = []
             for start in range(0, len(table), batch_size):
-                rows = slice(start, start + batch_size)
-                batch = targets[rows]
-                if model.normalize_advantage and len(batch) > 1:
-                    normalize_advantages(batch)
-                inputs = features[rows]
-                actor, critic = self.actor(inputs), self.critic(inputs)
-                log_probs, entropy = self.distribution.score(actor, actions[rows])
-                d_log_probs = np.empty_like(log_probs)
-                policy_loss, value_loss, clip_fraction, divergence = _loss(
-                    log_probs, critic.outputs, batch, clip_range, clip_range_vf, model.vf_coef,
-                    d_log_probs, critic.output_gradient,
-                )  # fmt: skip
+                rows = shuffled[start : start + batch_size]
+                samples, normalize, find_loss = self._bound(len(rows))
+                samples.table[...] = rows
+                if model.normalize_advantage and len(rows) > 1:
+                    normalize()
+                entropy = samples.score()
+                policy_loss, value_loss, clip_fraction, divergence = find_loss(
+                    clip_range, clip_range_vf, model.vf_coef
+                )
                 loss = policy_loss - model.ent_coef * entropy + model.vf_coef * value_loss
                 require_finite(loss, "loss")
                 history.append((-entropy, policy_loss, value_loss, clip_fraction))
                 divergences.append(divergence)
                 if divergence > kl_limit:
                     break
-                self.distribution.backward(actor, d_log_probs, -model.ent_coef / len(batch))
-                critic.backward()
+                samples.backward(model.ent_coef)
                 self.optimizer.step(model.max_grad_norm)
             model._n_updates += 1
             if divergence > kl_limit:
@@ -76,19 +78,34 @@ class PpoLearner(ActorCritic):
         record("train/clip_range", clip_range)
         if model.clip_range_vf is not None:
             record("train/clip_range_vf", clip_range_vf)
-        self.record_fit(model, self.split(table)[2])
+        self.record_fit(model, table)
+
+    def _bound(self, size: int) -> tuple[Samples, Callable[..., Any], Callable[..., Any]]:
+        """The samples of this size, and their two kernels."""
+        if size not in self._by_size:
+            samples = self.samples(size)
+            scorer, critic = samples.scorer, samples.critic
+            arrays = (
+                scorer.log_probs,
+                critic.outputs,
+                samples.targets,
+                scorer.d_log_probs,
+                critic.output_gradient,
+            )
+            self._by_size[size] = samples, bind(normalize_advantages, samples.targets), bind(_loss, *arrays)
+        return self._by_size[size]
 
 
-@kernel("UniTuple(f8, 4)(f4[::1], f4[:, :], f4[:, :], f8, f8, f8, f4[::1], f4[:, :])")
+@kernel("UniTuple(f8, 4)(f4[::1], f4[:, :], f4[:, :], f4[::1], f4[:, :], f8, f8, f8)")
 def _loss(
     log_probs: np.ndarray,
     values: np.ndarray,
     targets: np.ndarray,
+    d_log_probs: np.ndarray,
+    d_values: np.ndarray,
     clip_range: float,
     clip_range_vf: float,
     vf_coef: float,
-    d_log_probs: np.ndarray,
-    d_values: np.ndarray,
 ) -> tuple[float, float, float, float]:
     """Returns the policy loss, the value loss, the share of clipped ratios and the KL estimate."""
     share = 1 / len(targets)

@@ -36,8 +36,8 @@ class StateDependentNoise:
         return np.square(latent) @ np.exp(2 * self._log_std) + 1e-6
 
     def backward(self, latent: np.ndarray, d_variance: np.ndarray, d_noise: np.ndarray | None = None) -> None:
-        """Add to the gradient of log_std. `d_noise` is for noise that was made with the common E."""
-        self._gradient += 2 * np.exp(2 * self._log_std) * (np.square(latent).T @ d_variance)
+        """Set the gradient of log_std. `d_noise` is for noise that was made with the common E."""
+        self._gradient[...] = 2 * np.exp(2 * self._log_std) * (np.square(latent).T @ d_variance)
         if d_noise is not None:
             self._gradient += self._common * (latent.T @ d_noise)
 

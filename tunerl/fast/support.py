@@ -1,22 +1,18 @@
 """Which settings the fast engine computes exactly as SB3 does."""
 
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import stable_baselines3
 import torch
 from gymnasium import spaces
-from stable_baselines3 import A2C, DQN, PPO
-from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import get_device
 from torch import nn
 
-# The releases that tests/fast has compared the engine with.
-SB3_RELEASES = ("2.9",)
+from tunerl.fast.encoder import parts
+from tunerl.fast.registry import RELEASES, Covered
 
 _OPTIMIZER_SETTINGS = {
     torch.optim.Adam: {"betas", "eps", "weight_decay"},
@@ -26,6 +22,7 @@ _FREE_POLICY_SETTINGS = {
     "clip_mean",
     "log_std_init",
     "n_critics",
+    "n_quantiles",
     "net_arch",
     "normalize_images",
     "optimizer_kwargs",
@@ -35,22 +32,34 @@ _FREE_POLICY_SETTINGS = {
 }
 _POLICY_VALUES: dict[str, tuple[Any, ...]] = {
     "activation_fn": (nn.Tanh, nn.ReLU, nn.ELU, nn.LeakyReLU),
-    "features_extractor_class": (FlattenExtractor,),
     "features_extractor_kwargs": (None, {}),
     "full_std": (True,),
     "optimizer_class": tuple(_OPTIMIZER_SETTINGS),
     "squash_output": (False,),
     "use_expln": (False,),
 }
-_ALGORITHM_VALUES: dict[str, tuple[Any, ...]] = {
-    "optimize_memory_usage": (False,),
-    "replay_buffer_class": (None, ReplayBuffer, NStepReplayBuffer),
-    "rollout_buffer_class": (None, RolloutBuffer),
+# By name, so that this module loads even if a release has moved them.
+_CLASSES = {
+    "features_extractor_class": ("FlattenExtractor", "CombinedExtractor"),
+    "replay_buffer_class": ("ReplayBuffer", "NStepReplayBuffer", "DictReplayBuffer", "HerReplayBuffer"),
+    "rollout_buffer_class": (
+        "RolloutBuffer",
+        "DictRolloutBuffer",
+        "MaskableRolloutBuffer",
+        "MaskableDictRolloutBuffer",
+    ),
 }
 
 
+def untested_release(package: str = "stable_baselines3") -> str | None:
+    """The installed release by name, if the engine has not been compared with it."""
+    version = importlib.import_module(package).__version__
+    title = "sb3-contrib" if package == "sb3_contrib" else "Stable-Baselines3"
+    return None if ".".join(version.split(".")[:2]) in RELEASES[package] else f"{title} {version}"
+
+
 def obstacle(
-    algorithm: type[BaseAlgorithm],
+    entry: Covered,
     policy: str | type,
     kwargs: Mapping[str, Any],
     observation_space: spaces.Space,
@@ -58,16 +67,17 @@ def obstacle(
     device: str | torch.device,
 ) -> str | None:
     """The first thing here that the engine does not support, as a noun phrase, or None."""
-    version = stable_baselines3.__version__
-    if ".".join(version.split(".")[:2]) not in SB3_RELEASES:
-        return f"Stable-Baselines3 {version}"
+    if release := untested_release() or untested_release(entry.package):
+        return release
     if get_device(device).type != "cpu":
         return f"the device {get_device(device)}"
-    if policy not in ("MlpPolicy", algorithm.policy_aliases["MlpPolicy"]):
+    alias = "MultiInputPolicy" if isinstance(observation_space, spaces.Dict) else "MlpPolicy"
+    if policy not in (alias, entry.algorithm.policy_aliases[alias]):
         return f"the policy {_name(policy)}"
+    problems = map(_observation_obstacle, parts(observation_space).values())
     return (
-        _observation_obstacle(observation_space)
-        or _action_obstacle(algorithm, action_space)
+        next(filter(None, problems), None)
+        or _action_obstacle(entry, action_space)
         or _setting_obstacle(kwargs)
     )
 
@@ -76,29 +86,41 @@ def _observation_obstacle(space: spaces.Space) -> str | None:
     if is_image_space(space):
         return "image observations"
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        if np.ndim(space.start) > 1:
-            return "MultiDiscrete observations with several axes"
-        return "discrete observations that do not start at 0" if np.any(space.start) else None
+        return _category_obstacle(space, "observations")
     return (
         None if isinstance(space, spaces.Box | spaces.MultiBinary) else f"{type(space).__name__} observations"
     )
 
 
-def _action_obstacle(algorithm: type[BaseAlgorithm], space: spaces.Space) -> str | None:
-    if isinstance(space, spaces.Discrete) and issubclass(algorithm, PPO | A2C | DQN):
-        return "discrete actions that do not start at 0" if space.start else None
-    if isinstance(space, spaces.Box) and not issubclass(algorithm, DQN):
+def _action_obstacle(entry: Covered, space: Any) -> str | None:
+    if not isinstance(space, entry.actions):
+        return f"{type(space).__name__} actions"
+    if isinstance(space, spaces.Box):
         return None if space.dtype in (np.float32, np.float64) else f"Box actions of type {space.dtype}"
-    return f"{type(space).__name__} actions"
+    return _category_obstacle(space, "actions")
+
+
+def _category_obstacle(space: Any, role: str) -> str | None:
+    if len(space.shape) > 1:
+        return f"{type(space).__name__} {role} with several axes"
+    return f"discrete {role} that do not start at 0" if np.any(getattr(space, "start", 0)) else None
+
+
+def _is_usual_class(name: str, value: Any) -> bool:
+    return (
+        _name(value) in _CLASSES.get(name, ())
+        and getattr(value, "__module__", "").partition(".")[0] in RELEASES
+    )
 
 
 def _setting_obstacle(kwargs: Mapping[str, Any]) -> str | None:
-    for name, values in _ALGORITHM_VALUES.items():
-        if kwargs.get(name, values[0]) not in values:
+    for name in ("optimize_memory_usage", "replay_buffer_class", "rollout_buffer_class"):
+        if kwargs.get(name) and not _is_usual_class(name, kwargs[name]):
             return f"{name}={_name(kwargs[name])}"
     policy_kwargs = kwargs.get("policy_kwargs") or {}
     for name, value in policy_kwargs.items():
-        if name not in _FREE_POLICY_SETTINGS and value not in _POLICY_VALUES.get(name, ()):
+        is_usual = value in _POLICY_VALUES.get(name, ()) or _is_usual_class(name, value)
+        if name not in _FREE_POLICY_SETTINGS and not is_usual:
             return f"{name}={_name(value)}"
     known = _OPTIMIZER_SETTINGS[policy_kwargs.get("optimizer_class", torch.optim.Adam)]
     for name in policy_kwargs.get("optimizer_kwargs") or {}:

@@ -20,8 +20,9 @@ from tunerl.fast.compiler import cpu_features
 # NEON's 32 registers of 4 floats hold as much as AVX2's.
 _AVX512 = "+avx512f" in cpu_features()
 LANES = 16 if _AVX512 else 8
-WIDE_ROWS, WIDE_VECTORS = (6, 4) if _AVX512 else (6, 2)
-NARROW_ROWS = 8
+# The rows of a product's tile that is one vector wide, two vectors, and so on. A last layer may have only a few.
+TILE_ROWS = (8, 8, 8, 6) if _AVX512 else (8, 6)
+FEW_ROWS = 2
 DOT_ROWS, DOT_COLUMNS = (4, 4) if _AVX512 else (2, 4)
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -97,42 +98,68 @@ def _tile(emit: Callable[..., None]) -> Any:
     return intrinsic(declare)
 
 
-def _product_tile(rows: int, vectors: int) -> Any:
-    def emit(code: _Emitter, *arguments: Any) -> None:
-        """target[r, c] = bias[r] + the sum over k of matrix[r, k] * source[k, c].
+@_tile
+def use_widest_vectors(code: _Emitter) -> None:
+    """For the calling kernel's own loops. On Intel's processors LLVM would keep to half of AVX-512's width."""
+    # llvmlite's own `add` knows only the attributes that have no value.
+    set.add(code.builder.function.attributes, f'"prefer-vector-width"="{32 * LANES}"')
 
-        `target` and `source` are positions in `units`, whose rows are `stride` apart.
-        `matrix[r, k]` is `weights[start + r * row_step + k * depth_step]`, so it may be a transpose.
-        `bias[r]` is `weights[bias + r]`, or zero if `bias` is negative.
-        """
-        weights, start, row_step, depth_step, bias, rows_left, depth = arguments[:7]
-        units, source, target, stride = arguments[7:]
-        builder = code.builder
-        indices = code.indices(rows, rows_left)
-        sums = [[code.variable(_VECTOR(None)) for _ in range(vectors)] for _ in indices]
-        with builder.if_then(builder.icmp_signed(">=", bias, cgutils.intp_t(0))):
-            for row, row_sums in zip(indices, sums, strict=True):
-                initial = code.broadcast(code.address(weights, builder.add(bias, row)))
-                for total in row_sums:
-                    builder.store(initial, total)
-        matrix_rows = [code.address(code.address(weights, start), row, row_step) for row in indices]
-        with cgutils.for_range(builder, depth) as loop:
-            samples = code.address(code.address(units, source), loop.index, stride)
-            inputs = [code.load(code.address(samples, vector, LANES)) for vector in range(vectors)]
-            for matrix_row, row_sums in zip(matrix_rows, sums, strict=True):
-                weight = code.broadcast(code.address(matrix_row, loop.index, depth_step))
-                for total, vector in zip(row_sums, inputs, strict=True):
-                    code.add_product(total, weight, vector)
+
+@_tile
+def product_tile(code: _Emitter, rows: Any, vectors: Any, *arguments: Any) -> None:
+    """Takes the code for a tile of so many rows and vectors. `_emit_product` explains the other arguments."""
+    builder = code.builder
+    for n_vectors, most_rows in enumerate(TILE_ROWS, 1):
+        for n_rows in (FEW_ROWS, most_rows):
+            has_rows = builder.icmp_signed("==", rows, cgutils.intp_t(n_rows))
+            has_vectors = builder.icmp_signed("==", vectors, cgutils.intp_t(n_vectors))
+            with builder.if_then(builder.and_(has_rows, has_vectors)):
+                _emit_product(code, n_rows, n_vectors, *arguments)
+
+
+def _emit_product(code: _Emitter, rows: int, vectors: int, *arguments: Any) -> None:
+    """target[r, c] = bias[r] + the sum over k of matrix[r, k] * source[k, c].
+
+    `matrix[r, k]` is `left[start + r * row_step + k * depth_step]`, so it may be a transpose.
+    `bias[r]` is `left[bias + r]`, or zero if `bias` is negative.
+    `source` is a position in `right`, and `target` one in `result`. Each has its own distance between rows.
+    """
+    left, start, row_step, depth_step, bias, rows_left, depth = arguments[:7]
+    right, source, source_stride, result, target, target_stride = arguments[7:]
+    builder = code.builder
+    indices = code.indices(rows, rows_left)
+    sums = [[code.variable(_VECTOR(None)) for _ in range(vectors)] for _ in indices]
+    with builder.if_then(builder.icmp_signed(">=", bias, cgutils.intp_t(0))):
         for row, row_sums in zip(indices, sums, strict=True):
-            outputs = code.address(code.address(units, target), row, stride)
-            for vector, total in enumerate(row_sums):
-                code.store(builder.load(total), code.address(outputs, vector, LANES))
+            initial = code.broadcast(code.address(left, builder.add(bias, row)))
+            for total in row_sums:
+                builder.store(initial, total)
+    matrix_rows = [code.address(code.address(left, start), row, row_step) for row in indices]
+    with cgutils.for_range(builder, depth) as loop:
+        samples = code.address(code.address(right, source), loop.index, source_stride)
+        inputs = [code.load(code.address(samples, vector, LANES)) for vector in range(vectors)]
+        for matrix_row, row_sums in zip(matrix_rows, sums, strict=True):
+            weight = code.broadcast(code.address(matrix_row, loop.index, depth_step))
+            for total, vector in zip(row_sums, inputs, strict=True):
+                code.add_product(total, weight, vector)
+    for row, row_sums in zip(indices, sums, strict=True):
+        outputs = code.address(code.address(result, target), row, target_stride)
+        for vector, total in enumerate(row_sums):
+            code.store(builder.load(total), code.address(outputs, vector, LANES))
 
-    return _tile(emit)
 
-
-wide_tile = _product_tile(WIDE_ROWS, WIDE_VECTORS)
-narrow_tile = _product_tile(NARROW_ROWS, 1)
+@_tile
+def transposed_tile(code: _Emitter, *arguments: Any) -> None:
+    """Copies a square of LANES rows and columns, with the two exchanged."""
+    array, source, source_stride, result, target, target_stride = arguments
+    half = LANES // 2
+    rows = [code.load(code.address(code.address(array, source), row, source_stride)) for row in range(LANES)]
+    # Each riffle of the upper rows with the lower turns an element's position by one bit.
+    riffles = [[first + i + side for i in range(half) for side in (0, LANES)] for first in (0, half)]
+    for _ in range(LANES.bit_length() - 1):
+        rows = [code.shuffle(rows[i], rows[i + half], lanes) for i in range(half) for lanes in riffles]
+    for index, row in enumerate(rows):
+        code.store(row, code.address(code.address(result, target), index, target_stride))
 
 
 @_tile

@@ -5,9 +5,9 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
-from stable_baselines3.common.vec_env.util import dict_to_obs
 
 _IMMUTABLE = frozenset({bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64})
 
@@ -37,7 +37,8 @@ class FastVecEnv(DummyVecEnv):
         self.buf_dones[...], self.buf_infos = dones, infos
         if plain is None:
             parts = OrderedDict((key, part.copy()) for key, part in self.buf_obs.items())
-            return dict_to_obs(self.observation_space, parts), rewards.copy(), dones, infos
+            is_tuple = isinstance(self.observation_space, spaces.Tuple)
+            return tuple(parts.values()) if is_tuple else parts, rewards.copy(), dones, infos
         return plain.copy(), rewards.copy(), dones, infos
 
 

@@ -1,0 +1,45 @@
+"""What PPO and A2C ask of an action distribution over the outputs of their actor."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from tunerl.fast.mlp import Pass
+
+
+class Scorer(ABC):
+    """Log-probabilities of one minibatch's actions, and the way back from them to the actor."""
+
+    def __init__(self, run: Pass) -> None:
+        self.log_probs, self.d_log_probs = np.zeros((2, len(run.outputs)), np.float32)
+
+    @abstractmethod
+    def score(self) -> float:
+        """Fills `log_probs`, and returns the mean entropy."""
+
+    @abstractmethod
+    def chain(self, d_entropy: float) -> None:
+        """Sets the actor's output gradient, from `d_log_probs` and the derivative by each sample's entropy."""
+
+
+class Distribution(ABC):
+    """`masks` has a row of allowed choices for each env, or is None."""
+
+    log_std: Any = None
+
+    @abstractmethod
+    def start_rollout(self, n_steps: int, n_envs: int, sde_sample_freq: int) -> np.ndarray:
+        """The array that `sample` fills, step by step."""
+
+    @abstractmethod
+    def sample(self, run: Pass, step: int, masks: Any = None) -> np.ndarray:
+        """Random actions, ready for the env."""
+
+    @abstractmethod
+    def mode(self, run: Pass, masks: Any = None) -> np.ndarray:
+        """The likeliest actions, ready for the env."""
+
+    @abstractmethod
+    def scorer(self, run: Pass, actions: np.ndarray, masks: np.ndarray) -> Scorer:
+        """Over arrays that each minibatch is copied into. Here `masks` has no columns if there are none."""

@@ -1,0 +1,56 @@
+"""Turns observations into the features that SB3's preprocessing gives to its networks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+# A batch: one array, or a dict of them.
+Observations = Any
+
+
+def parts(observations: Any) -> dict[Any, Any]:
+    """A dict's arrays, or a Dict's spaces, by their keys. Anything else is under None."""
+    if isinstance(observations, dict):
+        return observations
+    return observations.spaces if isinstance(observations, spaces.Dict) else {None: observations}
+
+
+def map_parts(function: Callable[[np.ndarray], np.ndarray], observations: Observations) -> Observations:
+    if isinstance(observations, dict):
+        return {key: function(part) for key, part in observations.items()}
+    return function(observations)
+
+
+def batch_size(observations: Observations) -> int:
+    return len(next(iter(observations.values())) if isinstance(observations, dict) else observations)
+
+
+class Encoder:
+    """Each part is flattened, with categories one-hot, and a Dict's parts stand side by side in its order."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self._parts: list[tuple[Any, slice, np.ndarray | None]] = []
+        self.width = 0
+        for key, part in parts(space).items():
+            first_columns = None
+            if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
+                sizes = np.ravel(part.n if isinstance(part, spaces.Discrete) else part.nvec).astype(np.int64)
+                first_columns = self.width + np.cumsum(sizes) - sizes
+            start, self.width = self.width, self.width + spaces.flatdim(part)
+            self._parts.append((key, slice(start, self.width), first_columns))
+        self._is_flat = isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) == 1
+
+    def write(self, observations: Observations, features: np.ndarray) -> None:
+        """Fills `features`, which has a row for each observation."""
+        if self._is_flat:
+            features[...] = observations
+            return
+        for key, columns, first_columns in self._parts:
+            flat = (observations if key is None else observations[key]).reshape(len(features), -1)
+            if first_columns is None:
+                features[:, columns] = flat
+            else:
+                features[:, columns] = 0
+                features[np.arange(len(flat))[:, None], flat.astype(np.int64) + first_columns] = 1
