@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tunerl.api.run import Run, open_run
     from tunerl.api.searching import search
     from tunerl.api.train import train
+    from tunerl.envs.vectors import as_vec_env
     from tunerl.export.agent import Agent
     from tunerl.integrations.eval_callback import TuneEvalCallback
     from tunerl.training.context import current_trial
@@ -25,6 +26,7 @@ __all__ = [
     "RunError",
     "TuneEvalCallback",
     "TunerlError",
+    "as_vec_env",
     "check",
     "compare",
     "current_trial",
@@ -43,6 +45,7 @@ _MODULES = {
     "Agent": "export.agent",
     "Run": "api.run",
     "TuneEvalCallback": "integrations.eval_callback",
+    "as_vec_env": "envs.vectors",
     "check": "api.checking",
     "compare": "api.comparing",
     "current_trial": "training.context",

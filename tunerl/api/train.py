@@ -90,6 +90,8 @@ def _train_one(loaded: Loaded, folder: Path | None, terminal: Terminal) -> dict[
             with closing(Training(trained, code, context, keep_model=keep_model)) as training:
                 engine = f"engine {training.engine}: {training.engine_reason}"
                 terminal.say(f"Training {trained.algo} on {trained.env.label} ({engine})")
+                if training.engine_warning:
+                    terminal.warn(training.engine_warning)
                 index, written = 0, None
                 while index < trained.n_evaluations:
                     [(evaluation, value)] = advance([training], index + 1)

@@ -10,13 +10,14 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from tunerl.checks.probe import EnvFacts
+from tunerl.checks.vector_envs import check_reset_steps
 from tunerl.errors import cause_of
 from tunerl.spec import tree
 from tunerl.spec.algorithms import ALGORITHMS, USUAL_ALGORITHMS
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.problems import KeyPath, SpecError, show
 from tunerl.training.arguments import check_names, default_of
-from tunerl.training.models import Blueprint, algorithm_class, is_off_policy
+from tunerl.training.models import Blueprint, is_off_policy
 from tunerl.training.policy_runner import takes_masks
 
 _WIDEST_ACTIONS = 1e9
@@ -41,6 +42,7 @@ def check_compatible(config: TrainConfig, env: EnvFacts, construct: bool = True)
         ) from None
     _check_hindsight(config, blueprint, env)
     _check_replay(config, blueprint)
+    check_reset_steps(config, blueprint, env)
     _check_cnn(config, blueprint, env)
     _check_net_arch(config, blueprint)
     _check_train_freq(config, blueprint)
@@ -86,9 +88,7 @@ def _building_error(config: TrainConfig, blueprint: Blueprint) -> Exception | No
     if blueprint.engine == "fast" and not {"optimizer_class", "optimizer_kwargs"} & arguments.keys():
         arguments["optimizer_class"] = lambda *_, **__: None
     try:
-        replace(
-            blueprint, algorithm=algorithm_class(config), device="cpu", kwargs=blueprint.kwargs | small
-        ).build(0)
+        replace(blueprint.on_sb3(), device="cpu", kwargs=blueprint.kwargs | small).build(0)
     except Exception as error:
         return error
     return None
@@ -156,7 +156,7 @@ def _check_train_freq(config: TrainConfig, blueprint: Blueprint) -> None:
 def _construct(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None:
     """Runs the constructor's own checks, without the cost of making networks and buffers."""
     try:
-        blueprint.build(0, _init_setup_model=False)
+        blueprint.on_sb3().build(0, _init_setup_model=False)
     except (AssertionError, ValueError, TypeError, NotImplementedError) as error:
         if "as action spaces" in str(error):
             kind = "discrete" if isinstance(env.action_space, gym.spaces.Discrete) else "several"

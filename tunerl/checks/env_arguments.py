@@ -4,6 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from tunerl.envs.building import registered_spec
 from tunerl.envs.registrations import registered
 from tunerl.errors import missing_extra
 from tunerl.spec.code import import_module, resolve
@@ -21,14 +22,16 @@ def env_source(spec: TrainingKeys) -> tuple[Any, dict[str, Any]]:
     if spec.env.factory is not None:
         return resolve(spec.env.factory, ("env", "factory")), {}
     at, label = ("env", "id"), spec.env.label
-    module, _, name = label.rpartition(":")
+    module = label.rpartition(":")[0]
     if module:
         import_module(module, at, label)
     try:
         with registered(spec.env):
-            versions = [s for s in gym.registry.values() if s.id.rpartition("-v")[0] == name]
-            entry = max(versions, key=lambda s: s.version or 0) if versions else gym.spec(name)
-        creator = entry.entry_point
+            entry = registered_spec(label)
+        if spec.env.is_vector and entry.vector_entry_point is None:
+            problem = f"{label} has no vector form of its own. Use `dummy` or `subproc`."
+            raise SpecError(("env", "vec_env"), problem, spec.env.vec_env)
+        creator = entry.vector_entry_point if spec.env.is_vector else entry.entry_point
         return gym.envs.registration.load_env_creator(creator) if isinstance(
             creator, str
         ) else creator, entry.kwargs
@@ -47,11 +50,12 @@ def check_env_arguments(spec: TrainingKeys) -> None:
         arguments = getattr(spec.env, key)
         passed_on = {k: v for k, v in arguments.items() if spec.env.factory or k not in _TAKEN_BY_MAKE}
         check_names(creator, passed_on, ("env", key))
-    if spec.env.index_kwarg is not None:
-        try:
-            check_names(creator, {spec.env.index_kwarg: 0}, ())
-        except SpecError as error:
-            raise SpecError(("env", "index_kwarg"), error.problem, spec.env.index_kwarg) from None
+    for key in ("index_kwarg", "n_envs_kwarg"):
+        if (name := getattr(spec.env, key)) is not None:
+            try:
+                check_names(creator, {name: 0}, ())
+            except SpecError as error:
+                raise SpecError(("env", key), error.problem, name) from None
     lists: list[tuple[KeyPath, list[Any]]] = [
         (("env", "wrappers"), spec.env.wrappers),
         (("callbacks",), spec.callbacks),

@@ -1,6 +1,7 @@
 """What a user should know of an env and its settings, though it can be trained on."""
 
 from tunerl.checks.probe import EnvFacts
+from tunerl.checks.vector_envs import vector_warnings
 from tunerl.errors import suggest
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.metric import Metric, automatic_reduction, info_metric
@@ -37,7 +38,7 @@ def env_warnings(space: Space, config: TrainConfig, env: EnvFacts) -> list[str]:
         if info_metric(key) not in given:
             hint = suggest(key, filter(None, (Metric(name).info_key for name in given)))
             notes.append(f"log.info.{key}: the env gave no such number under random actions. {hint}".strip())
-    return notes + _of_behaviour(config, env)
+    return notes + vector_warnings(config, env) + _of_behaviour(config, env)
 
 
 def _of_behaviour(config: TrainConfig, env: EnvFacts) -> list[str]:

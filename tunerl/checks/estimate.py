@@ -12,7 +12,6 @@ from statistics import fmean, median
 
 import numpy as np
 
-from tunerl import fast
 from tunerl.checks.preflight import Preflight
 from tunerl.envs.supervision import OutOfTimeError, supervised
 from tunerl.runs.costs import SECONDS_OF_A_REPORT, unit_costs
@@ -25,6 +24,7 @@ from tunerl.training.buffer_store import bytes_of_row
 from tunerl.training.context import TrialContext
 from tunerl.training.isolation import compute_settings
 from tunerl.training.loop import Training
+from tunerl.training.models import load_kernels
 
 _SECONDS_OF_TRAINING = 0.8
 _SECONDS_TO_START_AND_FINISH = 13
@@ -112,7 +112,7 @@ def measure(
 def warm_up(found: Preflight) -> None:
     """Does once what each measuring child process would do."""
     if found.engine == "fast":
-        fast.load_kernels(found.spec.algo)
+        load_kernels(found.spec)
     importlib.import_module("torch._dynamo")
 
 

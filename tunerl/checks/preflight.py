@@ -18,6 +18,7 @@ from tunerl.checks.probe import EnvFacts, Prober
 from tunerl.checks.rollouts import rollout_warnings
 from tunerl.checks.searched_envs import searched_env_warnings
 from tunerl.checks.trial_points import Edge, edge_points, is_env_argument, mixed_choices
+from tunerl.checks.vector_envs import with_vector_size
 from tunerl.envs import registrations
 from tunerl.errors import InputError
 from tunerl.spec import tree
@@ -101,9 +102,10 @@ def probed(
     callers = registrations.callers_registrations()
     plays_masked = takes_masks(algorithm_class(spec))
     check_env_arguments(spec)
-    key = repr((spec.env.model_dump(exclude=set(PER_ALGO_ENV_KEYS)), plays_masked))
+    key = repr((spec.env.model_dump(exclude=set(PER_ALGO_ENV_KEYS)), plays_masked, spec.env.is_vector))
     if key not in known:
         known[key] = _probed(Space(spec), code, searching, say)
+    spec = with_vector_size(spec, known[key])
     return _with_registrations(Space(spec), known[key].made_ids, callers), known[key]
 
 

@@ -57,7 +57,7 @@ def with_pretrained_network(spec: Spec) -> Spec:
 def check_pretrained(config: TrainConfig, blueprint: Blueprint) -> None:
     if (start := pretrained(config.init_from)) is None:
         return
-    saved, model = start.settings(config.init_from), blueprint.build(0)
+    saved, model = start.settings(config.init_from), blueprint.on_sb3().build(0)
     start.initialise(model, str(config.init_from))
     _check_normalization(config, blueprint, start.normalizer, saved)
     for key in (key for key in _SHAPING if key in parameters_of(blueprint.policy)[0]):

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -21,6 +22,7 @@ from tunerl.envs.building import OLD_GYM_ADVICE, EnvBuilder
 from tunerl.envs.episode_wrappers import EpisodePlayer, layers
 from tunerl.envs.info import InfoRules
 from tunerl.envs.supervision import Call, call_env, supervised
+from tunerl.envs.vectors import FirstOfVector, VectorEnvs
 from tunerl.errors import InputError, cause_of, place_of
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
@@ -34,6 +36,15 @@ from tunerl.training.policy_runner import takes_masks
 
 _SLOW_STEP = 5e-4
 _LABEL = "Trying the env with random actions"
+
+
+@dataclass(frozen=True)
+class VectorFacts:
+    """Of a simulator that is a vector env."""
+
+    smallest: int
+    """The envs that it has when it is asked for one, or can't be asked."""
+    has_reset_steps: bool
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,7 @@ class EnvFacts:
     behaviour: EnvBehaviour = field(default_factory=EnvBehaviour)
     reducers: dict[str, str] = field(default_factory=dict)
     """For each number in the step infos, the reduction that suits it."""
+    vector: VectorFacts | None = None
     held_out: "EnvFacts | None" = None
     """Of the env with `env.test_kwargs`."""
 
@@ -108,6 +120,8 @@ class Prober:
                 Generators(seed).active(),
             ):
                 facts = self._look(config, seed, episodes)
+                if config.env.is_vector and facts.vector is None:
+                    facts = replace(facts, vector=self._own_vector(config, facts))
             return replace(facts, made_ids=facts.made_ids + made)
 
         return supervised(_LABEL, look, self.timeout, say=self.say)
@@ -167,6 +181,8 @@ class Prober:
             facts = EnvFacts(
                 env.observation_space, env.action_space, made, threshold, env.step_limit, has_masks
             )
+            if isinstance(first := env.unwrapped, FirstOfVector):
+                facts = replace(facts, vector=VectorFacts(first.source.size, first.source.has_reset_steps))
             player = RandomPlayer(env, takes_masks(algorithm_class(config)))
             try:
                 facts = replace(facts, random_score=player.score(seed, episodes) if episodes else None)
@@ -180,6 +196,21 @@ class Prober:
             return replace(facts, step_seconds=seconds, reducers=fitting_reducers(player.infos))
         finally:
             env.close()
+
+    def _own_vector(self, config: TrainConfig, single: EnvFacts) -> VectorFacts:
+        """An id's vector form, which must be the same task as the single one that evaluation has."""
+        with _building(config):
+            envs = VectorEnvs(partial(EnvBuilder.for_evaluation(config, self.code).vector, 1))
+        with closing(envs):
+            for name in ("observation_space", "action_space"):
+                if gym.spaces.flatdim(own := getattr(envs, name)) != gym.spaces.flatdim(
+                    getattr(single, name)
+                ):
+                    problem = (
+                        f"the vector form has the {name} {own}, and the single env another. Use `dummy`."
+                    )
+                    raise SpecError(("env", "vec_env"), problem, config.env.vec_env)
+            return VectorFacts(envs.num_envs, envs.source.has_reset_steps)
 
     def _behaviour(self, player: RandomPlayer, config: TrainConfig) -> EnvBehaviour:
         (first, varies), (second, _) = (player.trace(self.last_seed, config.metric) for _ in range(2))

@@ -1,6 +1,7 @@
 """Builds the envs that a config describes."""
 
 import copy
+import importlib
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -12,8 +13,15 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, VecTransposeImage
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    VecEnv,
+    VecFrameStack,
+    VecNormalize,
+    VecTransposeImage,
+)
 
 from tunerl.envs.adapters import Adapter, parts_of
 from tunerl.envs.env_index import HoldsIndex, claim_index
@@ -21,12 +29,15 @@ from tunerl.envs.episode_wrappers import EpisodeRecorder, RawEnv, WithoutEpisode
 from tunerl.envs.info import InfoRules
 from tunerl.envs.registrations import registered
 from tunerl.envs.subprocess_envs import SubprocessEnvs
-from tunerl.fast import FastVecEnv
+from tunerl.envs.vector_sources import VectorSource, is_vector, source_of
+from tunerl.envs.vectors import FirstOfVector, VectorEnvs
+from tunerl.fast import FastVecEnv, untested_release
 from tunerl.spec.code import CodeRoot, resolve
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.problems import KeyPath, SpecError
 from tunerl.spec.values import split_component
 
+_FACTORY = ("env", "factory")
 OLD_GYM_ADVICE = (
     "It is from the old `gym` package. Port it to Gymnasium, or install shimmy and let env.factory return "
     "shimmy.GymV21CompatibilityV0(env=...), or GymV26CompatibilityV0."
@@ -68,26 +79,68 @@ class EnvBuilder:
         return env
 
     def _bare_env(self) -> gym.Env:
-        kwargs = copy.deepcopy(self.config.env.kwargs | self.extra_kwargs)
-        if self.config.env.index_kwarg is None:
-            return self._make(kwargs)
-        kwargs[self.config.env.index_kwarg], claim = claim_index()
-        try:
-            return HoldsIndex(self._make(kwargs), claim)
-        except BaseException:
-            claim.close()
-            raise
-
-    def _make(self, kwargs: dict[str, Any]) -> gym.Env:
         described = self.config.env
-        if described.factory is None:
-            return gym.make(described.label, **{"disable_env_checker": True} | kwargs)
-        env = resolve(described.factory, ("env", "factory"))(**kwargs)
-        if not isinstance(env, gym.Env):
-            problem = f"returned a {type(env).__name__}. It must return one gymnasium.Env."
-            problem += f" {OLD_GYM_ADVICE}" * is_of_old_gym(env)
-            raise SpecError(("env", "factory"), problem, described.factory)
-        return env
+        with ExitStack() as resources:
+            if described.is_only_vector or (described.is_vector and not _has_single_form(described.label)):
+                return FirstOfVector(self.vector(1, resources), resources.pop_all())
+            kwargs = self._arguments(resources)
+            if described.factory is None:
+                env = gym.make(described.label, **{"disable_env_checker": True} | kwargs)
+            else:
+                env = resolve(described.factory, _FACTORY)(**kwargs)
+            if is_vector(env):  # The checks find this, and write it into the config.
+                resources.callback(env.close)
+                return FirstOfVector(source_of(env), resources.pop_all())  # type: ignore[arg-type]
+            if not isinstance(env, gym.Env):
+                problem = (
+                    f"returned a {type(env).__name__}. It must return one gymnasium.Env, or a vector env."
+                )
+                raise SpecError(
+                    _FACTORY, problem + f" {OLD_GYM_ADVICE}" * is_of_old_gym(env), described.factory
+                )
+            return HoldsIndex(env, resources.pop_all()) if described.index_kwarg else env
+
+    def vector(self, size: int, resources: ExitStack) -> VectorSource:
+        """The simulator's own vector env, of this size if it can be told one. `resources` will close it."""
+        self.code.enter()
+        described, kwargs = self.config.env, self._arguments(resources)
+        with registered(described):
+            if described.factory is None:
+                kwargs.pop("disable_env_checker", None)
+                vector = gym.make_vec(described.label, size, "vector_entry_point", **kwargs)
+            else:
+                sized = {described.n_envs_kwarg: size} if described.n_envs_kwarg else {}
+                vector = resolve(described.factory, _FACTORY)(**kwargs | sized)
+        if hasattr(vector, "close"):
+            resources.callback(vector.close)
+        if not is_vector(vector):
+            key = "n_envs_kwarg" if described.n_envs_kwarg else "vec_env"
+            problem = (
+                f"is for a factory that returns an SB3 VecEnv or a Gymnasium VectorEnv, and {described.factory} "
+                f"returned a {type(vector).__name__}. Remove it, or return one of those."
+            )
+            raise SpecError(("env", key), problem, getattr(described, key))
+        return source_of(vector)
+
+    def _arguments(self, resources: ExitStack) -> dict[str, Any]:
+        kwargs = copy.deepcopy(self.config.env.kwargs | self.extra_kwargs)
+        if self.config.env.index_kwarg is not None:
+            kwargs[self.config.env.index_kwarg], claim = claim_index()
+            resources.enter_context(claim)
+        return kwargs
+
+
+def _has_single_form(env_id: str) -> bool:
+    return registered_spec(env_id).entry_point is not None
+
+
+def registered_spec(env_id: str) -> EnvSpec:
+    """Of an id as `gym.make` takes it: after an optional module, and in its latest version if it names none."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    versions = [each for each in gym.registry.values() if each.id.rpartition("-v")[0] == name]
+    return max(versions, key=lambda each: each.version or 0) if versions else gym.spec(name)
 
 
 def is_of_old_gym(value: object) -> bool:
@@ -116,13 +169,19 @@ def vectorize(env_fns: Sequence[Callable[[], gym.Env]], kind: str) -> VecEnv:
         return SubprocessEnvs(env_fns)
     with ExitStack() as on_failure:
         envs = [on_failure.enter_context(env_fn()) for env_fn in env_fns]
-        vector = FastVecEnv([partial(lambda env: env, env) for env in envs])
+        vector = (DummyVecEnv if untested_release() else FastVecEnv)(
+            [partial(lambda env: env, env) for env in envs]
+        )
         on_failure.pop_all()
     return vector
 
 
 def training_envs(config: TrainConfig, code: CodeRoot) -> VecEnv:
     """The vector of recorded envs, without the layers of `preprocessed`."""
+    if config.env.is_vector:
+        return VectorEnvs(
+            partial(EnvBuilder(config, code, {}).vector, config.env.n_envs), InfoRules.of(config)
+        )
     env_fn = partial(EpisodeRecorder, EnvBuilder(config, code, {}), InfoRules.of(config))
     return vectorize([env_fn] * config.env.n_envs, config.env.vec_env)
 

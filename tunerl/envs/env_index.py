@@ -1,6 +1,7 @@
 """Numbers that no two live envs on a machine share."""
 
 import socket
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
@@ -25,7 +26,7 @@ def claim_index() -> tuple[int, socket.socket]:
 
 
 class HoldsIndex(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: gym.Env, claim: socket.socket) -> None:
+    def __init__(self, env: gym.Env, claim: ExitStack) -> None:
         super().__init__(env)
         self._claim = claim
 

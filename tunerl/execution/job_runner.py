@@ -102,6 +102,7 @@ class JobRunner:
             evaluations=[replace(each, index=before + each.index) for each, _ in results],
             engine=self._trainings[0].engine,
             engine_reason=self._trainings[0].engine_reason,
+            engine_warning=self._trainings[0].engine_warning,
         )
 
     @property

@@ -14,7 +14,6 @@ from typing import Any
 import psutil
 import torch
 
-from tunerl import fast
 from tunerl.errors import RunError
 from tunerl.execution.watchdog import Watchdog
 from tunerl.spec.code import CodeRoot
@@ -22,6 +21,7 @@ from tunerl.spec.config import TrainConfig
 from tunerl.spec.model import Resources
 from tunerl.spec.study import Study
 from tunerl.training.isolation import compute_settings
+from tunerl.training.models import load_kernels
 
 # Bytes of memory, open files and child processes.
 _MOST_GROWTH = (400_000_000, 50, 4)
@@ -87,7 +87,7 @@ class Worker:
         """Compiles and imports ahead of a trial, on whose time its timeout and the time budget rest."""
         require_cuda(config.resources)
         if config.engine != "sb3" and not config.resources.gpus:
-            fast.load_kernels(config.algo)
+            load_kernels(config)
         importlib.import_module("torch._dynamo")  # making the first optimiser would
         if self._threads is None:
             # With the libraries out of the collector's sight, collecting after each job takes next to no time.

@@ -12,7 +12,16 @@ from tunerl.spec.model import ARGUMENT_LAYERS
 from tunerl.spec.problems import KeyPath, dotted
 from tunerl.spec.space import Space
 
-_OF_THE_ENV = ("id", "factory", *ARGUMENT_LAYERS, "wrappers", "vec_env", "index_kwarg", "single_instance")
+_OF_THE_ENV = (
+    "id",
+    "factory",
+    *ARGUMENT_LAYERS,
+    "wrappers",
+    "vec_env",
+    "n_envs_kwarg",
+    "index_kwarg",
+    "single_instance",
+)
 _CHANGEABLE = (
     *(f"env.{key}" for key in _OF_THE_ENV),
     *(f"eval.{key}" for key in ("deterministic", "max_episode_steps", "n_envs")),

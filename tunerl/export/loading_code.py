@@ -29,6 +29,7 @@ def loading_code(config: TrainConfig, runner: PolicyRunner) -> str:
 
     env, vec_env = config.env, "stable_baselines3.common.vec_env"
     kwargs = env.held_out_kwargs | ({env.index_kwarg: 0} if env.index_kwarg else {})
+    kwargs |= {env.n_envs_kwarg: 1} if env.n_envs_kwarg else {}
     made = (
         call(imported(env.factory), [], kwargs) if env.factory else call("gym.make", [repr(env.id)], kwargs)
     )
@@ -40,10 +41,13 @@ def loading_code(config: TrainConfig, runner: PolicyRunner) -> str:
         shapes = {k: tuple(v) for k, v in arguments.items() if k == "shape" and isinstance(v, list)}
         functions = {k: _Code(imported(v)) for k, v in arguments.items() if names_function(k, v)}
         lines.append(f"env = {call(imported(path), ['env'], arguments | shapes | functions)}")
-    if adapting := _adapting_code(Adapter.of(runner.model)):
-        imports += ["import gymnasium as gym", "import numpy as np"]
-        lines += adapting
-    lines.append(f"envs = {imported(f'{vec_env}:DummyVecEnv')}([lambda: env])")
+    if env.is_only_vector:
+        lines.append(f"envs = {imported('tunerl:as_vec_env')}(env)  # The model itself needs no tunerl.")
+    else:
+        if adapting := _adapting_code(Adapter.of(runner.model)):
+            imports += ["import gymnasium as gym", "import numpy as np"]
+            lines += adapting
+        lines.append(f"envs = {imported(f'{vec_env}:DummyVecEnv')}([lambda: env])")
     layers = []
     if env.has_normalizer_file:
         layers.append(f'envs = {imported(f"{vec_env}:VecNormalize")}.load("vecnormalize.pkl", envs)')

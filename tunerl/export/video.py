@@ -13,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from tunerl.checks.env_arguments import env_source
+from tunerl.envs.vectors import VectorEnvs
 from tunerl.errors import InputError, RunError, missing_extra
 from tunerl.export.folder import Export
 from tunerl.export.scoring import score_export
@@ -54,7 +55,8 @@ def record(export: Export, episodes: int, seed: int, path: Path) -> dict[str, An
         named, open_ended = parameters_of(env_source(export.config)[0])
     render_mode = {"render_mode": "rgb_array"} if "render_mode" in named or open_ended else {}
     config = export.config
-    export = replace(export, config=config.changed(env={"vec_env": "dummy"}, eval={"n_envs": 1}))
+    in_this_process = {"vec_env": "dummy"} if config.env.vec_env == "subproc" else {}
+    export = replace(export, config=config.changed(env=in_this_process, eval={"n_envs": 1}))
     with _variables(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy"), ExitStack() as resources:
         film = _Film(path.resolve(), config.env.label, resources)
         metrics = score_export(export, episodes, seed, film.add_frame, **render_mode)
@@ -81,7 +83,7 @@ class _Film:
         resources.callback(self._partial.unlink, missing_ok=True)
 
     def add_frame(self, envs: Any) -> None:
-        env = envs.envs[0]
+        env: Any = envs if isinstance(envs, VectorEnvs) else envs.envs[0]
         if self._writer is None and hasattr(env.unwrapped, "mujoco_renderer"):
             self._resources.enter_context(_variables(**_offscreen_gl()))
         frame = self._render(env)
@@ -93,7 +95,7 @@ class _Film:
             )
         self._writer.send(np.ascontiguousarray(frame))
 
-    def _render(self, env: gym.Env) -> np.ndarray:
+    def _render(self, env: gym.Env | VectorEnvs) -> np.ndarray:
         try:
             frame: Any = env.render()
         except NotImplementedError:

@@ -20,6 +20,8 @@ Nodes = dict[str, Any]
 _LEAST_ROLLOUTS = 20
 _LEAST_ROLLOUTS_FOR_SCHEDULE = 10
 _MOST_TRAINING_ENVS = 8
+# A step of a vector env costs about the same for one env as for dozens.
+_ENVS_OF_A_VECTOR = 8, 32
 _SMALLEST_BUFFER, _LARGEST_BUFFER = 1000, 1_000_000
 _STOCK_MLP_POLICIES = (None, "MlpPolicy", "MultiInputPolicy")
 
@@ -102,11 +104,13 @@ def _more_envs(spec: Spec) -> Nodes:
     """Training takes its further envs from evaluation, so that a trial has no more open than with one."""
     env = spec.env
     is_settled = {"n_envs", "max_open"} & env.model_fields_set or spec.eval.n_envs is not None
-    if is_settled or family(spec.algo) != "on_policy" or env.single_instance or env.vec_env != "dummy":
+    if is_settled or family(spec.algo) != "on_policy" or (env.single_instance and not env.is_vector):
         return {}
     # The envs of the baseline, or of a config to try first, might leave evaluation none.
     if any("env.n_envs" in config for config in Space(spec).written_out({}).values()):
         return {}
+    if env.is_vector or env.vec_env == "subproc":
+        return {"n_envs": {"pow2": list(_ENVS_OF_A_VECTOR)}} if env.is_vector else {}
     open_with_one = 1 + spec.evaluation_envs(1, spec.eval.episodes)
     most = min(_power_of_two_up_to(open_with_one * 3 // 4), _MOST_TRAINING_ENVS)
     return {"n_envs": {"pow2": [max(most // 4, 1), most]}, "max_open": open_with_one} if most > 1 else {}

@@ -46,7 +46,7 @@ class Env(Section):
     id: str | None = None
     """A Gymnasium id. "module:Id" imports the module first."""
     factory: str | None = None
-    """In place of `id`: the import path of a class or function that returns an env."""
+    """In place of `id`: the import path of a class or function that returns an env, or a vector env."""
     kwargs: dict[str, Any] = {}
     """Arguments of the env."""
     eval_kwargs: dict[str, Any] = {}
@@ -57,8 +57,10 @@ class Env(Section):
     """Gymnasium wrappers, from the inside to the outside."""
     n_envs: Any = 1
     """Envs that train side by side."""
-    vec_env: Annotated[Literal["dummy", "subproc"], Word] = "dummy"
-    """Whether the envs share the trial's process, or get one each."""
+    vec_env: Annotated[Literal["dummy", "subproc", "native"], Word] = "dummy"
+    """Whether the envs share the trial's process, get one each, or are one vector: an id's own, or a factory's."""
+    n_envs_kwarg: str | None = None
+    """For a factory that returns a vector env: this argument gets the number of envs that is wanted."""
     normalize: Any = False
     """true, false, or VecNormalize's arguments."""
     fold_normalize: bool | None = None
@@ -85,6 +87,16 @@ class Env(Section):
     @property
     def label(self) -> str:
         return self.id or self.factory or ""
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether training has one vector env, and not several single ones."""
+        return self.vec_env == "native" or self.n_envs_kwarg is not None
+
+    @property
+    def is_only_vector(self) -> bool:
+        """Whether evaluation has one too. An id also makes single envs."""
+        return self.is_vector and self.factory is not None
 
     @property
     def held_out_kwargs(self) -> dict[str, Any]:
@@ -288,7 +300,11 @@ class TrainingKeys(Section):
     def evaluation_envs(self, training_envs: int, episodes: int) -> int:
         """How many of so many episodes run side by side."""
         usual = training_envs if self.env.vec_env == "subproc" else MOST_SIDE_BY_SIDE
-        return 1 if self.env.single_instance else min(self.eval.n_envs or usual, episodes)
+        return (
+            1
+            if self.env.single_instance and not self.env.is_only_vector
+            else min(self.eval.n_envs or usual, episodes)
+        )
 
     def to_data(self) -> dict[str, Any]:
         """Plain data with every default spelled out, so that a later change of default can't alter it."""

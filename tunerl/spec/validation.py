@@ -11,7 +11,7 @@ from tunerl.spec import tree
 from tunerl.spec.algorithms import hyperparameter
 from tunerl.spec.distributions import is_number
 from tunerl.spec.methods import LEAST_REDUCTION_FACTOR, Asha, ImportedClass
-from tunerl.spec.model import MAX_EVALUATIONS, MOST_TRIED_FIRST, Spec
+from tunerl.spec.model import ARGUMENT_LAYERS, MAX_EVALUATIONS, MOST_TRIED_FIRST, Env, Spec
 from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError, dotted
 from tunerl.spec.space import Space
 
@@ -58,9 +58,29 @@ def validate(data: Any, origin: Origin) -> Spec:
     return spec
 
 
+def check_vector_keys(env: Env) -> None:
+    if (name := env.n_envs_kwarg) is not None:
+        at = ("env", "n_envs_kwarg")
+        if env.factory is None:
+            raise SpecError(at, "is for `factory`. For an id's own vector env, set `vec_env: native`.", name)
+        if env.vec_env == "subproc":
+            raise SpecError(
+                ("env", "vec_env"), "does not apply to a factory's own vector env. Remove it.", env.vec_env
+            )
+        for layer in (layer for layer in ARGUMENT_LAYERS if name in getattr(env, layer)):
+            problem = "is filled in, as `n_envs_kwarg` names it. Remove it, and set env.n_envs."
+            raise SpecError(("env", layer, name), problem, getattr(env, layer)[name])
+    if env.is_vector and env.wrappers:
+        fix = "Wrap the envs in the factory." if env.factory else "Remove them, or `vec_env: native`."
+        raise SpecError(
+            ("env", "wrappers"), f"are for single envs, and this is a vector env. {fix}", env.wrappers
+        )
+
+
 def check_combinations(spec: Spec) -> None:
     """What no single key can show, and the keys that may hold a distribution."""
     space = Space(spec)
+    check_vector_keys(spec.env)
     for key in ("n_envs", "frame_stack"):
         most = hyperparameter(key).highest
         for value in space.possible_values(("env", key)):
@@ -70,7 +90,7 @@ def check_combinations(spec: Spec) -> None:
                 raise SpecError(
                     ("env", key), f"must be a whole number from 1 to {most}, without quotes.", value
                 )
-            if key == "n_envs" and value > 1 and spec.env.single_instance:
+            if key == "n_envs" and value > 1 and spec.env.single_instance and not spec.env.is_vector:
                 raise SpecError(("env", key), "single_instance allows one env. Set n_envs to 1.", value)
             if key == "n_envs" and spec.env.max_open and value >= spec.env.max_open:
                 problem = f"leaves evaluation no env beside {value} in training. Raise it, or remove it."

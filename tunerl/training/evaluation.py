@@ -10,16 +10,21 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from tunerl.envs.building import EnvBuilder, vectorize
 from tunerl.envs.episode_wrappers import Episode, EpisodePlayer
 from tunerl.envs.info import InfoRules
 from tunerl.envs.supervision import Call, call_env
+from tunerl.envs.vectors import VectorEnvs
 from tunerl.spec.code import CodeRoot
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.metric import Metric
+from tunerl.spec.model import DEFAULT_EPISODE_CAP
 from tunerl.training.isolation import Generators
 from tunerl.training.policy_runner import PolicyRunner
+
+OnStep = Callable[[VecEnv], None] | None
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ class Evaluator:
         max_episode_steps: int | None,
         vec_env: str = "dummy",
     ) -> None:
-        self._env_fns = [partial(EpisodePlayer, build, rules, max_episode_steps)] * n_envs
+        self._build, self._n_envs, self._rules, self._cap = build, n_envs, rules, max_episode_steps
         self._vec_env, self._deterministic = vec_env, deterministic
         self._envs: VecEnv | None = None
 
@@ -83,8 +88,9 @@ class Evaluator:
     ) -> "Evaluator":
         """`episodes` is the most that one score will have, if that is not the config's."""
         n_envs = config.evaluation_envs(config.env.n_envs, episodes or config.eval.episodes)
-        return cls(
-            EnvBuilder.for_evaluation(config, code, **env_kwargs),
+        builder = EnvBuilder.for_evaluation(config, code, **env_kwargs)
+        return (VectorEvaluator if config.env.is_only_vector else cls)(
+            builder,
             n_envs,
             rules=InfoRules.of(config),
             deterministic=config.eval.deterministic,
@@ -98,13 +104,12 @@ class Evaluator:
         episodes, room = config.eval.episodes, config.envs_left_for_evaluation
         return cls.of(config, code, math.ceil(episodes / math.ceil(episodes / room)))
 
-    def score(
-        self, runner: PolicyRunner, episodes: int, seed: int, on_step: Callable[[VecEnv], None] | None = None
-    ) -> Score:
+    def score(self, runner: PolicyRunner, episodes: int, seed: int, on_step: OnStep = None) -> Score:
         """`on_step` is called with the envs before each of their steps."""
         if self._envs is None:
+            env_fns = [partial(EpisodePlayer, self._build, self._rules, self._cap)] * self._n_envs
             with Generators(seed).active():
-                self._envs = call_env(Call.CONSTRUCTOR, vectorize, self._env_fns, self._vec_env)
+                self._envs = call_env(Call.CONSTRUCTOR, vectorize, env_fns, self._vec_env)
         envs, n_envs = self._envs, self._envs.num_envs
         for slot in range(n_envs):
             envs.env_method("assign", list(range(seed + slot, seed + episodes, n_envs)), indices=slot)
@@ -113,19 +118,58 @@ class Evaluator:
         played = envs.env_method("take_episodes")
         return Score([played[number % n_envs][number // n_envs] for number in range(episodes)])
 
-    def _play(self, runner: PolicyRunner, envs: VecEnv, on_step: Callable[[VecEnv], None] | None) -> None:
+    def _play(self, runner: PolicyRunner, envs: VecEnv, on_step: OnStep) -> None:
         observations: Any = call_env(Call.RESET, envs.reset)
         starts = np.ones(envs.num_envs, dtype=bool)
         runner.begin(envs.num_envs, envs.observation_space)
         while not (starts.any() and all(envs.get_attr("idle"))):
-            if on_step is not None:
-                on_step(envs)
-            masks = np.stack(envs.env_method("action_masks")) if runner.takes_masks else None
-            actions = runner.act(observations, starts, self._deterministic, masks)
-            observations, _, starts, _ = call_env(Call.STEP, envs.step, actions)
+            observations, _, starts, _ = self._step(runner, envs, observations, starts, on_step)
+
+    def _step(
+        self, runner: PolicyRunner, envs: VecEnv, observations: Any, starts: np.ndarray, on_step: OnStep
+    ) -> VecEnvStepReturn:
+        if on_step is not None:
+            on_step(envs)
+        masks = np.stack(envs.env_method("action_masks")) if runner.takes_masks else None
+        return call_env(Call.STEP, envs.step, runner.act(observations, starts, self._deterministic, masks))
 
     def close(self) -> None:
         """The next score opens new envs."""
         envs, self._envs = self._envs, None
         if envs is not None:
             call_env(Call.CLOSE, envs.close)
+
+
+class VectorEvaluator(Evaluator):
+    """For a simulator that is only a vector env, which takes one seed for all its envs.
+
+    It plays in rounds, each from a reset with the seed of its first episode. Only each env's first episode counts, as
+    those that end sooner would otherwise count more often.
+    """
+
+    _build: EnvBuilder
+    _envs: VectorEnvs | None
+
+    def score(self, runner: PolicyRunner, episodes: int, seed: int, on_step: OnStep = None) -> Score:
+        if self._envs is None:
+            with Generators(seed).active():
+                self._envs = VectorEnvs(partial(self._build.vector, self._n_envs), self._rules)
+        played: list[Episode] = []
+        with Generators(seed).active(), runner.own_action_space(seed):
+            while len(played) < episodes:
+                self._envs.seed(seed + len(played))
+                played += self._round(runner, self._envs, episodes - len(played), on_step)
+        return Score(played)
+
+    def _round(self, runner: PolicyRunner, envs: VectorEnvs, wanted: int, on_step: OnStep) -> list[Episode]:
+        observations: Any = call_env(Call.RESET, envs.reset)
+        starts, has_ended = np.ones(envs.num_envs, bool), np.zeros(envs.num_envs, bool)
+        runner.begin(envs.num_envs, envs.observation_space)
+        for _ in range(self._cap or DEFAULT_EPISODE_CAP):
+            observations, _, starts, infos = self._step(runner, envs, observations, starts, on_step)
+            has_ended |= starts
+            if has_ended[:wanted].all():
+                break
+        envs.cut_first_episodes(infos)
+        envs.reset_steps.clear()
+        return [own[0] for own in envs.take_episodes()[:wanted]]

@@ -14,6 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from tunerl.envs.adapters import ENV_SPACES
 from tunerl.envs.building import training_envs
+from tunerl.envs.vectors import VectorEnvs
 from tunerl.runs.records import Evaluation
 from tunerl.runs.trial_store import Checkpoint
 from tunerl.spec.code import CodeRoot, resolve
@@ -27,6 +28,7 @@ from tunerl.training.logs import Logs, read_history
 from tunerl.training.models import Blueprint, gradient_steps, has_finite_weights, weights
 from tunerl.training.pausing import PausableLearning
 from tunerl.training.policy_runner import PolicyRunner
+from tunerl.training.reset_steps import ResetStepRemover
 from tunerl.training.saved import Progress, SavedTraining
 from tunerl.training.snapshots import Snapshot, pretrained
 
@@ -86,7 +88,8 @@ class Training:
         resources.callback(self._envs.close)
         self._evaluator = Evaluator.beside_training(config, self._code)
         resources.callback(self._evaluator.close)
-        blueprint = Blueprint.of(config, self._envs)
+        blueprint = Blueprint.of(config, self._envs).rehearsed()
+        self.engine_warning = blueprint.warning
         self.engine, self.engine_reason = blueprint.engine, blueprint.engine_reason
         self.model: Any = self._resumed(blueprint, saved) if saved else blueprint.build(self.seed)
         if saved is None and (start := pretrained(config.init_from)):
@@ -96,11 +99,17 @@ class Training:
         self.model.set_logger(self.logs.logger)
         self._runner = PolicyRunner.in_training(self.model)
         self._callbacks = make_callbacks(config)
-        self._learning = PausableLearning(self.model, config.total_timesteps, self._callbacks)
+        self._learning = PausableLearning(
+            self.model, config.total_timesteps, self._own_callbacks() + self._callbacks
+        )
         resources.callback(self._end_learning)
         self._started = False
         if config.env.single_instance:
             self._envs.env_method("close")
+
+    def _own_callbacks(self) -> list[BaseCallback]:
+        envs = self._envs
+        return [ResetStepRemover(envs)] if isinstance(envs, VectorEnvs) and envs.has_reset_steps else []
 
     def _resumed(self, blueprint: Blueprint, saved: SavedTraining) -> Any:
         model: Any = saved.current.resume(blueprint, self.config, self.seed)
@@ -189,7 +198,7 @@ class Training:
         model = self.model
         model.env.seed(self._seed_at(model.num_timesteps))
         model._last_obs = model.env.reset()
-        model._last_episode_starts = np.ones(1, dtype=bool)
+        model._last_episode_starts = np.ones(model.n_envs, dtype=bool)
         if (normalizer := model.get_vec_normalize_env()) is not None:
             model._last_original_obs = normalizer.get_original_obs()
         if getattr(model, "replay_buffer", None) is not None:

@@ -1,7 +1,7 @@
 """Builds the SB3 model that a config describes, on the engine that suits it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from tunerl import fast
 from tunerl.envs.building import preprocessed
 from tunerl.errors import suggest
-from tunerl.spec.algorithms import import_path
+from tunerl.spec.algorithms import ALGORITHMS, import_path
 from tunerl.spec.code import resolve
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.distributions import is_number
@@ -22,6 +22,7 @@ from tunerl.spec.model import TrainingKeys
 from tunerl.spec.problems import SpecError
 from tunerl.training.arguments import default_of
 from tunerl.training.hyperparams import constructor_kwargs
+from tunerl.training.isolation import Generators
 
 
 def algorithm_class(config: TrainingKeys) -> type[BaseAlgorithm]:
@@ -63,6 +64,17 @@ def device_of(config: TrainConfig) -> str:
     return "cuda" if config.resources.gpus else "cpu"
 
 
+def engine_fault(algorithm: type[BaseAlgorithm]) -> str | None:
+    with Generators(0).active():
+        return fast.fault(algorithm)
+
+
+def load_kernels(config: TrainingKeys) -> None:
+    """Compiles or loads now what the fast engine would need on first use. It imports none of the user's code."""
+    if config.algo in ALGORITHMS:
+        engine_fault(algorithm_class(config))
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """All that a model's constructor needs."""
@@ -74,6 +86,7 @@ class Blueprint:
     device: str
     engine: str
     engine_reason: str
+    warning: str | None = None
 
     @classmethod
     def of(cls, config: TrainConfig, envs: VecEnv) -> "Blueprint":
@@ -90,12 +103,28 @@ class Blueprint:
         )
         if config.engine == "fast" and not choice.fast:
             raise SpecError(("engine",), f"does not apply: {choice.reason}. Use `auto`.", "fast")
-        return cls(
-            choice.algorithm, policy, env, kwargs, device, "fast" if choice.fast else "sb3", choice.reason
+        return cls(algorithm, policy, env, kwargs, device, "fast" if choice.fast else "sb3", choice.reason)
+
+    def on_sb3(self) -> "Blueprint":
+        return replace(self, engine="sb3")
+
+    def rehearsed(self) -> "Blueprint":
+        """On plain SB3, with a warning, if the fast engine does not work here."""
+        fault = engine_fault(self.algorithm) if self.engine == "fast" else None
+        if fault is None:
+            return self
+        warning = (
+            f"The fast engine does not work with the installed libraries ({fault}), so training uses plain SB3, which "
+            "is slower. Install the numba and stable-baselines3 of tunerl's constraints.txt, or set `engine: sb3`."
         )
+        return replace(self.on_sb3(), engine_reason="the fast engine does not work here", warning=warning)
+
+    @property
+    def model_class(self) -> type[BaseAlgorithm]:
+        return fast.fast_class(self.algorithm) if self.engine == "fast" else self.algorithm
 
     def build(self, seed: int, **extra: Any) -> BaseAlgorithm:
-        return self.algorithm(self.policy, self.env, seed=seed, device=self.device, **self.kwargs, **extra)
+        return self.model_class(self.policy, self.env, seed=seed, device=self.device, **self.kwargs, **extra)
 
 
 def gradient_steps(model: Any) -> int:

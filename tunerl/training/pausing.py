@@ -59,6 +59,7 @@ class PausableLearning:
 
 class _Pauser(BaseCallback):
     needs_steps = False
+    leaves_model_alone = True
 
     def __init__(self, model: BaseAlgorithm) -> None:
         super().__init__()

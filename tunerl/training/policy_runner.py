@@ -34,7 +34,7 @@ class PolicyRunner:
         self.model, self.normalizer, self.frames = model, normalizer, frames
         self.takes_masks = takes_masks(model)
         self.normalize_stack = normalize_stack
-        self._quick: Callable[[Any], np.ndarray] | None = fast.predictor(model)
+        self._quick: Callable[..., np.ndarray] | None = fast.predictor(model)
         self._stack: StackedObservations[Any] | None = None
         self._state: Any = None
 
@@ -77,9 +77,9 @@ class PolicyRunner:
         for part in observations.values() if isinstance(observations, dict) else [observations]:
             if part.dtype.kind == "f" and not np.isfinite(part).all():
                 raise FloatingPointError("the env gave an observation with NaN or infinity")
-        if deterministic and self._quick is not None:
-            return self._quick(observations)
         extra = {"action_masks": masks} if self.takes_masks else {}
+        if deterministic and self._quick is not None:
+            return self._quick(observations, **extra)
         actions, self._state = self.model.predict(observations, self._state, starts, deterministic, **extra)
         return actions
 

@@ -113,7 +113,7 @@ class Snapshot:
         self._copy_statistics(blueprint.env)
         if config.algo not in ALGORITHMS:
             values = {k: v for k, v in blueprint.kwargs.items() if not k.endswith(("_kwargs", "_class"))}
-            return blueprint.algorithm.load(self._archive(), blueprint.env, blueprint.device, **values)
+            return blueprint.model_class.load(self._archive(), blueprint.env, blueprint.device, **values)
         model: Any = blueprint.build(seed)
         data, parameters, variables = load_from_zip_file(self._archive(), device=model.device)
         # SAC has an optimiser for its entropy coefficient only while that is `auto`.

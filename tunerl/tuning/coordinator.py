@@ -188,6 +188,8 @@ class Coordinator:
         if result.outcome != "evaluated":
             self._fail(trial_id, result.outcome, result.error)
             return False
+        if result.engine_warning:
+            self.journal.warn(result.engine_warning)
         event = events.Evaluated(
             trial=trial_id,
             state="running",

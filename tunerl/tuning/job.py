@@ -35,3 +35,4 @@ class StepResult:
     evaluations: list[Evaluation] = field(default_factory=list)
     engine: str | None = None
     engine_reason: str | None = None
+    engine_warning: str | None = None

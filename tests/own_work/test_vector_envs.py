@@ -1,0 +1,196 @@
+"""Simulators that are already vector envs."""
+
+import json
+import re
+from contextlib import closing
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+import vector_envs as toys
+from driving import saved_training, training_of
+from own_work_envs import metrics_in, play, tiny
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+import tunerl
+from tunerl.errors import InputError
+from tunerl.export.folder import Export
+from tunerl.export.video import record
+from tunerl.spec.loading import load_spec
+from tunerl.training.loop import advance
+
+MODES = ("NextStep", "SameStep", "Disabled")
+VECTORS = [
+    *((factory, {"mode": mode}) for factory in ("Walks", "gymnasiums") for mode in MODES),
+    ("stable_baselines", {}),
+]
+each_vector = pytest.mark.parametrize(("factory", "kwargs"), VECTORS, ids=str)
+
+
+def config(factory="Walks", kwargs=None, algo="ppo", described=None, **more):
+    env = {
+        "factory": f"vector_envs:{factory}",
+        "kwargs": kwargs or {},
+        "n_envs_kwarg": "num_envs",
+        "n_envs": 4,
+    }
+    env = {key: value for key, value in (env | (described or {})).items() if value is not None}
+    return tiny("", algo, **more) | {"env": env}
+
+
+def transitions(envs, steps=60):
+    """For each env, all that SB3 learns from. The action depends on the observation alone."""
+    envs.seed(3)
+    observations, found = envs.reset(), [[] for _ in range(envs.num_envs)]
+    for _ in range(steps):
+        following, rewards, dones, infos = envs.step(observations.sum(axis=1).astype(int) % 3)
+        for i, info in enumerate(infos):
+            if not info.get("reset_step"):
+                last = info["terminal_observation"] if dones[i] else following[i]
+                ending = dones[i], bool(info.get("TimeLimit.truncated"))
+                found[i].append((observations[i].tolist(), rewards[i], last.tolist(), *ending, info["age"]))
+        observations = following
+    return [each[: steps // 2] for each in found]
+
+
+@each_vector
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_vector_gives_the_transitions_of_single_envs(factory, kwargs, size):
+    expected = transitions(DummyVecEnv([toys.Walk] * size))
+    assert {step[3:5] for steps in expected for step in steps} == {
+        (False, False),
+        (True, False),
+        (True, True),
+    }
+    assert transitions(tunerl.as_vec_env(getattr(toys, factory)(size, **kwargs))) == expected
+
+
+def trained(spec, folder):
+    loaded = load_spec(spec)
+    with loaded.code.entered(), closing(training_of(loaded, folder)) as training:
+        advance([training], 1)
+        advance([training], 2)
+    return training.model
+
+
+@pytest.mark.parametrize("engine", ["fast", "sb3"])
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_no_reset_step_reaches_a_replay_buffer(engine, n_steps, tmp_path):
+    spec = config(algo="dqn", hyperparams={"n_steps": n_steps, "gamma": 0.5}, engine=engine)
+    drawn = trained(spec, tmp_path).replay_buffer.sample(2000)
+    before, after = drawn.observations.numpy(), drawn.next_observations.numpy()
+    spanned = after[:, 1] - before[:, 1]
+    assert set(spanned) == set(range(1, n_steps + 1))
+    np.testing.assert_array_equal(after[:, 0], before[:, 0])
+    is_terminal = (after[:, 1] == after[:, 0]) & (after[:, 0] < toys.LIMIT)
+    np.testing.assert_array_equal(drawn.dones.numpy().ravel(), is_terminal)
+    single = spanned == 1
+    np.testing.assert_array_equal(drawn.rewards.numpy()[single, 0], 1 + after[single, 1] * after[single, 2])
+
+
+@pytest.mark.parametrize(
+    ("algo", "engine"), [("ppo", "fast"), ("ppo", "sb3"), ("a2c", "fast"), ("maskable_ppo", "fast")]
+)
+def test_no_reset_step_reaches_a_rollout(algo, engine, tmp_path):
+    """Without discounting, a step's return is its reward."""
+    spec = config(algo=algo, hyperparams={"gamma": 1e-9, "n_steps": 16}, engine=engine)
+    buffer = trained(spec, tmp_path).rollout_buffer
+    length, age, _ = buffer.observations.reshape(-1, 3).T
+    assert (age < length).all()
+    np.testing.assert_allclose(buffer.returns.ravel(), 1 + (age + 1) * buffer.actions.ravel(), atol=1e-4)
+
+
+@each_vector
+def test_an_agent_scores_as_it_does_on_single_envs(factory, kwargs, tmp_path):
+    spec = config(factory, kwargs, log={"info": "auto"}, eval={"every": 64, "episodes": 7, "n_envs": 3})
+    tunerl.train(spec, tmp_path / "out")
+    metrics = metrics_in(tmp_path / "out")
+    seeds = range(metrics["seed"], metrics["seed"] + 7)
+    assert metrics["returns"] == play(tunerl.load(tmp_path / "out"), toys.Walk(), seeds)
+    episodes = map(json.loads, (tmp_path / "out" / "episodes.jsonl").read_text().splitlines())
+    lengths = {episode["length"] for episode in episodes if episode["mode"] == "train"}
+    assert lengths == set(range(2, toys.LIMIT + 1))
+
+
+def test_a_factory_that_takes_no_size_sets_n_envs_and_its_export_plays_as_the_readme_says(
+    tmp_path, monkeypatch
+):
+    described = {"n_envs_kwarg": None, "n_envs": None, "normalize": True, "frame_stack": 2}
+    tunerl.train(config(described=described), tmp_path / "out")
+    env = Export.open(tmp_path / "out").config.env
+    assert (env.n_envs, env.vec_env) == (3, "native")
+    assert tunerl.evaluate(tmp_path / "out")["returns"] == metrics_in(tmp_path / "out")["returns"]
+    code = re.search(r"```python\n(.*?)```", (tmp_path / "out" / "README.md").read_text(), re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path / "out")
+    exec(code, names := {})
+    assert names["observations"].shape == (3, 6)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_a_training_on_a_vector_resumes(algo, tmp_path):
+    loaded = load_spec(config(algo=algo))
+    with loaded.code.entered():
+        with closing(training_of(loaded, tmp_path / "log")) as first:
+            advance([first], 1)
+            saved = saved_training(first, tmp_path)
+        with closing(training_of(loaded, tmp_path / "log", saved=saved)) as second:
+            [(evaluation, _)] = advance([second], 2)
+    assert (evaluation.index, second.model.n_envs) == (2, 4)
+
+
+def test_a_film_shows_the_first_env(tmp_path):
+    tunerl.train(config("gymnasiums"), tmp_path / "out")
+    metrics = record(Export.open(tmp_path / "out"), 2, 0, tmp_path / "film.mp4")
+    assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "film.mp4")[0] == sum(metrics["lengths"])
+
+
+def test_gymnasiums_native_cartpole_is_learned(tmp_path):
+    spec = {
+        "env": {"id": "CartPole-v1", "vec_env": "native", "n_envs": 16},
+        "algo": "ppo",
+        "total_timesteps": 40_000,
+        "hyperparams": {"n_steps": 32, "batch_size": 128, "learning_rate": 1e-3},
+    }
+    tunerl.train(spec, tmp_path / "out")
+    assert metrics_in(tmp_path / "out")["mean_reward"] > 300
+
+
+@pytest.mark.parametrize("base_class", ["stable_baselines3", "gymnasium"])
+def test_the_agents_of_a_pettingzoo_env_share_one_policy(base_class, tmp_path):
+    spec = config(
+        "pairs",
+        {"base_class": base_class},
+        described={"n_envs_kwarg": "games", "n_envs": 2},
+        hyperparams={"learning_rate": 0.03, "gamma": 0.1, "n_epochs": 4},
+        total_timesteps=1024,
+        eval={"every": 512, "episodes": 6},
+    )
+    tunerl.train(spec, tmp_path / "out")
+    assert metrics_in(tmp_path / "out")["returns"] == [4] * 6
+    envs = tunerl.as_vec_env(toys.pairs(2, base_class))
+    envs.reset()
+    *_, (_, _, dones, infos) = (envs.step(np.zeros(4, int)) for _ in range(4))
+    assert dones.all()
+    assert all(info["TimeLimit.truncated"] and info["terminal_observation"].shape == (1,) for info in infos)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        (config(described={"n_envs_kwarg": "count"}), "env.n_envs_kwarg.*num_envs"),
+        (config(described={"n_envs_kwarg": None}), "env.n_envs.*vector of 3 envs"),
+        (config(kwargs={"num_envs": 2}), "env.kwargs.num_envs.*set env.n_envs"),
+        (config(described={"vec_env": "subproc"}), "env.vec_env.*Remove it"),
+        (config(described={"wrappers": ["own_work_envs.Shaping"]}), "env.wrappers.*in the factory"),
+        (config("Walk", described={"n_envs_kwarg": None, "vec_env": "native"}), "env.vec_env.*a Walk"),
+        (config("normalized", described={"n_envs_kwarg": None, "n_envs": 1}), "set env.normalize"),
+        (config(kwargs={"mode": "SameStep", "gives_last": False}), "last observation.*final_obs"),
+        (config(algo="recurrent_ppo"), "algo.*SAME_STEP"),
+        (tiny("Pendulum-v1", described={"vec_env": "native"}), "env.vec_env.*no vector form"),
+        (tiny("CartPole-v1", described={"n_envs_kwarg": "n"}), "env.n_envs_kwarg.*native"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_a_vector_cannot_do_is_refused(spec, message, tmp_path):
+    with pytest.raises(InputError, match=re.compile(message, re.DOTALL)):
+        tunerl.train(spec, tmp_path / "out")

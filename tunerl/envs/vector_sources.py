@@ -1,0 +1,199 @@
+"""Other libraries' vector envs behind one interface, whose steps end and restart episodes as SB3's do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from tunerl.fast.encoder import map_parts
+from tunerl.spec.problems import SpecError
+
+Infos = list[dict[str, Any]]
+TERMINAL, TIMED_OUT = "terminal_observation", "TimeLimit.truncated"
+
+
+class VectorStep(NamedTuple):
+    """Where an episode ends, its last observation is in the info."""
+
+    observations: Any
+    rewards: np.ndarray
+    dones: np.ndarray
+    infos: Infos
+    resetting: Sequence[int] = ()
+    """The envs that spent this step on a reset, and ignored their actions."""
+
+
+class VectorSource(ABC):
+    """The spaces are those of one env. Observations may be the vector's own arrays, which its next call overwrites."""
+
+    observation_space: gym.Space
+    action_space: gym.Space
+    has_reset_steps = False
+
+    def __init__(self, vector: Any) -> None:
+        self.vector, self.size = vector, int(vector.num_envs)
+
+    @abstractmethod
+    def reset(self, seed: int | None) -> Any: ...
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> VectorStep: ...
+
+    @abstractmethod
+    def has(self, method: str) -> bool: ...
+
+    @abstractmethod
+    def call(self, method: str, *arguments: Any, **named: Any) -> Sequence[Any]:
+        """A method's result for each env."""
+
+    def first_frame(self) -> Any:
+        frames = self.vector.render()
+        return frames[0] if isinstance(frames, tuple | list) else frames
+
+
+def is_vector(value: object) -> bool:
+    return isinstance(value, VecEnv | VectorEnv)
+
+
+def source_of(vector: VecEnv | VectorEnv) -> VectorSource:
+    if not isinstance(vector, VecEnv):
+        return _Gymnasium(vector)
+    if isinstance(inner := vars(vector).get("venv"), VectorEnv):
+        return _Gymnasium(
+            inner
+        )  # SuperSuit's wrapper for SB3 takes no seed, and hides which ends are time limits.
+    return _StableBaselines(vector)
+
+
+def _refused(problem: str) -> SpecError:
+    return SpecError(("env",), problem)
+
+
+class _StableBaselines(VectorSource):
+    def __init__(self, vector: VecEnv) -> None:
+        super().__init__(vector)
+        self.observation_space, self.action_space = vector.observation_space, vector.action_space
+        if unwrap_vec_normalize(vector) is not None:
+            raise _refused(
+                "the factory's VecNormalize has statistics that would reach neither evaluation nor the export. "
+                "Leave it out, and set env.normalize."
+            )
+
+    def reset(self, seed: int | None) -> Any:
+        if seed is not None:
+            self.vector.seed(seed)
+        return self.vector.reset()
+
+    def step(self, actions: np.ndarray) -> VectorStep:
+        observations, rewards, dones, infos = self.vector.step(actions)
+        return _completed(observations, rewards, np.array(dones, bool), [dict(info) for info in infos])
+
+    def has(self, method: str) -> bool:
+        try:
+            return self.vector.has_attr(method)
+        except NotImplementedError:
+            return False
+
+    def call(self, method: str, *arguments: Any, **named: Any) -> Sequence[Any]:
+        return self.vector.env_method(method, *arguments, **named)
+
+
+def _completed(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: Infos) -> VectorStep:
+    """For a vector that has restarted its envs itself. Only after a time limit does the last observation count."""
+    for index in np.flatnonzero(dones):
+        if TERMINAL not in infos[index]:
+            if infos[index].get(TIMED_OUT):
+                raise _refused(
+                    "its vector restarted an env after a time limit without giving the last observation. Put that in "
+                    f"the info, as `{TERMINAL}` for SB3's VecEnv, or `final_obs` for Gymnasium's VectorEnv."
+                )
+            infos[index][TERMINAL] = one_of(observations, index)
+    return VectorStep(observations, rewards, dones, infos)
+
+
+class _Gymnasium(VectorSource):
+    def __init__(self, vector: VectorEnv) -> None:
+        super().__init__(vector)
+        # SuperSuit's vectors give one env's spaces under the usual names, and restart within the step.
+        is_standard = hasattr(vector, "single_observation_space")
+        prefix = "single_" * is_standard
+        self.observation_space = getattr(vector, f"{prefix}observation_space")
+        self.action_space = getattr(vector, f"{prefix}action_space")
+        # The attribute comes first, as vectors of one env class may share their metadata.
+        mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
+        self._mode = (
+            AutoresetMode(mode or AutoresetMode.NEXT_STEP) if is_standard else AutoresetMode.SAME_STEP
+        )
+        self._resets_some = self._mode is AutoresetMode.DISABLED or type(vector) in (
+            SyncVectorEnv,
+            AsyncVectorEnv,
+        )
+        self.has_reset_steps = self._mode is AutoresetMode.NEXT_STEP and not self._resets_some
+        self._resetting: Sequence[int] = ()
+
+    def reset(self, seed: int | None) -> Any:
+        self._resetting = ()
+        return self.vector.reset(seed=seed)[0]
+
+    def step(self, actions: np.ndarray) -> VectorStep:
+        observations, rewards, terminated, truncated, given = self.vector.step(actions)
+        infos = _by_env(given, self.size) if isinstance(given, dict) else [dict(info) for info in given]
+        dones = np.logical_or(terminated, truncated)
+        resetting, self._resetting = self._resetting, ()
+        ended = np.flatnonzero(dones).tolist()
+        for index in ended:
+            final = infos[index].pop("final_obs", None)
+            infos[index] = infos[index].pop("final_info", None) or infos[index]
+            infos[index][TIMED_OUT] = not terminated[index]
+            if self._mode is not AutoresetMode.SAME_STEP:
+                infos[index][TERMINAL] = one_of(observations, index)
+            elif final is not None:
+                infos[index][TERMINAL] = map_parts(np.array, final)
+        if not ended or self._mode is AutoresetMode.SAME_STEP:
+            return _completed(observations, rewards, dones, infos)._replace(resetting=resetting)
+        rewards = np.array(rewards)
+        if self._resets_some:
+            observations = self.vector.reset(options={"reset_mask": dones.copy()})[0]
+        elif len(ended) == self.size:
+            observations = self.vector.step(actions)[0]  # All reset in this step, so no action counts.
+        else:
+            self._resetting = ended
+        return VectorStep(observations, rewards, dones, infos, resetting)
+
+    def has(self, method: str) -> bool:
+        inner = self.vector.unwrapped
+        if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+            return inner.call("has_wrapper_attr", method)[0]
+        return hasattr(inner, method)
+
+    def call(self, method: str, *arguments: Any, **named: Any) -> Sequence[Any]:
+        inner = self.vector.unwrapped
+        if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+            return inner.call(method, *arguments, **named)
+        result = getattr(inner, method)(*arguments, **named)
+        # A method with arguments, such as HER's compute_reward, has one result whichever env is asked.
+        return [result] * self.size if arguments or named or result is None else result
+
+
+def one_of(observations: Any, index: Any) -> Any:
+    return map_parts(lambda part: np.array(part[index]), observations)
+
+
+def _by_env(given: dict[str, Any], size: int) -> Infos:
+    """Gymnasium has an array for each key, and under `_key` whether each env gave it."""
+    infos: Infos = [{} for _ in range(size)]
+    for key, values in given.items():
+        if key.startswith("_") and key[1:] in given:
+            continue
+        if isinstance(values, dict):
+            values = _by_env(values, size)
+        elif not hasattr(values, "__len__") or isinstance(values, str) or getattr(values, "ndim", 1) == 0:
+            values = [values] * size
+        for info, value, is_given in zip(infos, values, given.get(f"_{key}", [True] * size), strict=False):
+            if is_given:
+                info[key] = value
+    return infos

@@ -1,0 +1,219 @@
+"""A simulator that is already a vector env: as SB3 trains on it, and as one env for the checks."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+from tunerl.envs.adapters import ENV_SPACES, Adapter, parts_of
+from tunerl.envs.episode_wrappers import Episode, Step
+from tunerl.envs.info import InfoReducer, InfoRules
+from tunerl.envs.supervision import Call, call_env
+from tunerl.envs.vector_sources import TERMINAL, TIMED_OUT, Infos, VectorSource, one_of, source_of
+
+# Makes the vector, and leaves on the stack all that must be closed with it.
+OpenVector = Callable[[ExitStack], VectorSource]
+# In the info of a step that an env spent on its reset.
+RESET_STEP = "reset_step"
+
+
+class VectorEnvs(VecEnv):
+    """Adapts the spaces and records whole episodes, as the wrappers around a single env do.
+
+    A step that an env spends on its reset looks like an episode of that one step. `reset_steps` lists the envs of each
+    step that did so, for the training to take those out.
+    """
+
+    def __init__(self, open_vector: OpenVector, rules: InfoRules | None = None) -> None:
+        self._open_vector, self._resources = open_vector, ExitStack()
+        self._is_open = False
+        self.reopen()
+        source = self.source
+        self._adapter = adapter = Adapter(source.observation_space, source.action_space)
+        is_adapted = adapter.observations or adapter.action
+        setattr(self, ENV_SPACES, (source.observation_space, source.action_space) if is_adapted else None)
+        actions = copy.deepcopy(adapter.action.model_space if adapter.action else source.action_space)
+        self.render_mode = getattr(source.vector, "render_mode", None)
+        super().__init__(source.size, adapter.observation_space, actions)
+        self.metadata = getattr(source.vector, "metadata", self.metadata)
+        self._rules = rules if rules and (rules.auto or rules.listed) else None
+        self._finished: list[list[Episode]] = [[] for _ in range(source.size)]
+        self.has_reset_steps = source.has_reset_steps and source.size > 1
+        self.reset_steps: list[Sequence[int]] = []
+
+    def reopen(self) -> None:
+        if not self._is_open:
+            with ExitStack() as resources:
+                self.source = call_env(Call.CONSTRUCTOR, self._open_vector, resources)
+                self._resources, self._is_open = resources.pop_all(), True
+
+    def close(self) -> None:
+        self._is_open = False
+        call_env(Call.CLOSE, self._resources.close)
+
+    def reset(self) -> Any:
+        observations = self.source.reset(self._seeds[0])
+        self._reset_seeds()
+        self._returns, self._steps = np.zeros(self.num_envs), 0
+        self._starts = [0] * self.num_envs
+        self._reducers = [InfoReducer(self._rules) for _ in range(self.num_envs)] if self._rules else []
+        return self._for_model(observations)
+
+    def step_async(self, actions: np.ndarray) -> None:
+        is_converted = self._adapter.action is not None
+        self._actions = (
+            np.array([self._adapter.to_env(each) for each in actions]) if is_converted else actions
+        )
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, dones, infos, resetting = self.source.step(self._actions)
+        observations = self._for_model(observations)
+        self._steps += 1
+        self._returns += rewards
+        rewards = np.array(rewards, np.float32)
+        for reducer, info in zip(self._reducers, infos, strict=False):
+            reducer.add([info])
+        for index in np.flatnonzero(dones).tolist():
+            info = infos[index]
+            info[TERMINAL] = self._adapter.to_model(info[TERMINAL])
+            episode = self._end_episode(index, info)
+            self._finished[index].append(episode)
+            info["episode"] = {"r": episode.raw_return, "l": episode.length}
+        for index in resetting:
+            self._end_episode(index, {})
+            rewards[index], dones[index] = 0, True
+            infos[index] = {
+                RESET_STEP: True,
+                TERMINAL: one_of(observations, index),
+            }
+        if self.has_reset_steps:
+            self.reset_steps.append(resetting)
+        return observations, rewards, dones, infos
+
+    def _for_model(self, observations: Any) -> Any:
+        """A copy, with the types and shapes of the model's space."""
+        converted = {}
+        for key, space in parts_of(self.observation_space).items():
+            part = observations if key is None else observations[key]
+            if conversion := self._adapter.observations.get(key):
+                part = [conversion.to_model(each) for each in part]
+            converted[key] = np.array(part, space.dtype).reshape(self.num_envs, *space.shape)
+        return converted.get(None, converted)
+
+    def _end_episode(self, index: int, info: dict[str, Any], cut: bool = False) -> Episode:
+        raw_return, length = float(self._returns[index]), self._steps - self._starts[index]
+        if not math.isfinite(raw_return):
+            raise FloatingPointError(f"the env's rewards for one episode add up to {raw_return}")
+        self._returns[index], self._starts[index] = 0, self._steps
+        success = None if info.get("is_success") is None else bool(info["is_success"])
+        return Episode(raw_return, length, success, self._reducers[index].take() if self._rules else {}, cut)
+
+    def cut_first_episodes(self, infos: Infos) -> None:
+        """Records what each env that has finished no episode has played so far. Reset the envs afterwards."""
+        for index, finished in enumerate(self._finished):
+            if not finished:
+                finished.append(self._end_episode(index, infos[index], cut=True))
+
+    def take_episodes(self) -> list[list[Episode]]:
+        finished, self._finished = self._finished, [[] for _ in self._finished]
+        return finished
+
+    def render(self, mode: str | None = None) -> Any:
+        return self.source.first_frame()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        if attr_name == "episodes_waiting":
+            return [len(self._finished[index]) for index in self._get_indices(indices)]
+        owner = self if attr_name in (ENV_SPACES, "render_mode") else None
+        if owner is None and isinstance(self.source.vector, VecEnv) and self.source.has(attr_name):
+            return self.source.vector.get_attr(attr_name, indices)
+        if owner is None and hasattr(self.source.vector, "envs"):
+            return [
+                self.source.vector.envs[i].get_wrapper_attr(attr_name) for i in self._get_indices(indices)
+            ]
+        return [getattr(owner or self.source.vector, attr_name) for _ in self._get_indices(indices)]
+
+    def has_attr(self, attr_name: str) -> bool:
+        return self.source.has(attr_name)
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        if isinstance(self.source.vector, VecEnv):
+            self.source.vector.set_attr(attr_name, value, indices)
+        elif indices is not None:
+            raise ValueError(
+                "A Gymnasium vector env sets an attribute for all of its envs. Leave out `indices`."
+            )
+        elif hasattr(inner := self.source.vector.unwrapped, "set_attr"):
+            inner.set_attr(attr_name, [value] * self.num_envs)
+        else:
+            setattr(inner, attr_name, value)
+
+    def env_method(
+        self, method_name: str, *arguments: Any, indices: VecEnvIndices = None, **named: Any
+    ) -> list[Any]:
+        if method_name in ("take_episodes", "reopen", "close"):
+            return getattr(self, method_name)()
+        if isinstance(self.source.vector, VecEnv):
+            return self.source.vector.env_method(method_name, *arguments, indices=indices, **named)
+        results = self.source.call(method_name, *arguments, **named)
+        return [results[index] for index in self._get_indices(indices)]
+
+    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+
+def as_vec_env(vector: Any) -> VecEnv:
+    """An SB3 VecEnv or a Gymnasium VectorEnv as a tunerl agent sees it, for playing that agent.
+
+    :param vector: What the space file's `env.factory` returns.
+    :return: An SB3 VecEnv, with the spaces of the agent's model. Closing it closes `vector`.
+    """
+
+    def opened(resources: ExitStack) -> VectorSource:
+        resources.callback(vector.close)
+        return source_of(vector)
+
+    return VectorEnvs(opened)
+
+
+class FirstOfVector(gym.Env[Any, Any]):
+    """The first env of a vector, while any others act at random. It is for checks, and for a vector of one env."""
+
+    def __init__(self, source: VectorSource, resources: ExitStack) -> None:
+        self.source, self._resources = source, resources
+        self.observation_space, self.action_space = source.observation_space, source.action_space
+        self._others = copy.deepcopy(source.action_space)
+        self.render_mode = getattr(source.vector, "render_mode", None)
+        self.spec = getattr(source.vector, "spec", None)
+        if source.has("action_masks"):
+            self.action_masks = lambda: source.call("action_masks")[0]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._others.seed(seed)
+        return one_of(self.source.reset(seed), 0), {}
+
+    def step(self, action: Any) -> Step:
+        observations, rewards, dones, infos, _ = self.source.step(np.array([action, *self._other_actions()]))
+        info, is_done = infos[0], bool(dones[0])
+        observation = info.pop(TERMINAL) if is_done else one_of(observations, 0)
+        is_timed_out = bool(info.pop(TIMED_OUT, False)) and is_done
+        return observation, rewards[0], is_done and not is_timed_out, is_timed_out, info
+
+    def _other_actions(self) -> list[Any]:
+        if hasattr(self, "action_masks") and isinstance(self._others, gym.spaces.Discrete):
+            masks = np.array(self.source.call("action_masks"), np.int8)
+            return [self._others.sample(mask) for mask in masks[1:]]
+        return [self._others.sample() for _ in range(self.source.size - 1)]
+
+    def render(self) -> Any:
+        return self.source.first_frame()
+
+    def close(self) -> None:
+        self._resources.close()
