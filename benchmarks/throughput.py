@@ -1,11 +1,11 @@
-"""Training speed of the fast engine, against plain SB3 and, where it is installed, SBX.
+"""Training speed of the fast engine, against plain SB3 and, where they are installed, SBX and RLtools.
 
-    python benchmarks/throughput.py                 # every row, in about five minutes
+    python benchmarks/throughput.py                 # every row, in about ten minutes
     python benchmarks/throughput.py sac "ppo lunar" # rows whose name holds all the words of one filter
 
 Each figure is env steps per second of a whole `learn()` on one core: the best of three runs, which take turns
 between the engines, after a first run that pays for compiling. "Env alone" steps the same Gymnasium envs with
-ready-made actions, and is the limit for any engine.
+ready-made actions. "Limit" adds to that the networks' multiplications, at the rate of NumPy's largest matrix products.
 """
 
 import argparse
@@ -21,8 +21,10 @@ from typing import Any
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", JAX_PLATFORMS="cpu")
 
 import gymnasium
+import numpy as np
+import rltools_peer
 import torch
-from engines import build, matching
+from engines import HER, build, matching
 
 REPEATS = 3
 
@@ -62,6 +64,43 @@ ROWS = [
     Row("TD3", "Pendulum-v1", 1, "64x64", layers(64, 64)),
     Row("SAC", "Pendulum-v1", 1, "256x256", layers(256, 256)),
     Row("TD3", "Pendulum-v1", 1, "400x300", layers(400, 300)),
+    Row("PPO", "CartPole/Dict"),
+    Row("PPO", "Pendulum/MultiDiscrete"),
+    Row("PPO", "Pendulum/MultiBinary"),
+    Row("MaskablePPO", "CartPole/Masks"),
+    Row("DQN", "CartPole/Dict"),
+    Row("SAC", "Pendulum/Dict", 1, "64x64", layers(64, 64)),
+    Row("QRDQN", "CartPole-v1"),
+    Row("TQC", "Pendulum-v1", 1, "64x64", layers(64, 64)),
+    Row("DQN", "BitFlipping/Discrete", 1, "HER", HER),
+    *(Row(each, "BitFlipping/Box", 1, "HER, 64x64", HER | layers(64, 64)) for each in ("SAC", "TD3", "TQC")),
+]
+
+
+def as_in_rltools(algorithm: str, width: int, batch: int, epochs: int | None = None) -> Row:
+    """RLtools' own settings for Pendulum, whose networks have ReLU."""
+    kwargs: dict[str, Any] = {
+        "batch_size": batch,
+        "policy_kwargs": {"net_arch": [width, width], "activation_fn": torch.nn.ReLU},
+    }
+    note = f"{width}x{width}, batches of {batch}"
+    if epochs is None:
+        return Row(algorithm, "Pendulum-v1", 1, note, kwargs)
+    return Row(
+        algorithm,
+        "Pendulum-v1",
+        4,
+        f"{note}, {epochs} epochs",
+        kwargs | {"n_steps": 1024, "n_epochs": epochs},
+    )
+
+
+RLTOOLS_ROWS = [
+    as_in_rltools("SAC", 64, 100),
+    as_in_rltools("SAC", 256, 256),
+    as_in_rltools("TD3", 64, 100),
+    as_in_rltools("PPO", 64, 64, epochs=10),
+    as_in_rltools("PPO", 64, 256, epochs=2),
 ]
 
 
@@ -90,17 +129,72 @@ def env_rate(row: Row, steps: int = 5000) -> float:
     return steps / (time.process_time() - start)
 
 
-def measure(row: Row, with_sbx: bool, seconds: float) -> list[str]:
+def multiplications_per_second(size: int = 1024) -> float:
+    matrix, start = np.ones((size, size), np.float32), time.process_time()
+    for _ in range(5):
+        matrix @ matrix
+    return 5 * size**3 / (time.process_time() - start)
+
+
+def multiplications_per_step(model: Any) -> float:
+    """Each weight takes one for a pass forward, one for the inputs' gradient, and one for its own."""
+
+    def weights(module: torch.nn.Module) -> int:
+        return sum(tensor.numel() for tensor in module.parameters() if tensor.ndim == 2)
+
+    if hasattr(model, "n_epochs"):
+        return (1 + 3 * model.n_epochs) * weights(model.policy)
+    actor, critics = weights(model.actor), weights(model.critic)
+    # TD3 climbs just one of its two critics, and not in every step.
+    climbing = (
+        (3 * actor + critics) / model.policy_delay
+        if hasattr(model, "policy_delay")
+        else 3 * actor + 2 * critics
+    )
+    return actor + model.batch_size * (actor + 4 * critics + climbing)
+
+
+def best_rates(timers: dict[str, Callable[[], float]]) -> dict[str, float]:
+    rounds = [{name: run() for name, run in timers.items()} for _ in range(REPEATS)]
+    return {name: max(rates[name] for rates in rounds) for name in timers}
+
+
+def beside_sb3(row: Row, with_sbx: bool, seconds: float) -> list[str]:
     engines = ["sb3", "fast"]
-    if with_sbx and row.algorithm != "A2C" and "use_sde" not in row.kwargs:  # SBX has neither.
+    is_in_sbx = (
+        row.algorithm in ("PPO", "DQN", "SAC", "TD3") and "/" not in row.env and "use_sde" not in row.kwargs
+    )
+    if with_sbx and is_in_sbx:
         engines.append("sbx")
     timers = {engine: timer(build(row, engine, 0, row.normalize), seconds) for engine in engines}
-    rounds = [{engine: run() for engine, run in timers.items()} for _ in range(REPEATS)]
-    best = {engine: max(rates[engine] for rates in rounds) for engine in engines}
+    best = best_rates(timers | {"env": lambda: env_rate(row)})
     cells = [row.name, f"{best['sb3']:,.0f}", f"{best['fast']:,.0f}", f"{best['fast'] / best['sb3']:.1f}"]
     if with_sbx:
         cells += [f"{best['sbx']:,.0f}", f"{best['fast'] / best['sbx']:.1f}"] if "sbx" in best else ["-", "-"]
-    return [*cells, f"{max(env_rate(row) for _ in range(REPEATS)):,.0f}"]
+    return [*cells, f"{best['env']:,.0f}"]
+
+
+def beside_rltools(row: Row, seconds: float) -> list[str]:
+    model = build(row, "fast", 0)
+    timers = {"peer": rltools_peer.timer(row, seconds), "fast": timer(model, seconds)}
+    best = best_rates(timers | {"env": lambda: env_rate(row), "products": multiplications_per_second})
+    limit = 1 / (1 / best["env"] + multiplications_per_step(model) / best["products"])
+    peer, fast = best["peer"], best["fast"]
+    return [
+        row.name,
+        f"{peer:,.0f}",
+        f"{fast:,.0f}",
+        f"{fast / peer:.2f}",
+        f"{limit:,.0f}",
+        f"{limit / peer:.2f}",
+    ]
+
+
+def print_table(header: list[str], rows: list[Row], measure: Callable[[Row], list[str]]) -> None:
+    if rows:
+        print("\n| " + " | ".join(header) + " |\n|---|" + "---:|" * (len(header) - 1), flush=True)
+    for row in rows:
+        print("| " + " | ".join(measure(row)) + " |", flush=True)
 
 
 def main() -> None:
@@ -110,7 +204,7 @@ def main() -> None:
     parser.add_argument("filters", nargs="*", help="words that a row's name must hold")
     parser.add_argument("--seconds", type=float, default=1.5, help="length of one timed run (default: 1.5)")
     arguments = parser.parse_args()
-    rows = matching(ROWS, arguments.filters, parser)
+    rows = matching(ROWS + RLTOOLS_ROWS, arguments.filters, parser)
     if hasattr(os, "sched_setaffinity"):  # JAX has no setting for one thread.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     torch.set_num_threads(1)
@@ -118,9 +212,13 @@ def main() -> None:
 
     with_sbx = importlib.util.find_spec("sbx") is not None
     header = ["Work", "SB3", "Fast", "Times SB3", *(["SBX", "Times SBX"] if with_sbx else []), "Env alone"]
-    print("| " + " | ".join(header) + " |\n|---|" + "---:|" * (len(header) - 1), flush=True)
-    for row in rows:
-        print("| " + " | ".join(measure(row, with_sbx, arguments.seconds)) + " |", flush=True)
+    seconds = arguments.seconds
+    print_table(header, [row for row in rows if row in ROWS], lambda row: beside_sb3(row, with_sbx, seconds))
+    if importlib.util.find_spec("rltools") is None:
+        print("\nRLtools is not installed. rltools_peer.py says what it needs.")
+        return
+    header = ["Work", "RLtools", "Fast", "Times RLtools", "Limit", "Limit, times RLtools"]
+    print_table(header, [row for row in rows if row not in ROWS], lambda row: beside_rltools(row, seconds))
 
 
 if __name__ == "__main__":
