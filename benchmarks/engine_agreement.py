@@ -1,12 +1,13 @@
 """Do the two engines train equally good agents? Final returns over ten seeds, with 95% Student intervals.
 
-    python benchmarks/engine_agreement.py --processes 2      # about eight minutes on two cores
+    python benchmarks/engine_agreement.py                    # about half an hour on two cores
     python benchmarks/engine_agreement.py cartpole --seeds 3 # rows whose name holds a filter's words
+    python benchmarks/engine_agreement.py "ppo pendulum-v1" --seeds 60 --paired
 
 Each finished training is appended to a file, so the command can be stopped and run again to continue. Delete
-the file after a change to the engine. The engines get different seeds, because with the same ones they would
-start from the same weights and the samples would not be independent. The exit status is 1 if a row differs
-by Welch's test, at 5% over all rows together.
+the file after a change to the engine. The engines get different seeds, and Welch's test. With `--paired` they
+get the same ones, and so the same first weights and envs, and the paired t-test. The exit status is 1 if a row
+differs, at 5% over all rows together.
 """
 
 import argparse
@@ -24,7 +25,8 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 
 import numpy as np
 import torch
-from engines import NO_FRAMES, build, matching
+from engines import HER, NO_FRAMES, build, matching
+from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from scipy import stats
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -44,7 +46,8 @@ class Row:
 
     @property
     def name(self) -> str:
-        return f"{self.algorithm} {self.env}" + (", gSDE" if self.kwargs.get("use_sde") else "")
+        notes = {"use_sde": ", gSDE", "replay_buffer_class": ", HER"}
+        return f"{self.algorithm} {self.env}" + "".join(notes[key] for key in notes if key in self.kwargs)
 
 
 _OFF_POLICY = {
@@ -58,6 +61,15 @@ _OFF_POLICY = {
 _PPO = {"n_steps": 128, "batch_size": 256}
 _DQN = {"batch_size": 128, "gamma": 0.98, "n_steps": 5, "train_freq": 1, "target_update_interval": 400}
 _SDE = {"use_sde": True, "sde_sample_freq": 4, "policy_kwargs": {"log_std_init": -1}}
+_SHORT_SIGHTED = {"gamma": 0.9, "gae_lambda": 0.8}
+_FEW_QUANTILES = {"exploration_fraction": 0.3, "policy_kwargs": {"n_quantiles": 10}}
+_HINDSIGHT = HER | {
+    "learning_rate": 3e-3,
+    "gamma": 0.9,
+    "batch_size": 64,
+    "buffer_size": 10_000,
+    "policy_kwargs": {"net_arch": [64, 64]},
+}
 
 
 def decaying(learning_rate: float) -> dict[str, Any]:
@@ -69,30 +81,45 @@ def decaying(learning_rate: float) -> dict[str, Any]:
 ROWS = [
     Row("PPO", "CartPole-v1", 40_960, 16, _PPO | decaying(1e-3) | {"n_steps": 64}),
     Row("PPO", "Pendulum-v1", 102_400, 16, _PPO | decaying(4e-3) | {"gamma": 0.92, "gae_lambda": 0.9}),
-    Row("PPO", "Pendulum-v1", 61_440, 16, _PPO | decaying(4e-3) | {"gamma": 0.9, "gae_lambda": 0.8} | _SDE),
+    Row("PPO", "Pendulum-v1", 61_440, 16, _PPO | decaying(4e-3) | _SHORT_SIGHTED | _SDE),
     Row("PPO", "LunarLander-v3", 122_880, 16, _PPO | decaying(3e-3)),
     Row("A2C", "CartPole-v1", 40_000, 16, decaying(7e-4)),
     Row("DQN", "CartPole-v1", 24_000, 8, _DQN | decaying(2e-3) | {"exploration_fraction": 0.3}),
     Row("SAC", "Pendulum-v1", 8_000, 4, _OFF_POLICY),
     Row("TD3", "Pendulum-v1", 8_000, 4, _OFF_POLICY),
+    Row("PPO", "CartPole/Dict", 20_480, 16, _PPO | decaying(1e-3) | {"n_steps": 64}),
+    Row("PPO", "Pendulum/MultiDiscrete", 61_440, 16, _PPO | decaying(4e-3) | _SHORT_SIGHTED),
+    Row("PPO", "Pendulum/MultiBinary", 61_440, 16, _PPO | decaying(4e-3) | _SHORT_SIGHTED),
+    Row("MaskablePPO", "CartPole/Masks", 20_480, 16, _PPO | decaying(1e-3) | {"n_steps": 64}),
+    Row("QRDQN", "CartPole-v1", 16_000, 8, _DQN | decaying(2e-3) | _FEW_QUANTILES),
+    Row("TQC", "Pendulum/Dict", 6_000, 4, _OFF_POLICY),
+    Row(
+        "DQN", "BitFlipping/Discrete", 6_000, 4, _HINDSIGHT | {"train_freq": 1, "target_update_interval": 200}
+    ),
+    *(Row(each, "BitFlipping/Box", 6_000, 4, _HINDSIGHT | {"tau": 0.05}) for each in ("SAC", "TD3", "TQC")),
 ]
 
 
 def score(model: Any, row: Row) -> float:
     """The mean return on fixed episodes, by SB3's own evaluation for both engines."""
     envs = make_vec_env(row.env, EPISODES, seed=10**6, env_kwargs=NO_FRAMES)
-    return float(np.mean(evaluate_policy(model, envs, EPISODES, return_episode_rewards=True)[0]))
+    evaluate = evaluate_with_masks if row.algorithm == "MaskablePPO" else evaluate_policy
+    return float(np.mean(evaluate(model, envs, EPISODES, return_episode_rewards=True)[0]))
 
 
-def key(row: Row, engine: str, index: int) -> str:
+def seeds_of(engine: str, count: int, paired: bool) -> range:
+    """A hundred apart, as env i gets seed + i."""
+    return range(0 if paired else 100 * ENGINES.index(engine), 200 * count, 200)
+
+
+def key(row: Row, engine: str, seed: int) -> str:
     """Names a training by all its settings, so that results of an edited row are not reused."""
-    return f"{row!r} {engine} {index}"
+    return f"{row!r} {engine} seed {seed}"
 
 
 def train(job: tuple[Row, str, int]) -> dict[str, Any]:
-    row, engine, index = job
+    row, engine, seed = job
     torch.set_num_threads(1)
-    seed = 100 * (2 * index + ENGINES.index(engine))  # Env i gets seed + i.
     model = build(row, engine, seed)
     before = score(model, row)
     model.learn(row.steps, log_interval=None)
@@ -111,7 +138,8 @@ def read(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def interval(mean: float, low: float, high: float) -> str:
-    return f"{mean:.0f} ({low:.0f} to {high:.0f})"
+    digits = int(max(abs(low), abs(high)) < 10)
+    return f"{mean:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
 def summary(returns: list[float]) -> str:
@@ -119,20 +147,20 @@ def summary(returns: list[float]) -> str:
     return interval(mean, mean - margin, mean + margin)
 
 
-def report(rows: list[Row], seeds: int, results: dict[str, dict[str, Any]]) -> bool:
+def report(rows: list[Row], seeds: int, paired: bool, results: dict[str, dict[str, Any]]) -> bool:
     """Print the table, and say whether all rows agree."""
     print(
         "| Work | Steps | Untrained | SB3 | Fast | Fast - SB3 | Agree |\n|---|---:|---:|---:|---:|---:|---|"
     )
     verdicts = []
     for row in rows:
-        runs = [[results[key(row, engine, index)] for index in range(seeds)] for engine in ENGINES]
+        runs = [[results[key(row, each, seed)] for seed in seeds_of(each, seeds, paired)] for each in ENGINES]
         plain, fast = ([run["after"] for run in engine_runs] for engine_runs in runs)
         untrained = np.mean([run["before"] for engine_runs in runs for run in engine_runs])
         if len({*plain, *fast}) == 1:  # Every agent reached the env's maximum, and the test is undefined.
             difference, agrees = interval(0, 0, 0), True
         else:
-            test = stats.ttest_ind(fast, plain, equal_var=False)
+            test = stats.ttest_rel(fast, plain) if paired else stats.ttest_ind(fast, plain, equal_var=False)
             difference = interval(np.mean(fast) - np.mean(plain), *test.confidence_interval())
             agrees = test.pvalue > 0.05 / len(rows)
         verdicts.append(agrees)
@@ -149,6 +177,7 @@ def main() -> int:
     parser.add_argument(
         "--seeds", type=int, default=10, help="trainings for each engine and row (default: 10)"
     )
+    parser.add_argument("--paired", action="store_true", help="give both engines the same seeds")
     parser.add_argument("--processes", type=int, default=2, help="trainings at once (default: 2)")
     parser.add_argument(
         "--results",
@@ -162,7 +191,8 @@ def main() -> int:
         parser.error("an interval needs at least 2 seeds, and the work at least 1 process")
 
     done = read(arguments.results)
-    jobs = [(row, engine, index) for index in range(arguments.seeds) for row in rows for engine in ENGINES]
+    seeds = {engine: seeds_of(engine, arguments.seeds, arguments.paired) for engine in ENGINES}
+    jobs = [(row, engine, seed) for row in rows for engine in ENGINES for seed in seeds[engine]]
     jobs = [job for job in jobs if key(*job) not in done]
     arguments.results.parent.mkdir(parents=True, exist_ok=True)
     if jobs:
@@ -178,7 +208,7 @@ def main() -> int:
         except KeyboardInterrupt:
             print("Stopped. The same command continues from here.", file=sys.stderr)
             return 130
-    return 0 if report(rows, arguments.seeds, read(arguments.results)) else 1
+    return 0 if report(rows, arguments.seeds, arguments.paired, read(arguments.results)) else 1
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from tunerl.fast.registry import COVERED, Covered, covering, load
-from tunerl.fast.support import obstacle
+from tunerl.fast.support import obstacle, untested_release
 
 _NAMES = ", ".join(entry.name for entry in COVERED)
 
@@ -31,6 +31,8 @@ class EngineChoice:
     original: type[BaseAlgorithm]
     fast: bool
     reason: str
+    untested_release: str | None = None
+    """The installed library, where that is the reason."""
 
     @property
     def algorithm(self) -> type[BaseAlgorithm]:
@@ -65,7 +67,8 @@ def choose(
         )
     problem = obstacle(entry, policy, kwargs, observation_space, action_space, device)
     if problem is not None:
-        return EngineChoice(algorithm, False, f"the fast engine does not support {problem}")
+        release = untested_release() or untested_release(entry.package)
+        return EngineChoice(algorithm, False, f"the fast engine does not support {problem}", release)
     n_inputs = spaces.flatdim(observation_space)
     if n_inputs > _MOST_INPUTS:
         return EngineChoice(algorithm, False, f"the fast engine takes at most {_MOST_INPUTS:,} inputs")

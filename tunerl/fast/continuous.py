@@ -17,9 +17,9 @@ from tunerl.fast.parameters import Optimizer
 class ContinuousLearner(Learner):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        policy, self._space = model.policy, model.action_space
-        self.n_actions = self._space.low.size
-        self._half_range = 0.5 * (self._space.high - self._space.low)
+        policy, space = model.policy, model.action_space
+        self.n_actions, self._shape, self._dtype = space.low.size, (-1, *space.shape), space.dtype
+        self._bounds = np.array([space.low.ravel(), space.high.ravel()], np.float64)
         self.critics = Mlp.alone(policy.critic.q_networks, policy.activation_fn)
         self.target_critics = Mlp.alone(policy.critic_target.q_networks, policy.activation_fn)
         first = linear_layers(policy.critic.q_networks[0])
@@ -37,15 +37,15 @@ class ContinuousLearner(Learner):
 
     def explore(self, model: Any, action_noise: ActionNoise | None) -> tuple[np.ndarray, np.ndarray]:
         """Actions for the env, and the same in [-1, 1] for the buffer."""
-        scaled = self.act(model._last_obs, deterministic=False).reshape(-1, *self._space.shape)
+        scaled = self.act(model._last_obs, deterministic=False).reshape(self._shape)
         if action_noise is not None:
             scaled = np.minimum(np.maximum(scaled + action_noise(), -1), 1)
         return self._unscale(scaled), scaled
 
     def _unscale(self, scaled: np.ndarray) -> np.ndarray:
-        scaled = np.ascontiguousarray(scaled).reshape(-1, *self._space.shape)
-        require_finite(np.vdot(scaled, scaled), "actions")
-        return self._space.low + (scaled + 1) * self._half_range
+        actions = scaled.astype(np.float64, order="C").reshape(self._shape)
+        require_finite(_stretch(actions.ravel(), self._bounds), "actions")
+        return actions.astype(self._dtype)
 
 
 class Critics:
@@ -96,6 +96,17 @@ class Critics:
 
     def _actor_loss(self) -> float:
         return self._negated_smallest()
+
+
+@kernel("f8(f8[::1], f8[:, ::1])")
+def _stretch(actions: np.ndarray, bounds: np.ndarray) -> float:
+    """Maps actions, one after another, from [-1, 1] to their bounds. Returns their sum."""
+    checksum = 0.0
+    for i in range(len(actions)):
+        low, high = bounds[0, i % bounds.shape[1]], bounds[1, i % bounds.shape[1]]
+        checksum += actions[i]
+        actions[i] = low + 0.5 * (actions[i] + 1) * (high - low)
+    return checksum
 
 
 @kernel("f8(f4[:, :], f4[:, :], f4[::1], f4[::1], f4[::1], f4[:, :], f4, f4)")

@@ -12,6 +12,8 @@ Observations = Any
 
 def parts(observations: Any) -> dict[Any, Any]:
     """A dict's arrays, or a Dict's spaces, by their keys. Anything else is under None."""
+    if isinstance(observations, np.ndarray):  # The usual case, and a test for a Dict space is slow.
+        return {None: observations}
     if isinstance(observations, dict):
         return observations
     return observations.spaces if isinstance(observations, spaces.Dict) else {None: observations}
@@ -40,11 +42,11 @@ class Encoder:
                 first_columns = self.width + np.cumsum(sizes) - sizes
             start, self.width = self.width, self.width + spaces.flatdim(part)
             self._parts.append((key, slice(start, self.width), first_columns))
-        self._is_flat = isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) == 1
+        self.is_flat = isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) == 1
 
     def write(self, observations: Observations, features: np.ndarray) -> None:
         """Fills `features`, which has a row for each observation."""
-        if self._is_flat:
+        if self.is_flat:
             features[...] = observations
             return
         for key, columns, first_columns in self._parts:

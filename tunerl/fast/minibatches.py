@@ -10,6 +10,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 
 from tunerl.fast.compiler import kernel
 from tunerl.fast.encoder import Encoder, Observations, map_parts
+from tunerl.fast.integers import random_below
 from tunerl.fast.mlp import Columns
 from tunerl.fast.normalization import normalized
 
@@ -35,9 +36,14 @@ class Minibatch:
         buffer, normalizer = model.replay_buffer, model._vec_normalize_env
         kind = None if buffer.optimize_memory_usage else type(buffer)
         if kind in (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer):
-            rows = np.random.randint(0, buffer.size(), self.size)
+            rows = random_below(buffer.size(), self.size)
             if buffer.n_envs > 1:
-                rows = rows * buffer.n_envs + np.random.randint(0, buffer.n_envs, self.size)
+                rows = rows * buffer.n_envs + random_below(buffer.n_envs, self.size)
+            if normalizer is None and self._encoder.is_flat and buffer.observations.dtype == np.float32:
+                self._read_outcomes(model, rows)
+                _gather(buffer.observations, rows, self._features)
+                _gather(buffer.next_observations, self._last_rows, self._next_features)
+                return
             before, after = self._read(model, rows)
         elif kind is HerReplayBuffer:
             before, after = self._read_with_hindsight(model)
@@ -50,7 +56,13 @@ class Minibatch:
         self._encoder.write(after, self._next_features)
 
     def _read(self, model: Any, rows: np.ndarray) -> tuple[Observations, Observations]:
-        """Rows count through all envs of a step, and then on to the next step."""
+        self._read_outcomes(model, rows)
+        buffer = model.replay_buffer
+        before = map_parts(lambda part: _take(part, rows), buffer.observations)
+        return before, map_parts(lambda part: _take(part, self._last_rows), buffer.next_observations)
+
+    def _read_outcomes(self, model: Any, rows: np.ndarray) -> None:
+        """All but the observations. Rows count through all envs of a step, and then on to the next step."""
         buffer, normalizer = model.replay_buffer, model._vec_normalize_env
         n_steps, gamma = (
             (buffer.n_steps, buffer.gamma) if type(buffer) is NStepReplayBuffer else (1, model.gamma)
@@ -62,15 +74,16 @@ class Minibatch:
             buffer.rewards, buffer.dones, buffer.timeouts, rows, self._last_rows, self.rewards, self.discounts,
             buffer.pos, n_steps, float(gamma), float(scale), float(limit),
         )  # fmt: skip
-        self.actions[...] = _take(buffer.actions, rows)
-        before = map_parts(lambda part: _take(part, rows), buffer.observations)
-        return before, map_parts(lambda part: _take(part, self._last_rows), buffer.next_observations)
+        if buffer.actions.dtype == np.float32:
+            _gather(buffer.actions, rows, self.actions)
+        else:
+            self.actions[...] = _take(buffer.actions, rows)
 
     def _read_with_hindsight(self, model: Any) -> tuple[Observations, Observations]:
         """Real transitions, and after them those whose goal is one that their episode reached."""
         buffer, normalizer = model.replay_buffer, model._vec_normalize_env
         finished, n_virtual = self._finished_rows(buffer), int(buffer.her_ratio * self.size)
-        drawn = finished[np.random.randint(0, len(finished), self.size)]
+        drawn = finished[random_below(len(finished), self.size)]
         before, after = self._read(model, np.concatenate([drawn[n_virtual:], drawn[:n_virtual]]))
         virtual, where = slice(self.size - n_virtual, None), np.divmod(drawn[:n_virtual], buffer.n_envs)
         goals = before["desired_goal"][virtual] = after["desired_goal"][virtual] = buffer._sample_goals(
@@ -105,6 +118,16 @@ class Minibatch:
 
 def _take(stored: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return stored.reshape(-1, *stored.shape[2:]).take(rows, axis=0)
+
+
+@kernel("void(f4[:, :, ::1], i8[::1], f4[:, :])")
+def _gather(stored: np.ndarray, rows: np.ndarray, table: np.ndarray) -> None:
+    """`table[...] = _take(stored, rows)`."""
+    n_envs = stored.shape[1]
+    for i in range(len(rows)):
+        step, env = (rows[i], 0) if n_envs == 1 else divmod(rows[i], n_envs)
+        for j in range(stored.shape[2]):
+            table[i, j] = stored[step, env, j]
 
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f4[:, ::1], i8[::1], i8[::1], f4[::1], f4[::1], i8, i8, f8, f8, f8)")

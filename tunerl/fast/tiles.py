@@ -21,7 +21,7 @@ from tunerl.fast.compiler import cpu_features
 _AVX512 = "+avx512f" in cpu_features()
 LANES = 16 if _AVX512 else 8
 # The rows of a product's tile that is one vector wide, two vectors, and so on. A last layer may have only a few.
-TILE_ROWS = (8, 8, 8, 6) if _AVX512 else (8, 6)
+TILE_ROWS = (8, 8, 8, 6) if _AVX512 else (8, 6, 4)
 FEW_ROWS = 2
 DOT_ROWS, DOT_COLUMNS = (4, 4) if _AVX512 else (2, 4)
 

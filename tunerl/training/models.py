@@ -75,6 +75,13 @@ def load_kernels(config: TrainingKeys) -> None:
         engine_fault(algorithm_class(config))
 
 
+def _stepping_aside(cause: str) -> str:
+    return (
+        f"The fast engine {cause}, so training uses plain SB3, which is slower. Install the versions of numba, "
+        "stable-baselines3 and sb3-contrib that tunerl's constraints.txt names, or set `engine: sb3`."
+    )
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """All that a model's constructor needs."""
@@ -103,7 +110,9 @@ class Blueprint:
         )
         if config.engine == "fast" and not choice.fast:
             raise SpecError(("engine",), f"does not apply: {choice.reason}. Use `auto`.", "fast")
-        return cls(algorithm, policy, env, kwargs, device, "fast" if choice.fast else "sb3", choice.reason)
+        engine, release = "fast" if choice.fast else "sb3", choice.untested_release
+        warning = _stepping_aside(f"has not been tested with {release}") if release else None
+        return cls(algorithm, policy, env, kwargs, device, engine, choice.reason, warning)
 
     def on_sb3(self) -> "Blueprint":
         return replace(self, engine="sb3")
@@ -113,10 +122,7 @@ class Blueprint:
         fault = engine_fault(self.algorithm) if self.engine == "fast" else None
         if fault is None:
             return self
-        warning = (
-            f"The fast engine does not work with the installed libraries ({fault}), so training uses plain SB3, which "
-            "is slower. Install the numba and stable-baselines3 of tunerl's constraints.txt, or set `engine: sb3`."
-        )
+        warning = _stepping_aside(f"does not work with the installed libraries ({fault})")
         return replace(self.on_sb3(), engine_reason="the fast engine does not work here", warning=warning)
 
     @property

@@ -1,0 +1,44 @@
+"""With libraries whose internals have moved, training goes on with plain SB3."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from driving import cli, saved, tiny
+
+import tunerl
+
+_WARNING = "so training uses plain SB3"
+
+
+def test_a_search_runs_without_numba_and_warns_once(tmp_path):
+    (tmp_path / "numba.py").write_text("raise ImportError('Numba needs another NumPy')")
+    spec = tiny(hyperparams={"gamma": {"uniform": [0.9, 0.99]}}, search={"trials": 3})
+    space = saved(spec, tmp_path / "space.yaml")
+    done = cli("search", space, "--out", tmp_path / "run", env={"PYTHONPATH": str(tmp_path)})
+    shown = " ".join((done.stdout + done.stderr).split())
+    assert (shown.count(_WARNING), shown.count("Numba needs another NumPy")) == (1, 1)
+    assert set(tunerl.open_run(tmp_path / "run").trials.engine) == {"sb3"}
+    assert (tmp_path / "run" / "best" / "model.zip").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("import numba.extending; del numba.extending.intrinsic", "intrinsic"),
+        ("del stable_baselines3.common.buffers.NStepReplayBuffer", "NStepReplayBuffer"),
+        ("stable_baselines3.__version__ = '3.0.0'", "tested with Stable-Baselines3 3.0.0"),
+    ],
+    ids=["numba", "sb3", "release"],
+)
+def test_a_training_names_what_has_moved(change, cause, tmp_path):
+    config = saved(tiny(algo="dqn"), tmp_path / "config.yaml")
+    code = f"import stable_baselines3, runpy; {change}; runpy.run_module('tunerl', run_name='__main__')"
+    command = [sys.executable, "-c", code, "train", config, "--out", tmp_path / "out", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    shown = " ".join(done.stderr.split())
+    assert done.returncode == 0, shown
+    assert shown.count(_WARNING) == 1
+    assert cause in shown
+    assert json.loads(done.stdout)["engine"] == "sb3"
