@@ -63,9 +63,8 @@ def source_of(vector: VecEnv | VectorEnv) -> VectorSource:
     if not isinstance(vector, VecEnv):
         return _Gymnasium(vector)
     if isinstance(inner := vars(vector).get("venv"), VectorEnv):
-        return _Gymnasium(
-            inner
-        )  # SuperSuit's wrapper for SB3 takes no seed, and hides which ends are time limits.
+        # SuperSuit's wrapper for SB3 takes no seed, and hides which ends are time limits.
+        return _Gymnasium(inner)
     return _StableBaselines(vector)
 
 

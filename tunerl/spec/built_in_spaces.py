@@ -21,7 +21,7 @@ _LEAST_ROLLOUTS = 20
 _LEAST_ROLLOUTS_FOR_SCHEDULE = 10
 _MOST_TRAINING_ENVS = 8
 # A step of a vector env costs about the same for one env as for dozens.
-_ENVS_OF_A_VECTOR = 8, 32
+_ENVS_OF_A_VECTOR = 16, 64
 _SMALLEST_BUFFER, _LARGEST_BUFFER = 1000, 1_000_000
 _STOCK_MLP_POLICIES = (None, "MlpPolicy", "MultiInputPolicy")
 
