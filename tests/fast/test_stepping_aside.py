@@ -4,10 +4,13 @@ import json
 import subprocess
 import sys
 
+import gymnasium as gym
+import numpy as np
 import pytest
 from driving import cli, saved, tiny
 
 import tunerl
+from tunerl.envs.building import vectorize
 
 _WARNING = "so training uses plain SB3"
 
@@ -42,3 +45,23 @@ def test_a_training_names_what_has_moved(change, cause, tmp_path):
     assert shown.count(_WARNING) == 1
     assert cause in shown
     assert json.loads(done.stdout)["engine"] == "sb3"
+
+
+class Reusing(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+    shown = np.zeros(1, np.float32)
+
+    def reset(self, **_):
+        self.shown[0] = 0
+        return self.shown, {}
+
+    def step(self, action):
+        self.shown[0] = 1
+        return self.shown, 0.0, False, True, {}
+
+
+def test_a_last_observation_outlives_the_reset_with_any_release(monkeypatch):
+    monkeypatch.setattr("stable_baselines3.__version__", "3.0.0")
+    envs = vectorize([Reusing], "dummy")
+    envs.reset()
+    assert envs.step(np.zeros(1))[3][0]["terminal_observation"] == [1]

@@ -10,12 +10,14 @@ import pytest
 import vector_envs as toys
 from driving import saved_training, training_of
 from own_work_envs import metrics_in, play, tiny
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 import tunerl
+from tunerl.api.checking import planned
 from tunerl.errors import InputError
 from tunerl.export.folder import Export
 from tunerl.export.video import record
+from tunerl.scaffold.space_file import write_space
 from tunerl.spec.loading import load_spec
 from tunerl.training.loop import advance
 
@@ -174,6 +176,66 @@ def test_the_agents_of_a_pettingzoo_env_share_one_policy(base_class, tmp_path):
     assert all(info["TimeLimit.truncated"] and info["terminal_observation"].shape == (1,) for info in infos)
 
 
+def test_a_monitor_around_supersuits_vector_is_passed_by():
+    envs = tunerl.as_vec_env(VecMonitor(toys.pairs()))
+    envs.seed(0)
+    assert envs.reset().shape == (2, 1)
+
+
+def test_scores_in_a_wrappers_reward_are_warned_of_unless_evaluation_leaves_it_out():
+    kwargs = {"wrapper": "NormalizeReward"}
+    for eval_kwargs, is_warned in (({}, True), ({"wrapper": None}, False)):
+        warnings = planned(
+            load_spec(config("wrapped", kwargs, described={"eval_kwargs": eval_kwargs}))
+        ).warnings
+        assert any("NormalizeReward" in warning for warning in warnings) == is_warned
+
+
+def test_n_envs_is_the_size_of_the_training_vector(tmp_path):
+    described = {"n_envs_kwarg": None, "n_envs": 4, "eval_kwargs": {"size": 2}}
+    tunerl.train(config("fixed", {"size": 4}, described=described), tmp_path / "out")
+    assert Export.open(tmp_path / "out").config.env.n_envs == 4
+
+
+@pytest.mark.parametrize("vector", [toys.in_processes, lambda: toys.wrapped(3, "RecordEpisodeStatistics")])
+def test_a_callback_can_read_each_envs_attributes(vector):
+    with closing(tunerl.as_vec_env(vector())) as envs:
+        assert envs.get_attr("action_space", [0, 2]) == [toys.Walk.action_space] * 2
+        with pytest.raises(AttributeError):
+            envs.get_attr("level")
+
+
+def test_a_method_reaches_only_the_envs_that_are_named():
+    envs = tunerl.as_vec_env(toys.gymnasiums())
+    envs.reset()
+    envs.env_method("step", 0, indices=[1])
+    assert envs.get_attr("age") == [0, 1, 0]
+    with pytest.raises(ValueError, match="Leave out `indices`"):
+        tunerl.as_vec_env(toys.Walks()).env_method("action_masks", indices=[1])
+
+
+def test_an_id_with_only_a_vector_form_plays_as_the_readme_says(tmp_path, monkeypatch):
+    tunerl.train(tiny("vector_envs:OnlyWalks-v0", described={"vec_env": "native"}), tmp_path / "out")
+    code = re.search(r"```python\n(.*?)```", (tmp_path / "out" / "README.md").read_text(), re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path / "out")
+    exec(code, names := {})
+    assert names["observations"].shape == (1, 3)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_vector_and_a_single_env_share_one_range_of_n_envs(order):
+    envs = [{"id": "CartPole-v1", "vec_env": "native"}, {"id": "Acrobot-v1"}][::order]
+    specs = planned(load_spec({"env": envs, "algo": "ppo", "total_timesteps": 4000})).study.specs["ppo"]
+    assert [spec.env.n_envs for spec in specs] == [{"pow2": [2, 8]}] * 2
+
+
+@pytest.mark.parametrize(("factory", "written"), [("Walks", (16, "num_envs")), ("fixed", (3, None))])
+def test_init_writes_a_file_for_a_vector(factory, written, tmp_path):
+    path = write_space(f"vector_envs:{factory}", algo=None, from_zoo=None, out=tmp_path / "space.yaml")
+    env = load_spec(path).spec.env
+    assert (env.n_envs, env.n_envs_kwarg) == written
+
+
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
@@ -185,6 +247,13 @@ def test_the_agents_of_a_pettingzoo_env_share_one_policy(base_class, tmp_path):
         (config("Walk", described={"n_envs_kwarg": None, "vec_env": "native"}), "env.vec_env.*a Walk"),
         (config("normalized", described={"n_envs_kwarg": None, "n_envs": 1}), "set env.normalize"),
         (config(kwargs={"mode": "SameStep", "gives_last": False}), "last observation.*final_obs"),
+        (config("wrapped", {"wrapper": "NormalizeObservation"}), "NormalizeObservation.*set env.normalize"),
+        (config("in_processes", {"shared_memory": False}), "shared_memory=True"),
+        (tiny("vector_envs:OnlyWalks-v0"), "env.id.*vec_env: native"),
+        (
+            tiny("vector_envs:MaskedAlone-v0", "maskable_ppo", described={"vec_env": "native"}),
+            "env.vec_env.*no action_masks",
+        ),
         (config(algo="recurrent_ppo"), "algo.*SAME_STEP"),
         (tiny("Pendulum-v1", described={"vec_env": "native"}), "env.vec_env.*no vector form"),
         (tiny("CartPole-v1", described={"n_envs_kwarg": "n"}), "env.n_envs_kwarg.*native"),

@@ -86,6 +86,34 @@ def stable_baselines(num_envs=3):
     return DummyVecEnv([Walk] * num_envs)
 
 
+def fixed(size=3):
+    return stable_baselines(size)
+
+
+def in_processes(num_envs=3, shared_memory=True):
+    return gym.vector.AsyncVectorEnv([Walk] * num_envs, shared_memory=shared_memory)
+
+
+def wrapped(num_envs=3, wrapper=None):
+    vector = gymnasiums(num_envs)
+    return getattr(gym.wrappers.vector, wrapper)(vector) if wrapper else vector
+
+
+class Unmasked(gym.vector.VectorWrapper):
+    def __init__(self, num_envs):
+        super().__init__(gym.make_vec("CartPole-v1", num_envs))
+
+
+def _masked_cartpole():
+    env = gym.make("CartPole-v1").unwrapped
+    env.action_masks = lambda: [True, True]
+    return env
+
+
+gym.register("OnlyWalks-v0", vector_entry_point=Walks)
+gym.register("MaskedAlone-v0", _masked_cartpole, vector_entry_point=Unmasked)
+
+
 def normalized():
     return VecNormalize(stable_baselines())
 

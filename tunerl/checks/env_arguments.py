@@ -31,6 +31,8 @@ def env_source(spec: TrainingKeys) -> tuple[Any, dict[str, Any]]:
         if spec.env.is_vector and entry.vector_entry_point is None:
             problem = f"{label} has no vector form of its own. Use `dummy` or `subproc`."
             raise SpecError(("env", "vec_env"), problem, spec.env.vec_env)
+        if not spec.env.is_vector and entry.entry_point is None:
+            raise SpecError(at, "has only a vector form. Add `vec_env: native` under `env`.", label)
         creator = entry.vector_entry_point if spec.env.is_vector else entry.entry_point
         return gym.envs.registration.load_env_creator(creator) if isinstance(
             creator, str

@@ -45,6 +45,8 @@ class VectorFacts:
     smallest: int
     """The envs that it has when it is asked for one, or can't be asked."""
     has_reset_steps: bool
+    reward_wrapper: str | None = None
+    """One beneath which a score can't look."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,9 @@ class Prober:
             training = self.probe(config.changed(env={"eval_kwargs": {}}))
             _check_same_spaces(training, facts, "eval_kwargs", env.eval_kwargs)
             facts = _with_fingerprint(facts, training, "training")
+            if facts.vector and training.vector:
+                vector = replace(training.vector, reward_wrapper=facts.vector.reward_wrapper)
+                facts = replace(facts, vector=vector)
         if env.test_kwargs:
             held_out = self._probe_held_out(config, seed, episodes)
             _check_same_spaces(facts, held_out, "test_kwargs", env.test_kwargs)
@@ -182,7 +187,9 @@ class Prober:
                 env.observation_space, env.action_space, made, threshold, env.step_limit, has_masks
             )
             if isinstance(first := env.unwrapped, FirstOfVector):
-                facts = replace(facts, vector=VectorFacts(first.source.size, first.source.has_reset_steps))
+                source = first.source
+                vector = VectorFacts(source.size, source.has_reset_steps, source.reward_wrapper)
+                facts = replace(facts, vector=vector, step_limit=source.step_limit)
             player = RandomPlayer(env, takes_masks(algorithm_class(config)))
             try:
                 facts = replace(facts, random_score=player.score(seed, episodes) if episodes else None)
@@ -210,6 +217,13 @@ class Prober:
                         f"the vector form has the {name} {own}, and the single env another. Use `dummy`."
                     )
                     raise SpecError(("env", "vec_env"), problem, config.env.vec_env)
+            if (
+                single.has_masks
+                and takes_masks(algorithm_class(config))
+                and not envs.has_attr("action_masks")
+            ):
+                problem = "the vector form has no action_masks(). Give it one, or use `dummy`."
+                raise SpecError(("env", "vec_env"), problem, config.env.vec_env)
             return VectorFacts(envs.num_envs, envs.source.has_reset_steps)
 
     def _behaviour(self, player: RandomPlayer, config: TrainConfig) -> EnvBehaviour:

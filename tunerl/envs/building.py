@@ -34,6 +34,7 @@ from tunerl.envs.vectors import FirstOfVector, VectorEnvs
 from tunerl.fast import FastVecEnv, untested_release
 from tunerl.spec.code import CodeRoot, resolve
 from tunerl.spec.config import TrainConfig
+from tunerl.spec.model import Env
 from tunerl.spec.problems import KeyPath, SpecError
 from tunerl.spec.values import split_component
 
@@ -81,7 +82,7 @@ class EnvBuilder:
     def _bare_env(self) -> gym.Env:
         described = self.config.env
         with ExitStack() as resources:
-            if described.is_only_vector or (described.is_vector and not _has_single_form(described.label)):
+            if not has_single_form(described):
                 return FirstOfVector(self.vector(1, resources), resources.pop_all())
             kwargs = self._arguments(resources)
             if described.factory is None:
@@ -130,8 +131,11 @@ class EnvBuilder:
         return kwargs
 
 
-def _has_single_form(env_id: str) -> bool:
-    return registered_spec(env_id).entry_point is not None
+def has_single_form(env: Env) -> bool:
+    if env.is_only_vector or not env.is_vector:
+        return not env.is_vector
+    with registered(env):
+        return registered_spec(env.label).entry_point is not None
 
 
 def registered_spec(env_id: str) -> EnvSpec:
@@ -169,9 +173,12 @@ def vectorize(env_fns: Sequence[Callable[[], gym.Env]], kind: str) -> VecEnv:
         return SubprocessEnvs(env_fns)
     with ExitStack() as on_failure:
         envs = [on_failure.enter_context(env_fn()) for env_fn in env_fns]
-        vector = (DummyVecEnv if untested_release() else FastVecEnv)(
-            [partial(lambda env: env, env) for env in envs]
-        )
+        vector_class: type[DummyVecEnv] = FastVecEnv
+        if untested_release():
+            # DummyVecEnv does not copy a last observation, which an env may overwrite when it resets.
+            envs = [gym.wrappers.TransformObservation(env, copy.deepcopy, None) for env in envs]
+            vector_class = DummyVecEnv
+        vector = vector_class([partial(lambda env: env, env) for env in envs])
         on_failure.pop_all()
     return vector
 

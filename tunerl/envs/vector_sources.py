@@ -7,13 +7,22 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
+from tunerl.envs.episode_wrappers import layers
 from tunerl.fast.encoder import map_parts
 from tunerl.spec.problems import SpecError
 
 Infos = list[dict[str, Any]]
+Indices = list[int] | None
 TERMINAL, TIMED_OUT = "terminal_observation", "TimeLimit.truncated"
+_NORMALIZERS = (VecNormalize, gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
+_REWARD_WRAPPERS = (
+    gym.RewardWrapper,
+    gym.wrappers.NormalizeReward,
+    gym.vector.VectorRewardWrapper,
+    gym.wrappers.vector.NormalizeReward,
+)
 
 
 class VectorStep(NamedTuple):
@@ -36,6 +45,16 @@ class VectorSource(ABC):
 
     def __init__(self, vector: Any) -> None:
         self.vector, self.size = vector, int(vector.num_envs)
+        wrappers = _wrappers_of(vector)
+        for wrapper in (each for each in wrappers if isinstance(each, _NORMALIZERS)):
+            raise _refused(
+                f"the factory's {type(wrapper).__name__} has statistics that would reach neither evaluation nor the "
+                "export. Leave it out, and set env.normalize."
+            )
+        limits = (each._max_episode_steps for each in wrappers if isinstance(each, gym.wrappers.TimeLimit))
+        self.step_limit = min(limits, default=None)
+        shaping = (type(each).__name__ for each in wrappers if isinstance(each, _REWARD_WRAPPERS))
+        self.reward_wrapper = next(shaping, None)
 
     @abstractmethod
     def reset(self, seed: int | None) -> Any: ...
@@ -47,8 +66,12 @@ class VectorSource(ABC):
     def has(self, method: str) -> bool: ...
 
     @abstractmethod
-    def call(self, method: str, *arguments: Any, **named: Any) -> Sequence[Any]:
-        """A method's result for each env."""
+    def get(self, name: str) -> Sequence[Any]:
+        """An attribute of each env."""
+
+    @abstractmethod
+    def call(self, method: str, *arguments: Any, indices: Indices = None, **named: Any) -> Sequence[Any]:
+        """A method's result for each of these envs, or for all."""
 
     def first_frame(self) -> Any:
         frames = self.vector.render()
@@ -59,13 +82,30 @@ def is_vector(value: object) -> bool:
     return isinstance(value, VecEnv | VectorEnv)
 
 
+def _wrappers_of(vector: Any) -> list[Any]:
+    """From the outside in: those of the vector, and those of its first env if that is in this process."""
+    attributes = vars(vector)
+    if is_vector(inner := attributes.get("venv", attributes.get("env"))):
+        return [vector, *_wrappers_of(inner)]
+    envs = attributes.get("envs")
+    first = envs[0] if isinstance(envs, list) and envs else None
+    return [vector, *(layers(first) if isinstance(first, gym.Env) else ())]
+
+
 def source_of(vector: VecEnv | VectorEnv) -> VectorSource:
     if not isinstance(vector, VecEnv):
         return _Gymnasium(vector)
-    if isinstance(inner := vars(vector).get("venv"), VectorEnv):
-        # SuperSuit's wrapper for SB3 takes no seed, and hides which ends are time limits.
-        return _Gymnasium(inner)
-    return _StableBaselines(vector)
+    wrappers = _wrappers_of(vector)
+    depth = next((i for i, each in enumerate(wrappers) if type(each).__name__ == "SB3VecEnvWrapper"), None)
+    if depth is None:
+        return _StableBaselines(vector)
+    # SuperSuit's wrapper for SB3 takes no seed, and hides which ends are time limits, so it is passed by.
+    for wrapper in (each for each in wrappers[:depth] if not isinstance(each, VecMonitor)):
+        raise _refused(
+            f"{type(wrapper).__name__} can't stand around SuperSuit's vector, which takes no seed through it. "
+            "Use SuperSuit's own wrappers, env.frame_stack or env.normalize."
+        )
+    return _Gymnasium(wrappers[depth].venv)
 
 
 def _refused(problem: str) -> SpecError:
@@ -76,11 +116,6 @@ class _StableBaselines(VectorSource):
     def __init__(self, vector: VecEnv) -> None:
         super().__init__(vector)
         self.observation_space, self.action_space = vector.observation_space, vector.action_space
-        if unwrap_vec_normalize(vector) is not None:
-            raise _refused(
-                "the factory's VecNormalize has statistics that would reach neither evaluation nor the export. "
-                "Leave it out, and set env.normalize."
-            )
 
     def reset(self, seed: int | None) -> Any:
         if seed is not None:
@@ -97,8 +132,11 @@ class _StableBaselines(VectorSource):
         except NotImplementedError:
             return False
 
-    def call(self, method: str, *arguments: Any, **named: Any) -> Sequence[Any]:
-        return self.vector.env_method(method, *arguments, **named)
+    def get(self, name: str) -> Sequence[Any]:
+        return self.vector.get_attr(name) if self.has(name) else [getattr(self.vector, name)] * self.size
+
+    def call(self, method: str, *arguments: Any, indices: Indices = None, **named: Any) -> Sequence[Any]:
+        return self.vector.env_method(method, *arguments, indices=indices, **named)
 
 
 def _completed(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: Infos) -> VectorStep:
@@ -127,6 +165,16 @@ class _Gymnasium(VectorSource):
         self._mode = (
             AutoresetMode(mode or AutoresetMode.NEXT_STEP) if is_standard else AutoresetMode.SAME_STEP
         )
+        inner = vector.unwrapped
+        if (
+            isinstance(inner, AsyncVectorEnv)
+            and not inner.shared_memory
+            and self._mode is AutoresetMode.NEXT_STEP
+        ):
+            raise _refused(
+                "without shared memory, Gymnasium's AsyncVectorEnv resets an env again after tunerl has. Give it "
+                "shared_memory=True, or autoreset_mode=AutoresetMode.SAME_STEP."
+            )
         self._resets_some = self._mode is AutoresetMode.DISABLED or type(vector) in (
             SyncVectorEnv,
             AsyncVectorEnv,
@@ -146,7 +194,7 @@ class _Gymnasium(VectorSource):
         ended = np.flatnonzero(dones).tolist()
         for index in ended:
             final = infos[index].pop("final_obs", None)
-            infos[index] = infos[index].pop("final_info", None) or infos[index]
+            infos[index] = infos[index].pop("final_info", infos[index])
             infos[index][TIMED_OUT] = not terminated[index]
             if self._mode is not AutoresetMode.SAME_STEP:
                 infos[index][TERMINAL] = one_of(observations, index)
@@ -169,13 +217,29 @@ class _Gymnasium(VectorSource):
             return inner.call("has_wrapper_attr", method)[0]
         return hasattr(inner, method)
 
-    def call(self, method: str, *arguments: Any, **named: Any) -> Sequence[Any]:
+    def get(self, name: str) -> Sequence[Any]:
         inner = self.vector.unwrapped
         if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-            return inner.call(method, *arguments, **named)
-        result = getattr(inner, method)(*arguments, **named)
-        # A method with arguments, such as HER's compute_reward, has one result whichever env is asked.
-        return [result] * self.size if arguments or named or result is None else result
+            if not self.has(name):  # An error in an async env's process would end that.
+                raise AttributeError(f"The envs have no attribute {name}")
+            return inner.call("get_wrapper_attr", name)
+        return [getattr(inner, name)] * self.size
+
+    def call(self, method: str, *arguments: Any, indices: Indices = None, **named: Any) -> Sequence[Any]:
+        inner, chosen = self.vector.unwrapped, range(self.size) if indices is None else indices
+        if isinstance(inner, SyncVectorEnv):
+            return [inner.envs[i].get_wrapper_attr(method)(*arguments, **named) for i in chosen]
+        # HER asks one env for rewards, which does no harm to the others.
+        if len(set(chosen)) < self.size and method != "compute_reward":
+            raise ValueError(f"This vector env calls {method} for all of its envs. Leave out `indices`.")
+        results: Sequence[Any]
+        if isinstance(inner, AsyncVectorEnv):
+            results = inner.call(method, *arguments, **named)
+        else:
+            results = getattr(inner, method)(*arguments, **named)
+            if arguments or named or results is None:  # Then it has one result, whichever env is asked.
+                results = [results] * self.size
+        return [results[i] for i in chosen]
 
 
 def one_of(observations: Any, index: Any) -> Any:

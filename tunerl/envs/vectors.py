@@ -130,14 +130,9 @@ class VectorEnvs(VecEnv):
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         if attr_name == "episodes_waiting":
             return [len(self._finished[index]) for index in self._get_indices(indices)]
-        owner = self if attr_name in (ENV_SPACES, "render_mode") else None
-        if owner is None and isinstance(self.source.vector, VecEnv) and self.source.has(attr_name):
-            return self.source.vector.get_attr(attr_name, indices)
-        if owner is None and hasattr(self.source.vector, "envs"):
-            return [
-                self.source.vector.envs[i].get_wrapper_attr(attr_name) for i in self._get_indices(indices)
-            ]
-        return [getattr(owner or self.source.vector, attr_name) for _ in self._get_indices(indices)]
+        is_own = attr_name in (ENV_SPACES, "render_mode")
+        values = [getattr(self, attr_name)] * self.num_envs if is_own else self.source.get(attr_name)
+        return [values[index] for index in self._get_indices(indices)]
 
     def has_attr(self, attr_name: str) -> bool:
         return self.source.has(attr_name)
@@ -159,10 +154,8 @@ class VectorEnvs(VecEnv):
     ) -> list[Any]:
         if method_name in ("take_episodes", "reopen", "close"):
             return getattr(self, method_name)()
-        if isinstance(self.source.vector, VecEnv):
-            return self.source.vector.env_method(method_name, *arguments, indices=indices, **named)
-        results = self.source.call(method_name, *arguments, **named)
-        return [results[index] for index in self._get_indices(indices)]
+        chosen = None if indices is None else list(self._get_indices(indices))
+        return list(self.source.call(method_name, *arguments, indices=chosen, **named))
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]

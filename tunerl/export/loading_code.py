@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from tunerl.envs.adapters import Adapter, parts_of
-from tunerl.envs.building import names_function
+from tunerl.envs.building import has_single_form, names_function
 from tunerl.spec.algorithms import import_path
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.values import split_component
@@ -30,9 +30,9 @@ def loading_code(config: TrainConfig, runner: PolicyRunner) -> str:
     env, vec_env = config.env, "stable_baselines3.common.vec_env"
     kwargs = env.held_out_kwargs | ({env.index_kwarg: 0} if env.index_kwarg else {})
     kwargs |= {env.n_envs_kwarg: 1} if env.n_envs_kwarg else {}
-    made = (
-        call(imported(env.factory), [], kwargs) if env.factory else call("gym.make", [repr(env.id)], kwargs)
-    )
+    is_vector = not has_single_form(env)
+    make = "gym.make_vec" if is_vector else "gym.make"
+    made = call(imported(env.factory), [], kwargs) if env.factory else call(make, [repr(env.id)], kwargs)
     lines = [f"env = {made}"]
     if env.registrations:
         imports.append("import gymnasium as gym")
@@ -41,7 +41,7 @@ def loading_code(config: TrainConfig, runner: PolicyRunner) -> str:
         shapes = {k: tuple(v) for k, v in arguments.items() if k == "shape" and isinstance(v, list)}
         functions = {k: _Code(imported(v)) for k, v in arguments.items() if names_function(k, v)}
         lines.append(f"env = {call(imported(path), ['env'], arguments | shapes | functions)}")
-    if env.is_only_vector:
+    if is_vector:
         lines.append(f"envs = {imported('tunerl:as_vec_env')}(env)  # The model itself needs no tunerl.")
     else:
         if adapting := _adapting_code(Adapter.of(runner.model)):

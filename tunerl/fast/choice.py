@@ -67,7 +67,7 @@ def choose(
         )
     problem = obstacle(entry, policy, kwargs, observation_space, action_space, device)
     if problem is not None:
-        release = untested_release() or untested_release(entry.package)
+        release = problem if problem in (untested_release(), untested_release(entry.package)) else None
         return EngineChoice(algorithm, False, f"the fast engine does not support {problem}", release)
     n_inputs = spaces.flatdim(observation_space)
     if n_inputs > _MOST_INPUTS:

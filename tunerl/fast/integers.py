@@ -18,7 +18,7 @@ def random_below(high: int, size: int) -> np.ndarray:
     """`np.random.randint(0, high, size)`, which leaves the generator in the same state too."""
     if not 1 < high < _WORDS:
         return np.random.randint(0, high, size)
-    generator, numbers = np.random.get_bit_generator(), np.empty(size, np.int64)
+    generator, numbers = np.random.mtrand.get_bit_generator(), np.empty(size, np.int64)
     with generator.lock:
         _fill(numbers, high, (1 << (high - 1).bit_length()) - 1, *_addresses(generator))
     return numbers

@@ -67,8 +67,6 @@ def obstacle(
     device: str | torch.device,
 ) -> str | None:
     """The first thing here that the engine does not support, as a noun phrase, or None."""
-    if release := untested_release() or untested_release(entry.package):
-        return release
     if get_device(device).type != "cpu":
         return f"the device {get_device(device)}"
     alias = "MultiInputPolicy" if isinstance(observation_space, spaces.Dict) else "MlpPolicy"
@@ -79,6 +77,8 @@ def obstacle(
         next(filter(None, problems), None)
         or _action_obstacle(entry, action_space)
         or _setting_obstacle(kwargs)
+        or untested_release()
+        or untested_release(entry.package)
     )
 
 

@@ -169,8 +169,13 @@ def _wrappers_for(space: Any) -> tuple[list[Any], str]:
 def _source(env: str) -> dict[str, Any]:
     """`module:name` is a factory if the module has a class or function of that name."""
     module, _, name = env.rpartition(":")
-    is_factory = module and callable(getattr(import_module(module, ("env",), env), name, None))
-    return {"factory" if is_factory else "id": env}
+    factory = getattr(import_module(module, ("env",), env), name, None) if module else None
+    if not callable(factory):
+        return {"id": env}
+    from tunerl.training.arguments import parameters_of
+
+    sizes = [name for name in ("num_envs", "n_envs") if name in parameters_of(factory)[0]]
+    return {"factory": env} | ({"n_envs_kwarg": sizes[0]} if sizes else {})
 
 
 def _suited(source: dict[str, Any], algo: str | None, facts: "EnvFacts") -> _Draft:
@@ -186,7 +191,12 @@ def _suited(source: dict[str, Any], algo: str | None, facts: "EnvFacts") -> _Dra
         algo, draft.comments["algo",] = "sac" if continuous else "dqn", "with HER, as the env has goals"
     algo = draft.data["algo"] = algo or "ppo"
     draft.data |= {"total_timesteps": 30_000 if family(algo) == "off_policy" and continuous else 100_000}
-    if family(algo) == "on_policy":
+    if facts.vector and "n_envs_kwarg" not in source:
+        draft.data["env"]["n_envs"] = facts.vector.smallest
+        draft.comments["env", "n_envs"] = "the factory's own; to change it, name its argument in n_envs_kwarg"
+    elif facts.vector and family(algo) == "on_policy":
+        draft.data["env"]["n_envs"] = 16
+    elif family(algo) == "on_policy":
         draft.data["env"]["n_envs"] = 8
         draft.comments["env", "n_envs"] = "for a simulator that allows one: 1, and single_instance: true"
     _suit_observations(draft, facts)

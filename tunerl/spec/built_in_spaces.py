@@ -82,6 +82,14 @@ def with_common_space(specs: list[Spec], kinds: list[TaskKind]) -> list[Spec]:
                 for s in specs
             ]
             each = list(map(fitted, specs))
+    # One number of envs is drawn for all, so vector envs take the range of the single ones.
+    singles = [s for s in each if not s.env.is_vector and "env.n_envs" in Space(s).parameters]
+    if singles and any(s.env.is_vector for s in specs):
+        shared = {"n_envs": singles[0].env.n_envs}
+        each = [
+            fitted(s.model_copy(update={"env": s.env.model_copy(update=shared)})) if s.env.is_vector else own
+            for s, own in zip(specs, each, strict=True)
+        ]
     widest = max(each, key=lambda spec: max(Space(spec).possible_values(("env", "n_envs"))))
     common = {"hyperparams": widest.hyperparams, "constraints": widest.constraints}
     return [spec.model_copy(update=common | {"env": own.env}) for spec, own in zip(specs, each, strict=True)]

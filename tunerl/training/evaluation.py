@@ -165,7 +165,7 @@ class VectorEvaluator(Evaluator):
         observations: Any = call_env(Call.RESET, envs.reset)
         starts, has_ended = np.ones(envs.num_envs, bool), np.zeros(envs.num_envs, bool)
         runner.begin(envs.num_envs, envs.observation_space)
-        for _ in range(self._cap or DEFAULT_EPISODE_CAP):
+        for _ in range(self._cap or envs.source.step_limit or DEFAULT_EPISODE_CAP):
             observations, _, starts, infos = self._step(runner, envs, observations, starts, on_step)
             has_ended |= starts
             if has_ended[:wanted].all():
