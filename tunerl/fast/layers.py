@@ -11,6 +11,7 @@ import numpy as np
 
 from tunerl.fast.compiler import inlined, kernel
 from tunerl.fast.tiles import (
+    DEPTH_OF_WIDEST,
     DOT_COLUMNS,
     DOT_ROWS,
     FEW_ROWS,
@@ -131,8 +132,9 @@ def _apply_slope(deltas: np.ndarray, outputs: np.ndarray, activation: int) -> No
 @inlined
 def _multiply(task: Any, left: np.ndarray, right: np.ndarray, target: np.ndarray) -> None:
     rows, columns, column = task.rows, task.columns, 0
+    widest = _WIDEST if task.depth <= DEPTH_OF_WIDEST else _WIDEST - 1
     while column < columns:
-        vectors = min(_WIDEST, (columns - column + LANES - 1) // LANES, columns // LANES)
+        vectors = min(widest, (columns - column + LANES - 1) // LANES, columns // LANES)
         column = min(column, columns - vectors * LANES)  # The last tile may overlap the one before it.
         row = 0
         while row < rows:

@@ -23,6 +23,8 @@ LANES = 16 if _AVX512 else 8
 # The rows of a product's tile that is one vector wide, two vectors, and so on. A last layer may have only a few.
 TILE_ROWS = (8, 8, 8, 6) if _AVX512 else (8, 6, 4)
 FEW_ROWS = 2
+# Beyond this depth, what the widest AVX2 tile reads no longer fits the first cache, and a narrower one is quicker.
+DEPTH_OF_WIDEST = 2**30 if _AVX512 else 256
 DOT_ROWS, DOT_COLUMNS = (4, 4) if _AVX512 else (2, 4)
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
