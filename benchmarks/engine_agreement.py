@@ -96,7 +96,9 @@ ROWS = [
     Row(
         "DQN", "BitFlipping/Discrete", 6_000, 4, _HINDSIGHT | {"train_freq": 1, "target_update_interval": 200}
     ),
-    *(Row(each, "BitFlipping/Box", 6_000, 4, _HINDSIGHT | {"tau": 0.05}) for each in ("SAC", "TD3", "TQC")),
+    Row("SAC", "BitFlipping/Box", 6_000, 4, _HINDSIGHT | {"tau": 0.05, "ent_coef": 0.05}),
+    Row("TD3", "BitFlipping/Box", 6_000, 4, _HINDSIGHT | {"tau": 0.05}),
+    Row("TQC", "BitFlipping/Box", 6_000, 4, _HINDSIGHT | {"tau": 0.05, "ent_coef": 0.05}),
 ]
 
 

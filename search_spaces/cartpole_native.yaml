@@ -5,4 +5,3 @@ env:
   vec_env: native
 algo: ppo
 total_timesteps: 50_000
-search: {time_budget: 1m}
