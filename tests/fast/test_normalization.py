@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3.common.vec_env import VecNormalize
 
-from tunerl.fast.encoder import parts
+from tunerl.fast.encoder import parts_of
 from tunerl.fast.normalization import stepper
 
 from . import toys
@@ -15,7 +15,7 @@ SWITCHES = st.fixed_dictionaries(dict.fromkeys(["training", "norm_obs", "norm_re
 @toys.examples(25)
 @given(toys.OBSERVATIONS, st.integers(1, 4), SWITCHES, st.sampled_from([1, 10]))
 def test_steps_and_statistics_match_vec_normalize(space, n_envs, switches, limit):
-    boxes = [key for key, part in parts(space).items() if isinstance(part, spaces.Box)]
+    boxes = [key for key, part in parts_of(space).items() if isinstance(part, spaces.Box)]
     switches = {**switches, "norm_obs": switches["norm_obs"] and bool(boxes)}
     switches |= {"norm_obs_keys": boxes} if isinstance(space, spaces.Dict) else {}
 
@@ -29,12 +29,12 @@ def test_steps_and_statistics_match_vec_normalize(space, n_envs, switches, limit
             *arrays, infos = step(np.zeros(n_envs, np.int64))
             yield from (*arrays, envs.get_original_obs(), envs.get_original_reward(), envs.returns)
             yield from (info["terminal_observation"] for info in infos if "terminal_observation" in info)
-            for statistics in [envs.ret_rms, *(parts(envs.obs_rms).values() if envs.norm_obs else [])]:
+            for statistics in [envs.ret_rms, *(parts_of(envs.obs_rms).values() if envs.norm_obs else [])]:
                 yield from (statistics.mean, statistics.var, statistics.count)
 
     for actual, expected in zip(run(stepper), run(lambda envs: envs.step), strict=True):
-        for key, wanted in parts(expected).items():
-            np.testing.assert_allclose(parts(actual)[key], wanted, rtol=1e-5, atol=2e-6, strict=True)
+        for key, wanted in parts_of(expected).items():
+            np.testing.assert_allclose(parts_of(actual)[key], wanted, rtol=1e-5, atol=2e-6, strict=True)
 
 
 def test_a_subclass_keeps_its_own_step():

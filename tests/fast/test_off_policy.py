@@ -15,7 +15,7 @@ from stable_baselines3 import DDPG, DQN, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from tunerl.fast.encoder import parts
+from tunerl.fast.encoder import parts_of
 
 from . import toys
 from .toys import CHOICES, assert_same_log, assert_same_state, build, state_of, toy_envs
@@ -118,8 +118,8 @@ def assert_learning_matches(algorithm, env, kwargs, prepare=lambda model: None):
     actual, expected = fast.replay_buffer, plain.replay_buffer
     assert (actual.pos, actual.full) == (expected.pos, expected.full)
     for name in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts"):
-        for key, wanted in parts(getattr(expected, name)).items():
-            np.testing.assert_allclose(parts(getattr(actual, name))[key], wanted, atol=2e-5, err_msg=name)
+        for key, wanted in parts_of(getattr(expected, name)).items():
+            np.testing.assert_allclose(parts_of(getattr(actual, name))[key], wanted, atol=2e-5, err_msg=name)
     assert_same_state(state_of(fast), state_of(plain))
     assert_same_log(fast, plain)
 

@@ -14,7 +14,7 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import LinearSchedule
 
-from tunerl.fast.encoder import parts
+from tunerl.fast.encoder import parts_of
 
 from . import toys
 from .toys import CHOICES, TORQUES, VECTOR, assert_same_log, assert_same_state, build, state_of, toy_envs
@@ -195,7 +195,7 @@ def test_a_rollout_stores_what_sb3_computes_for_the_same_actions(case):
         "returns",
     ]:
         stored, same, close = (
-            parts(getattr(each.rollout_buffer, name)) for each in (unwatched, watched, plain)
+            parts_of(getattr(each.rollout_buffer, name)) for each in (unwatched, watched, plain)
         )
         for key in close:
             np.testing.assert_array_equal(stored[key], same[key], name, strict=True)
@@ -203,9 +203,9 @@ def test_a_rollout_stores_what_sb3_computes_for_the_same_actions(case):
     for actual, expected in zip(fast_steps.steps, plain_steps.steps, strict=True):
         for name in expected.keys() - {"infos"}:
             assert type(actual[name]) is type(expected[name]), name
-            for key, wanted in parts(expected[name]).items():
+            for key, wanted in parts_of(expected[name]).items():
                 np.testing.assert_allclose(
-                    parts(actual[name])[key], wanted, 1e-5, 1e-5, err_msg=name, strict=True
+                    parts_of(actual[name])[key], wanted, 1e-5, 1e-5, err_msg=name, strict=True
                 )
     assert [info["r"] for info in unwatched.ep_info_buffer] == [info["r"] for info in plain.ep_info_buffer]
 

@@ -8,9 +8,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from tunerl.envs.adapters import parts_of
 from tunerl.envs.building import OLD_GYM_ADVICE, is_of_old_gym
 from tunerl.envs.episode_wrappers import RawEnv, layers
+from tunerl.fast.encoder import parts_of
 from tunerl.spec.problems import SpecError, show
 from tunerl.training.arguments import parameters_of
 

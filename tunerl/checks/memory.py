@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tunerl.checks import machine
 from tunerl.checks.preflight import Preflight
 from tunerl.checks.probe import EnvFacts
-from tunerl.envs.adapters import parts_of
+from tunerl.fast.encoder import parts_of
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.model import Resources
 from tunerl.spec.space import Space

@@ -7,7 +7,7 @@ from tunerl.checks.probe import EnvFacts
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.model import Spec
 from tunerl.spec.problems import SpecError
-from tunerl.spec.validation import check_vector_keys
+from tunerl.spec.validation import check_vector_keys, refuse_subproc
 from tunerl.training.models import Blueprint
 
 _OWN_BUFFERS = ("optimize_memory_usage", "rollout_buffer_class")
@@ -22,10 +22,7 @@ def with_vector_size(spec: Spec, facts: EnvFacts) -> Spec:
     if env.n_envs not in (1, size):
         problem = f"the factory returns a vector of {size} envs. Remove this, or name its argument in env.n_envs_kwarg."
         raise SpecError(("env", "n_envs"), problem, env.n_envs)
-    if env.vec_env == "subproc":
-        raise SpecError(
-            ("env", "vec_env"), "does not apply to a factory's own vector env. Remove it.", env.vec_env
-        )
+    refuse_subproc(env)
     env = env.model_copy(update={"vec_env": "native", "n_envs": size})
     check_vector_keys(env)
     return spec.model_copy(update={"env": env})

@@ -10,13 +10,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from tunerl.fast.encoder import parts_of
+
 # On a wrapped env and on its saved model, where there is something to adapt: the env's own two spaces.
 ENV_SPACES = "env_spaces"
-
-
-def parts_of(space: spaces.Space) -> dict[Any, Any]:
-    """A Dict's spaces by their keys, and any other space under None."""
-    return dict(space) if isinstance(space, spaces.Dict) else {None: space}
 
 
 @dataclass(frozen=True)

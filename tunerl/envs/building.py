@@ -23,7 +23,7 @@ from stable_baselines3.common.vec_env import (
     VecTransposeImage,
 )
 
-from tunerl.envs.adapters import Adapter, parts_of
+from tunerl.envs.adapters import Adapter
 from tunerl.envs.env_index import HoldsIndex, claim_index
 from tunerl.envs.episode_wrappers import EpisodeRecorder, RawEnv, WithoutEpisodeInfo, layers
 from tunerl.envs.info import InfoRules
@@ -32,6 +32,7 @@ from tunerl.envs.subprocess_envs import SubprocessEnvs
 from tunerl.envs.vector_sources import VectorSource, is_vector, source_of
 from tunerl.envs.vectors import FirstOfVector, VectorEnvs
 from tunerl.fast import FastVecEnv, untested_release
+from tunerl.fast.encoder import parts_of
 from tunerl.spec.code import CodeRoot, resolve
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.model import Env
@@ -132,8 +133,10 @@ class EnvBuilder:
 
 
 def has_single_form(env: Env) -> bool:
-    if env.is_only_vector or not env.is_vector:
-        return not env.is_vector
+    if not env.is_vector:
+        return True
+    if env.is_only_vector:
+        return False
     with registered(env):
         return registered_spec(env.label).entry_point is not None
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -58,6 +58,12 @@ def layers(env: gym.Env) -> Iterator[gym.Env]:
     yield env
     if isinstance(env, gym.Wrapper):
         yield from layers(env.env)
+
+
+def step_limit_of(wrappers: Iterable[object]) -> int | None:
+    """That of the shortest TimeLimit among these, if there is one."""
+    limits = (each._max_episode_steps for each in wrappers if isinstance(each, gym.wrappers.TimeLimit))
+    return min(limits, default=None)
 
 
 class EpisodeRecorder(gym.Wrapper):
@@ -143,9 +149,8 @@ class EpisodePlayer(EpisodeRecorder):
 
     def __init__(self, build: Callable[[], gym.Env], rules: InfoRules, cap: int | None) -> None:
         super().__init__(build, rules)
-        limits = [layer for layer in layers(self.env) if isinstance(layer, gym.wrappers.TimeLimit)]
-        self.step_limit = min((limit._max_episode_steps for limit in limits), default=None)
-        self._cap = cap or (math.inf if limits else DEFAULT_EPISODE_CAP)
+        self.step_limit = step_limit_of(layers(self.env))
+        self._cap = cap or (DEFAULT_EPISODE_CAP if self.step_limit is None else math.inf)
         self._seeds: list[int] = []
         self._idle_step: Any = None
         self._must_start = True

@@ -8,8 +8,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from tunerl.envs.episode_wrappers import layers
+from tunerl.envs.episode_wrappers import layers, step_limit_of
 from tunerl.fast.encoder import map_parts
 from tunerl.spec.problems import SpecError
 
@@ -51,8 +52,7 @@ class VectorSource(ABC):
                 f"the factory's {type(wrapper).__name__} has statistics that would reach neither evaluation nor the "
                 "export. Leave it out, and set env.normalize."
             )
-        limits = (each._max_episode_steps for each in wrappers if isinstance(each, gym.wrappers.TimeLimit))
-        self.step_limit = min(limits, default=None)
+        self.step_limit = step_limit_of(wrappers)
         shaping = (type(each).__name__ for each in wrappers if isinstance(each, _REWARD_WRAPPERS))
         self.reward_wrapper = next(shaping, None)
 
@@ -68,6 +68,9 @@ class VectorSource(ABC):
     @abstractmethod
     def get(self, name: str) -> Sequence[Any]:
         """An attribute of each env."""
+
+    @abstractmethod
+    def set(self, name: str, value: Any, indices: VecEnvIndices) -> None: ...
 
     @abstractmethod
     def call(self, method: str, *arguments: Any, indices: Indices = None, **named: Any) -> Sequence[Any]:
@@ -134,6 +137,9 @@ class _StableBaselines(VectorSource):
 
     def get(self, name: str) -> Sequence[Any]:
         return self.vector.get_attr(name) if self.has(name) else [getattr(self.vector, name)] * self.size
+
+    def set(self, name: str, value: Any, indices: VecEnvIndices) -> None:
+        self.vector.set_attr(name, value, indices)
 
     def call(self, method: str, *arguments: Any, indices: Indices = None, **named: Any) -> Sequence[Any]:
         return self.vector.env_method(method, *arguments, indices=indices, **named)
@@ -224,6 +230,16 @@ class _Gymnasium(VectorSource):
                 raise AttributeError(f"The envs have no attribute {name}")
             return inner.call("get_wrapper_attr", name)
         return [getattr(inner, name)] * self.size
+
+    def set(self, name: str, value: Any, indices: VecEnvIndices) -> None:
+        if indices is not None:
+            raise ValueError(
+                "A Gymnasium vector env sets an attribute for all of its envs. Leave out `indices`."
+            )
+        if hasattr(inner := self.vector.unwrapped, "set_attr"):
+            inner.set_attr(name, [value] * self.size)
+        else:
+            setattr(inner, name, value)
 
     def call(self, method: str, *arguments: Any, indices: Indices = None, **named: Any) -> Sequence[Any]:
         inner, chosen = self.vector.unwrapped, range(self.size) if indices is None else indices

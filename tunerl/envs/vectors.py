@@ -11,11 +11,12 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from tunerl.envs.adapters import ENV_SPACES, Adapter, parts_of
+from tunerl.envs.adapters import ENV_SPACES, Adapter
 from tunerl.envs.episode_wrappers import Episode, Step
 from tunerl.envs.info import InfoReducer, InfoRules
 from tunerl.envs.supervision import Call, call_env
 from tunerl.envs.vector_sources import TERMINAL, TIMED_OUT, Infos, VectorSource, one_of, source_of
+from tunerl.fast.encoder import parts_of
 
 # Makes the vector, and leaves on the stack all that must be closed with it.
 OpenVector = Callable[[ExitStack], VectorSource]
@@ -138,16 +139,7 @@ class VectorEnvs(VecEnv):
         return self.source.has(attr_name)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        if isinstance(self.source.vector, VecEnv):
-            self.source.vector.set_attr(attr_name, value, indices)
-        elif indices is not None:
-            raise ValueError(
-                "A Gymnasium vector env sets an attribute for all of its envs. Leave out `indices`."
-            )
-        elif hasattr(inner := self.source.vector.unwrapped, "set_attr"):
-            inner.set_attr(attr_name, [value] * self.num_envs)
-        else:
-            setattr(inner, attr_name, value)
+        self.source.set(attr_name, value, indices)
 
     def env_method(
         self, method_name: str, *arguments: Any, indices: VecEnvIndices = None, **named: Any

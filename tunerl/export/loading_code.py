@@ -6,8 +6,9 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
-from tunerl.envs.adapters import Adapter, parts_of
+from tunerl.envs.adapters import Adapter
 from tunerl.envs.building import has_single_form, names_function
+from tunerl.fast.encoder import parts_of
 from tunerl.spec.algorithms import import_path
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.values import split_component

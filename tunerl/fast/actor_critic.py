@@ -10,7 +10,7 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from tunerl.fast.categorical import Bernoulli, Categorical
 from tunerl.fast.compiler import kernel
 from tunerl.fast.distribution import Distribution
-from tunerl.fast.encoder import Observations, batch_size, map_parts, parts
+from tunerl.fast.encoder import Observations, batch_size, map_parts, parts_of
 from tunerl.fast.gaussian import Gaussian, StateDependentGaussian
 from tunerl.fast.learner import Learner
 from tunerl.fast.mlp import Columns, Mlp, Pass, linear_layers, tensors_of
@@ -111,8 +111,8 @@ class ActorCritic(Learner):
 
         One that `is_scored` keeps its values and log-probabilities: a callback has changed weights since.
         """
-        for key, stored in parts(buffer.observations).items():
-            stored[...] = parts(observations)[key].reshape(stored.shape)
+        for key, stored in parts_of(buffer.observations).items():
+            stored[...] = parts_of(observations)[key].reshape(stored.shape)
         buffer.actions[...] = actions
         values, log_probs = buffer.values.ravel(), buffer.log_probs.ravel()
         observations = map_parts(lambda part: part.reshape(len(values), -1), observations)

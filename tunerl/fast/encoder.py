@@ -10,7 +10,7 @@ from gymnasium import spaces
 Observations = Any
 
 
-def parts(observations: Any) -> dict[Any, Any]:
+def parts_of(observations: Any) -> dict[Any, Any]:
     """A dict's arrays, or a Dict's spaces, by their keys. Anything else is under None."""
     if isinstance(observations, np.ndarray):  # The usual case, and a test for a Dict space is slow.
         return {None: observations}
@@ -35,7 +35,7 @@ class Encoder:
     def __init__(self, space: spaces.Space) -> None:
         self._parts: list[tuple[Any, slice, np.ndarray | None]] = []
         self.width = 0
-        for key, part in parts(space).items():
+        for key, part in parts_of(space).items():
             first_columns = None
             if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
                 sizes = np.ravel(part.n if isinstance(part, spaces.Discrete) else part.nvec).astype(np.int64)

@@ -10,7 +10,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from tunerl.fast.compiler import kernel
-from tunerl.fast.encoder import Observations, parts
+from tunerl.fast.encoder import Observations, parts_of
 
 _NO_SHIFT = np.zeros(1)
 
@@ -24,9 +24,9 @@ def normalized(normalizer: Any, observations: Observations, update: bool = False
     """`normalizer.normalize_obs`, of a batch that may first be added to the statistics."""
     if type(normalizer) is not VecNormalize:
         return normalizer.normalize_obs(observations)
-    statistics = parts(normalizer.obs_rms) if normalizer.norm_obs else {}
+    statistics = parts_of(normalizer.obs_rms) if normalizer.norm_obs else {}
     results: dict[Any, np.ndarray] = OrderedDict()
-    for key, part in parts(observations).items():
+    for key, part in parts_of(observations).items():
         if key not in statistics:
             results[key] = part.copy()
             continue

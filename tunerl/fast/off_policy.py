@@ -11,7 +11,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import RolloutReturn, Schedule, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
-from tunerl.fast.encoder import map_parts, parts
+from tunerl.fast.encoder import map_parts, parts_of
 from tunerl.fast.model import FastModel, count_skipped_steps, needs_steps
 
 _PLAIN_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
@@ -105,7 +105,7 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
             after = self._last_original_obs = map_parts(np.ndarray.copy, normalizer.old_obs)
         self._last_obs = new_obs
         for stored, observations in ((buffer.observations, before), (buffer.next_observations, after)):
-            for key, store in parts(stored).items():
+            for key, store in parts_of(stored).items():
                 part = observations if key is None else observations[key]
                 store[row] = part[:, None] if part.ndim == 1 else part  # It has an axis for a Discrete part.
         buffer.actions[row], buffer.rewards[row] = actions.reshape(len(rewards), -1), rewards

@@ -10,7 +10,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
-from tunerl.fast.encoder import map_parts, parts
+from tunerl.fast.encoder import map_parts, parts_of
 from tunerl.fast.model import FastModel, count_skipped_steps, needs_steps
 
 
@@ -54,7 +54,7 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
         observations = map_parts(
             lambda part: np.empty((n_rollout_steps, *part.shape), np.result_type(part, np.float32)), last_obs
         )
-        stores, action_masks, masks = list(parts(observations).items()), None, None
+        stores, action_masks, masks = list(parts_of(observations).items()), None, None
 
         for n_steps in range(n_rollout_steps):
             last_obs = self._last_obs
@@ -77,8 +77,8 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
                 callback.update_locals(locals())
                 if not callback.on_step():
                     return False
-                for key, stored in parts(rollout_buffer.observations).items():
-                    stored[n_steps] = parts(last_obs)[key].reshape(stored.shape[1:])
+                for key, stored in parts_of(rollout_buffer.observations).items():
+                    stored[n_steps] = parts_of(last_obs)[key].reshape(stored.shape[1:])
                 rollout_buffer.actions[n_steps] = sampled[n_steps]
                 rollout_buffer.values[n_steps], rollout_buffer.log_probs[n_steps] = (
                     step_values,

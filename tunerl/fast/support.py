@@ -11,7 +11,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import get_device
 from torch import nn
 
-from tunerl.fast.encoder import parts
+from tunerl.fast.encoder import parts_of
 from tunerl.fast.registry import RELEASES, Covered
 
 _OPTIMIZER_SETTINGS = {
@@ -72,7 +72,7 @@ def obstacle(
     alias = "MultiInputPolicy" if isinstance(observation_space, spaces.Dict) else "MlpPolicy"
     if policy not in (alias, entry.algorithm.policy_aliases[alias]):
         return f"the policy {_name(policy)}"
-    problems = map(_observation_obstacle, parts(observation_space).values())
+    problems = map(_observation_obstacle, parts_of(observation_space).values())
     return (
         next(filter(None, problems), None)
         or _action_obstacle(entry, action_space)

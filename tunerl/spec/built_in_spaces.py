@@ -117,8 +117,10 @@ def _more_envs(spec: Spec) -> Nodes:
     # The envs of the baseline, or of a config to try first, might leave evaluation none.
     if any("env.n_envs" in config for config in Space(spec).written_out({}).values()):
         return {}
-    if env.is_vector or env.vec_env == "subproc":
-        return {"n_envs": {"pow2": list(_ENVS_OF_A_VECTOR)}} if env.is_vector else {}
+    if env.is_vector:
+        return {"n_envs": {"pow2": list(_ENVS_OF_A_VECTOR)}}
+    if env.vec_env == "subproc":
+        return {}
     open_with_one = 1 + spec.evaluation_envs(1, spec.eval.episodes)
     most = min(_power_of_two_up_to(open_with_one * 3 // 4), _MOST_TRAINING_ENVS)
     return {"n_envs": {"pow2": [max(most // 4, 1), most]}, "max_open": open_with_one} if most > 1 else {}

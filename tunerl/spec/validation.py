@@ -58,15 +58,20 @@ def validate(data: Any, origin: Origin) -> Spec:
     return spec
 
 
+def refuse_subproc(env: Env) -> None:
+    """For a factory that returns a vector env."""
+    if env.vec_env == "subproc":
+        raise SpecError(
+            ("env", "vec_env"), "does not apply to a factory's own vector env. Remove it.", env.vec_env
+        )
+
+
 def check_vector_keys(env: Env) -> None:
     if (name := env.n_envs_kwarg) is not None:
         at = ("env", "n_envs_kwarg")
         if env.factory is None:
             raise SpecError(at, "is for `factory`. For an id's own vector env, set `vec_env: native`.", name)
-        if env.vec_env == "subproc":
-            raise SpecError(
-                ("env", "vec_env"), "does not apply to a factory's own vector env. Remove it.", env.vec_env
-            )
+        refuse_subproc(env)
         for layer in (layer for layer in ARGUMENT_LAYERS if name in getattr(env, layer)):
             problem = "is filled in, as `n_envs_kwarg` names it. Remove it, and set env.n_envs."
             raise SpecError(("env", layer, name), problem, getattr(env, layer)[name])

@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from tunerl.envs.vectors import VectorEnvs
-from tunerl.fast.encoder import parts
+from tunerl.fast.encoder import parts_of
 
 _ROLLOUT_ARRAYS = (
     "observations",
@@ -55,7 +55,7 @@ class ResetStepRemover(BaseCallback):
             true[unfit] = np.random.randint(buffer.size() * buffer.n_envs, size=unfit.sum())
         targets, sources = np.divmod(false, buffer.n_envs), np.divmod(true, buffer.n_envs)
         for name in _REPLAY_ARRAYS if is_replay else _ROLLOUT_ARRAYS:
-            for array in parts(getattr(buffer, name, {})).values():
+            for array in parts_of(getattr(buffer, name, {})).values():
                 array[targets] = array[sources]
         if is_replay:
             # Each copy stands alone. It ends as by a time limit unless it was a true end, so no return runs past it.
