@@ -114,7 +114,8 @@ class Offspring:
         alive = []
         for process in self.processes:
             with contextlib.suppress(psutil.NoSuchProcess):
-                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                # A process that has ended loses its command line first, and is "running" while its memory is freed.
+                if process.is_running() and process.cmdline():
                     alive.append(process)
         return alive + [folder for folder in self.folders if folder.exists()]
 
