@@ -22,7 +22,7 @@ LAYERS = [
     {"fast", "runs"},
     {"analysis"},
     {"spec"},
-    {"errors", "files", "process"},
+    {"caller", "errors", "files", "process"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

@@ -51,7 +51,7 @@ def test_a_changed_env_is_refused_unless_the_user_allows_it(run, finished):
     journal = (run.path / "journal.jsonl").read_bytes()
     finished.path.with_name("pay").write_text("2")
 
-    with pytest.raises(tunerl.InputError, match=r"env has changed.*rewards.*--allow-changed-env"):
+    with pytest.raises(tunerl.InputError, match=r"env has changed.*rewards.*allow_changed_env=True"):
         tunerl.resume(run.path, trials=3)
     assert (run.path / "journal.jsonl").read_bytes() == journal
 
@@ -130,4 +130,4 @@ def test_a_folder_that_a_full_disk_left_at_the_start_is_taken_again(tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run" / ".lock").touch()
 
-    assert unused_folder(tmp_path / "run", "--out") == tmp_path / "run"
+    assert unused_folder(tmp_path / "run", "out") == tmp_path / "run"

@@ -41,7 +41,7 @@ def test_curves_share_the_step_axis_and_hparams_has_every_parameter(tmp_path):
             # Each output is a process that took the trial up, as after a resume.
             for steps in (1000, 2000):
                 output = TensorBoardOutput(RunFolder(tmp_path).trial(trial).path)
-                output.write_params(params)
+                output.add_params(params)
                 output.write({"eval/mean_reward": steps / 10, "train/loss": 0.5}, {}, steps)
                 output.close()
 

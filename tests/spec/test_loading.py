@@ -184,7 +184,7 @@ def test_set_reaches_into_short_forms_and_wrappers(load):
 
 
 def test_a_fault_in_set_is_blamed_on_set(load):
-    with pytest.raises(InputError, match=r"--set: search\.trials = many"):
+    with pytest.raises(InputError, match=r"`overrides`: search\.trials = many"):
         load(SHORTEST, "search.trials=many")
     with pytest.raises(InputError, match="key=value"):
         load(SHORTEST, "search.trials")

@@ -4,9 +4,11 @@ import pytest
 from scripted_search import UNIT, X, drive, journal_of
 from synthetic_runs import scripted_run
 
-from tunerl.report.study_words import algo_rows, longer_trainings
+from tunerl.report.next_steps import longer_trainings
+from tunerl.report.study_words import algo_rows
 from tunerl.runs import ranking
 from tunerl.runs.records import Point, Trial
+from tunerl.runs.rising import rising_tasks
 from tunerl.tuning.schedulers import like_results
 
 ALGOS = {"algo": {"choice": ["ppo", "a2c"]}}
@@ -69,7 +71,7 @@ def test_curves_that_still_rise_get_the_command_to_train_longer(tmp_path, curve,
         run.close()
 
     expected = {"best": ["--seeds", "5", "--set", "total_timesteps=30000"]}
-    assert longer_trainings(run.state) == (expected if is_rising else {})
+    assert longer_trainings(run.state, rising_tasks(run.state)) == (expected if is_rising else {})
 
 
 def test_a_result_is_compared_only_with_those_on_the_same_env():

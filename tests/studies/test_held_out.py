@@ -42,13 +42,13 @@ def test_an_argument_that_is_set_counts_whatever_the_config_lays_over_it(trained
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("env.kwargs.pey=1", "--set: env.kwargs.pey.*Did you mean 'pay'"),
+        ("env.kwargs.pey=1", "`overrides`: env.kwargs.pey.*Did you mean 'pay'"),
         ("env.kwargs.size=3", "3 numbers in an observation, and the model takes 2"),
         ("env.kwargs.continuous=true", "actions are now Box"),
         ("env.kwargs.pay={uniform: [0, 1]}", "is a distribution"),
         ("hyperparams.gamma=0.5", "hyperparams.gamma: can't change once a model is trained"),
         ("env.normalize=true", "env.normalize: can't change"),
-        ("eval.episodes=3", "--episodes"),
+        ("eval.episodes=3", "as `episodes`"),
     ],
 )
 def test_a_change_that_a_trained_model_cannot_take_is_refused(trained, override, message):

@@ -99,8 +99,8 @@ def test_a_seed_of_a_set_is_the_training_that_train_repeats(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"seeds": 1}, "--seeds 1: must be a whole number from 2"),
-        ({"address": "x:1"}, "--address.*Add --seeds"),
+        ({"seeds": 1}, "seeds=1: must be a whole number from 2"),
+        ({"address": "x:1"}, "`address`.*Add `seeds`"),
     ],
 )
 def test_options_that_cannot_work_are_refused(options, message, tmp_path):

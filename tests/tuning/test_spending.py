@@ -118,7 +118,8 @@ def test_a_budget_too_short_for_one_trial_still_has_a_winner(tmp_path):
         conclude(journal)
 
     assert ranking.best(state).timesteps == 30
-    assert "had 30 of its 100 steps" in state.warnings[0]
+    assert "after 30 of its 100 steps" in verdict_sentences(state, ranking.best(state))[0]
+    assert state.warnings == []
 
 
 def test_a_baseline_that_would_take_the_whole_budget_makes_way(tmp_path):

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tunerl.api.results import Checked
 from tunerl.errors import RunError, missing_extra
 from tunerl.integrations.slots import fill_slots
 from tunerl.report.study_words import plan_lines
@@ -36,12 +37,20 @@ def planned(loaded: Loaded, say: Callable[[str], None] | None = None) -> "Plan":
 
 
 def prepared(loaded: Loaded) -> "Preflight":
-    """The same for one algorithm on one env."""
+    """The checks of `planned`, for a space with one algorithm and one env."""
     return planned(loaded).first
 
 
-def check(space: SpecSource, *, overrides: Iterable[str] = (), progress: bool = False) -> dict[str, Any]:
-    """Validates, steps the env and trains a few configs for a moment. Returns what `tunerl check --json` prints."""
+def check(space: SpecSource, *, overrides: Iterable[str] = (), progress: bool = False) -> Checked:
+    """Validates a space, tries its env and a few configs, and estimates what a search would cost. It starts no Ray.
+
+    :param space: A space file or a dict.
+    :param overrides: Texts such as "search.trials=10".
+    :param progress: Whether to print progress on standard error.
+    :return: What `tunerl check --json` prints.
+    :raises InputError: If the space or its env can't be used.
+    :raises RunError: If the env or a training fails.
+    """
     loaded = load_spec(space, overrides)
     if loaded.spec.hyperparams is None or StudySpace(loaded.study).parameters:
         with loaded.origin.locating():

@@ -4,13 +4,12 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tunerl.api.options import PathLike, local_path, unused_folder
+from tunerl.api.options import PathLike, unused_folder
+from tunerl.caller import option
 from tunerl.errors import InputError
 from tunerl.files import whole_or_nothing, write_atomically
 from tunerl.report import comparison_tables as tables
-from tunerl.runs.contest import Compared, Entry, compared
-
-_MOST_ENTRIES = 21
+from tunerl.runs.contest import MOST_ENTRIES, Compared, Entry, compared
 
 
 def compare(
@@ -22,17 +21,17 @@ def compare(
     :param names: One for each folder. By default, the folders' own.
     :param to: A new or empty folder for the figures and the tables.
     :return: What `tunerl compare --json` prints.
-    :raises InputError: If a folder has no test scores.
+    :raises InputError: If a folder has no test scores, or an argument can't be used.
     """
     listed = (
         each for group in folders for each in ([group] if isinstance(group, str | os.PathLike) else group)
     )
-    paths = [local_path(each, "compare").resolve() for each in listed]
-    if not 2 <= len(paths) <= _MOST_ENTRIES:
-        raise InputError(f"compare takes from 2 to {_MOST_ENTRIES} folders, and was given {len(paths)}.")
+    paths = [Path(each).expanduser().resolve() for each in listed]
+    if not 2 <= len(paths) <= MOST_ENTRIES:
+        raise InputError(f"compare takes from 2 to {MOST_ENTRIES} folders, and was given {len(paths)}.")
     if twice := next((path for path in paths if paths.count(path) > 1), None):
         raise InputError(f"{twice} is named twice. Name each folder once.")
-    target = None if to is None else unused_folder(to, "--to")
+    target = None if to is None else unused_folder(to, "to")
     entries = list(map(Entry.read, _names(paths, names), paths))
     result = compared(entries)
     if target is not None:
@@ -51,7 +50,7 @@ def _names(paths: list[Path], given: Sequence[str] | None) -> list[str]:
         )
     names = [given] if isinstance(given, str) else list(map(str, given))
     if len(names) != len(paths) or len(set(names)) < len(names) or not all(map(str.strip, names)):
-        raise InputError(f"--name {names}: give {len(paths)} different names, one for each folder.")
+        raise InputError(f"{option('names', names)}: give {len(paths)} different names, one for each folder.")
     return names
 
 

@@ -1,9 +1,10 @@
 """Using an export folder."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from tunerl.api.options import PathLike, local_path, whole_number
+from tunerl.api.results import Scored
 from tunerl.errors import explained
 from tunerl.export.changes import with_overrides
 from tunerl.export.folder import Export
@@ -14,7 +15,12 @@ if TYPE_CHECKING:
 
 
 def load(folder: PathLike) -> "Agent":
-    """The agent in an export folder. Like any SB3 model it holds pickles, so load only what you trust."""
+    """Loads the agent of an export. Like any SB3 model it holds pickles, so load only what you trust.
+
+    :param folder: An export, such as a run's `best/`.
+    :return: An agent that acts on the env's raw observations.
+    :raises InputError: If the folder is no whole export, or the model needs code that can't be imported.
+    """
     export = Export.open(folder)
 
     from tunerl.export.agent import Agent
@@ -29,13 +35,20 @@ def evaluate(
     seed: int | None = None,
     video: PathLike | None = None,
     overrides: Iterable[str] = (),
-) -> dict[str, Any]:
+) -> Scored:
     """Scores an export. With no options it repeats the evaluation in its `metrics.json` exactly.
 
-    `overrides` change its env, as in "env.kwargs.gravity=12".
+    :param folder: An export, such as a run's `best/`.
+    :param episodes: How many to play.
+    :param seed: Episode i is seeded with this plus i.
+    :param video: An .mp4 or .gif file in which to record the episodes.
+    :param overrides: Changes of the env, such as "env.kwargs.gravity=12".
+    :return: What `tunerl evaluate --json` prints.
+    :raises InputError: If the folder is no export, or an argument can't be used.
+    :raises RunError: If the env fails.
     """
-    episodes = whole_number("--episodes", episodes, 1, MAX_EPISODES)
-    seed = whole_number("--seed", seed, 0, 2**31 - 1)
+    episodes = whole_number("episodes", episodes, 1, MAX_EPISODES)
+    seed = whole_number("seed", seed, 0, 2**31 - 1)
     export = Export.open(folder)
     episodes, seed = episodes or export.metrics["episodes"], export.metrics["seed"] if seed is None else seed
     with explained("Evaluation"):
@@ -48,8 +61,8 @@ def evaluate(
         if video is not None:
             from tunerl.export.video import record
 
-            return record(export, episodes, seed, local_path(video, "--video").resolve())
+            return cast(Scored, record(export, episodes, seed, local_path(video, "video").resolve()))
 
         from tunerl.export.scoring import score_export
 
-        return score_export(export, episodes, seed)
+        return cast(Scored, score_export(export, episodes, seed))

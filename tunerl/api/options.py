@@ -8,31 +8,32 @@ from itertools import count
 from numbers import Integral
 from pathlib import Path
 
+from tunerl.caller import action, option
 from tunerl.errors import InputError
 from tunerl.spec import carrier
 
 PathLike = str | os.PathLike[str]
 
 
-def local_path(path: PathLike, option: str) -> Path:
-    """Python would take s3://bucket for the folder `s3:`."""
+def local_path(path: PathLike, argument: str) -> Path:
+    """A path on this machine. A URL is refused, as Python would take s3://bucket for the folder `s3:`."""
     if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(path)):
-        raise InputError(f"{option} {path}: is a URL. Name a local or mounted folder, and copy from there.")
+        raise InputError(
+            f"{option(argument, path)}: is a URL. Name a local or mounted folder, and copy from there."
+        )
     return Path(path).expanduser()
 
 
-def unused_folder(folder: PathLike, option: str) -> Path:
+def unused_folder(folder: PathLike, argument: str) -> Path:
     """The absolute path of a folder that can be written without loss: a new one, or an empty one."""
-    path = local_path(folder, option).resolve()
+    path, given = local_path(folder, argument).resolve(), option(argument, folder)
     if (path / "journal.jsonl").exists():
-        raise InputError(
-            f"{option} {folder}: already holds a run. Name a new folder, or use `tunerl resume`."
-        )
+        raise InputError(f"{given}: already holds a run. Name a new folder, or use {action('resume')}.")
     if path.exists() and not (path.is_dir() and all(map(_is_left_by_a_failed_start, path.iterdir()))):
-        raise InputError(f"{option} {folder}: exists already, and is never overwritten. Name a new folder.")
+        raise InputError(f"{given}: exists already, and is never overwritten. Name a new folder.")
     parent = next(place for place in (path, *path.parents) if place.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK)):
-        raise InputError(f"{option} {folder}: {parent} is not a folder that you can write to. Name another.")
+        raise InputError(f"{given}: {parent} is not a folder that you can write to. Name another.")
     return path
 
 
@@ -52,7 +53,7 @@ def new_folder(name: str, directory: Path) -> Path:
     return path
 
 
-def whole_number(option: str, value: int | None, low: int, high: int) -> int | None:
+def whole_number(argument: str, value: int | None, low: int, high: int) -> int | None:
     if value is not None and not (isinstance(value, Integral) and low <= int(value) <= high):
-        raise InputError(f"{option} {value}: must be a whole number from {low:,} to {high:,}.")
+        raise InputError(f"{option(argument, value)}: must be a whole number from {low:,} to {high:,}.")
     return None if value is None else int(value)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tunerl.api.options import PathLike, whole_number
 from tunerl.api.run import Run
 from tunerl.api.working import open_command, work
+from tunerl.caller import option
 from tunerl.errors import InputError
 from tunerl.export.folder import Export, export_folders
 from tunerl.files import write_atomically
@@ -52,15 +53,19 @@ def resume(
     :param time_budget: Time from now, in seconds or as text such as "30m".
     :param retry_failed: Whether to run the crashed and timed-out trainings again.
     :param allow_changed_env: Whether to go on though the env behaves otherwise than when the run began.
-
-    The other arguments, and the errors, are those of `search`.
+    :param address: A Ray cluster's HOST:PORT.
+    :param dashboard: Whether to serve the live report, TensorBoard and Ray's dashboard.
+    :param progress: Whether to print progress on standard error.
+    :return: The finished run.
+    :raises InputError: If the folder is no run, the run is live, its env has changed, or an argument can't be used.
+    :raises RunError: If the work fails. The run can then be resumed again.
     """
     started, terminal = time.monotonic(), Terminal(progress)
-    trials = whole_number("--trials", trials, 1, MAX_TRIALS)
+    trials = whole_number("trials", trials, 1, MAX_TRIALS)
     try:
         seconds = None if time_budget is None else parse_duration(time_budget)
     except ValueError as error:
-        raise InputError(f"--time-budget {time_budget}: {error}") from None
+        raise InputError(f"{option('time_budget', time_budget)}: {error}") from None
     folder = RunFolder(Path(run).expanduser().resolve())
     with open_journal(folder, started) as journal:
         state = journal.state
@@ -72,7 +77,8 @@ def resume(
         if state.status == "finished" and not (grown or retried or seconds) and _is_exported(journal):
             lead = "No training has crashed or timed out. " * retry_failed
             terminal.say(
-                f"{lead}This run is finished. To extend it, give a larger --trials, or --time-budget."
+                f"{lead}This run is finished. To extend it, give a larger {option('trials')}, or "
+                f"{option('time_budget')}."
             )
             _catch_up_trackers(journal, terminal)
             Run(folder.path).report()  # the last command may have been stopped while it wrote this
@@ -104,7 +110,8 @@ def _resume(
             if not allow_changed_env:
                 raise InputError(
                     f"The env has changed since this run began: {change.evidence}. New scores could not be compared "
-                    "with the run's. Undo it, or start a new search. If it is harmless, add --allow-changed-env."
+                    "with the run's. Undo it, or start a new search. If it is harmless, add "
+                    f"{option('allow_changed_env', True)}."
                 )
             opened = replace(opened, changed_env=change.behaviour)
             notes.append(f"The run goes on with an env that has changed: {change.evidence}.")
@@ -150,7 +157,8 @@ def _edits_of_space_file(journal: Journal) -> list[str]:
         return []
     return [
         f"{summary.shown(path)} has been edited ({changed}), and a run keeps the settings that it began with. For "
-        f"more of the same, give --trials or --time-budget. For the edited file, run: {summary.command('search', path)}"
+        f"more of the same, give {option('trials')} or {option('time_budget')}. For the edited file, run: "
+        f"{summary.command('search', path)}"
     ]
 
 
@@ -175,12 +183,13 @@ def _catch_up_trackers(journal: Journal, terminal: Terminal) -> None:
 def _trial_limit(state: RunState, trials: int | None) -> int:
     if trials is None or trials == state.trial_limit:
         return state.trial_limit
+    given = option("trials", trials)
     had = len(state.in_phase("search")) if state.is_open_ended else state.trial_limit
     if trials <= had:
-        raise InputError(f"--trials {trials}: the run has {had} already. Give a new, larger total.")
+        raise InputError(f"{given}: the run has {had} already. Give a new, larger total.")
     if state.is_seed_set and trials > MAX_SEEDS:
-        raise InputError(f"--trials {trials}: a set has at most {MAX_SEEDS:,} seeds. Give fewer.")
+        raise InputError(f"{given}: a set has at most {MAX_SEEDS:,} seeds. Give fewer.")
     if state.spec.search.scheduler.changes_values:
-        raise InputError(f"--trials {trials}: a population can't grow once it has begun. Start a new search.")
+        raise InputError(f"{given}: a population can't grow once it has begun. Start a new search.")
     first = [candidate.params for candidate in state.first_candidates]
     return with_trial_count(with_trials(state.spec, trials), *first, of=state.study).search.trials

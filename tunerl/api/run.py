@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tunerl.api.options import PathLike, unused_folder, whole_number
+from tunerl.caller import option
 from tunerl.envs.supervision import supervised
 from tunerl.errors import InputError, suggest
 from tunerl.files import whole_or_nothing
@@ -23,14 +24,19 @@ if TYPE_CHECKING:
 
 
 def open_run(path: PathLike) -> "Run":
-    """Opens a live or an ended run. That needs neither Ray nor torch."""
+    """Opens a live or an ended run. That needs neither Ray nor torch.
+
+    :param path: The run's folder.
+    :return: The run.
+    :raises InputError: If the folder is no run, or its journal is damaged or from a later release.
+    """
     folder = Path(path).expanduser()
     read_run(folder)
     return Run(folder.resolve())
 
 
 class Run:
-    """Each property reads the journal anew, so it follows a live run."""
+    """A search, or a set of seeds, in its folder. Each property reads the journal anew, so it follows a live run."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -44,6 +50,7 @@ class Run:
 
     @property
     def state(self) -> RunStatus:
+        """One of "running", "finished", "interrupted" and "failed"."""
         return read_run(self.path).status
 
     @property
@@ -53,12 +60,14 @@ class Run:
 
     @property
     def trials(self) -> "pd.DataFrame":
+        """A row for each trial of every phase, with its score and its parameters."""
         from tunerl.runs.tables import trials_table
 
         return trials_table(read_run(self.path))
 
     @property
     def evaluations(self) -> "pd.DataFrame":
+        """A row for each trial, seed and evaluation."""
         from tunerl.runs.tables import evaluations_table
 
         return evaluations_table(read_run(self.path))
@@ -75,6 +84,7 @@ class Run:
 
         :param phase: Whose trials it holds: "search", "confirm", "test", or "all".
         :return: A grid whose `get_best_result()`, with no arguments, is the run's winner.
+        :raises InputError: For an unknown phase.
         """
         if phase not in (*PHASES, "all"):
             raise InputError(f"phase = {phase}: unknown phase. {suggest(phase, [*PHASES, 'all'])}")
@@ -90,7 +100,11 @@ class Run:
         )
 
     def report(self) -> Path:
-        """Writes `report.html`, and brings the CSV tables up to date."""
+        """Writes `report.html`, and brings the CSV tables up to date.
+
+        :return: The report's path.
+        :raises OSError: If the run's folder can't be written.
+        """
         from tunerl.report.html import write_report
         from tunerl.runs.tables import write_tables
 
@@ -101,11 +115,20 @@ class Run:
     def export(
         self, to: PathLike, *, trial: str | int | None = None, top: int | None = None, onnx: bool = False
     ) -> Path:
-        """Exports the winner, or one trial's best model, or the `top` configs into subfolders 1, 2, ..."""
-        top = whole_number("--top", top, 1, 100_000)
+        """Exports the winner, or other trials, as folders that plain SB3 loads.
+
+        :param to: A new or empty folder.
+        :param trial: The id of a trial whose best model to take, in place of the winner's.
+        :param top: How many of the best configs to export, into the subfolders 1, 2, ...
+        :param onnx: Whether to write `policy.onnx` too.
+        :return: The absolute path of `to`.
+        :raises InputError: If there is no such model, or an argument can't be used.
+        :raises RunError: If the env fails while the export is scored.
+        """
+        top = whole_number("top", top, 1, 100_000)
         if trial is not None and top is not None:
-            raise InputError("--trial and --top can't be combined. Give one of them.")
-        state, target = read_run(self.path), unused_folder(to, "--to")
+            raise InputError(f"{option('trial')} and {option('top')} can't be combined. Give one of them.")
+        state, target = read_run(self.path), unused_folder(to, "to")
         chosen = [_named_trial(state, trial)] if trial is not None else _leaders(state, top or 1)
         finish: Callable[[Path], object] = _onnx_writer() if onnx else lambda folder: None
 
@@ -140,12 +163,16 @@ def _onnx_writer() -> Callable[[Path], object]:
 
 def _named_trial(state: RunState, trial: str | int) -> Trial:
     if (found := state.trials.get(str(trial).zfill(4))) is None:
-        raise InputError(f"--trial {trial}: the run has no such trial. `tunerl status` lists them.")
+        raise InputError(
+            f"{option('trial', trial)}: the run has no such trial. Its {len(state.trials):,} trials count from 0."
+        )
     return found
 
 
 def _leaders(state: RunState, top: int) -> list[Trial]:
     leaders = ranking.ranked(state)[:top]
     if not leaders:
-        raise InputError("No trial has completed, so there is no winner. Resume the run, or name a --trial.")
+        raise InputError(
+            f"No trial has completed, so there is no winner. Resume the run, or give {option('trial')}."
+        )
     return leaders

@@ -12,6 +12,7 @@ from tunerl.api.checking import planned
 from tunerl.api.options import PathLike, local_path, new_folder, unused_folder
 from tunerl.api.run import Run
 from tunerl.api.working import open_command, work
+from tunerl.caller import option
 from tunerl.files import write_atomically
 from tunerl.integrations.slots import fill_slots
 from tunerl.report import summary
@@ -48,16 +49,17 @@ def search(
         is started and stopped here.
     :param dashboard: Whether to serve the live report, TensorBoard and Ray's dashboard.
     :param progress: Whether to print progress on standard error.
+    :return: The finished run.
     :raises InputError: If the input can't be used.
     :raises RunError: If the work fails. The run can then be resumed, as it can after KeyboardInterrupt.
     """
     started, terminal = time.monotonic(), Terminal(progress)
     runs = [warm_start] if isinstance(warm_start, str | os.PathLike) else list(warm_start)
-    paths = [str(local_path(run, "--warm-start").absolute()) for run in runs]
-    loaded = load_spec(space, overrides, {"--warm-start": (WARM_START, paths)} if paths else None)
+    paths = [str(local_path(run, "warm_start").absolute()) for run in runs]
+    loaded = load_spec(space, overrides, {option("warm_start"): (WARM_START, paths)} if paths else None)
     with loaded.origin.locating():
         refuse_seeds(loaded.spec)
-    path = None if out is None else unused_folder(out, "--out")
+    path = None if out is None else unused_folder(out, "out")
 
     from tunerl.execution.venue import venue_for
 

@@ -3,12 +3,14 @@
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
+from tunerl.api.results import TrainedSeeds
 from tunerl.api.searching import new_run
 from tunerl.errors import RunError
 from tunerl.report.terminal import Terminal
 from tunerl.runs import ranking
+from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import read_run
 from tunerl.spec.loading import Loaded
 from tunerl.spec.model import Search, Spec
@@ -20,7 +22,7 @@ _SCORING = {"metric", "mode", "objective", "trial_timeout"}
 
 def train_seeds(
     loaded: Loaded, path: Path | None, seeds: int, address: str | None, dashboard: bool, terminal: Terminal
-) -> dict[str, Any]:
+) -> TrainedSeeds:
     started = time.monotonic()
 
     from tunerl.execution.venue import venue_for
@@ -30,10 +32,10 @@ def train_seeds(
         run = new_run(loaded, path, venue, terminal, started, is_seed_set=True)
     state = read_run(run.path)
     if (best := ranking.best(state)) is None or best.test is None:
-        raise RunError(f"Too few seeds have a score. `tunerl status {run.path}` says why.")
+        raise RunError(f"Too few seeds have a score. {RunFolder(run.path).report} says why.")
     eval_seeds = [trial.eval_seed for trial in ranking.baseline_tests(state)]
     about = {"metric": state.spec.metric_label, "path": str(run.path), "eval_seeds": eval_seeds}
-    return best.test.to_json() | about
+    return cast(TrainedSeeds, best.test.to_json() | about)
 
 
 def _as_search(config: Spec, seeds: int) -> Spec:

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, overload
 
 from tunerl.api.options import PathLike, new_folder, unused_folder, whole_number
+from tunerl.api.results import Scored, Trained, TrainedSeeds
 from tunerl.api.seed_set import train_seeds
+from tunerl.caller import option
 from tunerl.errors import InputError, explained
 from tunerl.export.folder import Export
 from tunerl.export.layout import CONFIG_FILE
@@ -20,6 +22,34 @@ from tunerl.spec.space import Space
 from tunerl.spec.study import Study
 
 
+@overload
+def train(
+    config: SpecSource,
+    out: PathLike | None = None,
+    *,
+    seed: int | None = None,
+    seeds: None = None,
+    overrides: Iterable[str] = (),
+    address: str | None = None,
+    dashboard: bool = False,
+    progress: bool = True,
+) -> Trained: ...
+
+
+@overload
+def train(
+    config: SpecSource,
+    out: PathLike | None = None,
+    *,
+    seed: int | None = None,
+    seeds: int,
+    overrides: Iterable[str] = (),
+    address: str | None = None,
+    dashboard: bool = False,
+    progress: bool = True,
+) -> TrainedSeeds: ...
+
+
 def train(
     config: SpecSource,
     out: PathLike | None = None,
@@ -30,30 +60,34 @@ def train(
     address: str | None = None,
     dashboard: bool = False,
     progress: bool = True,
-) -> dict[str, Any]:
-    """Trains a config, and returns what `tunerl train --json` prints.
+) -> Trained | TrainedSeeds:
+    """Trains one config, on one seed or on many.
 
     :param config: A file or a dict with fixed values only, or an export folder.
     :param out: A new or empty folder, by default under `results/`. It becomes an export, or with `seeds` a run.
     :param seed: The training seed. With `seeds`, the one from which they derive.
     :param seeds: How many seeds to train side by side, on Ray.
-
-    The other arguments, and the errors, are those of `search`.
+    :param overrides: Texts such as "total_timesteps=1e6".
+    :param address: With `seeds`, a Ray cluster's HOST:PORT.
+    :param dashboard: With `seeds`, whether to serve the live report, TensorBoard and Ray's dashboard.
+    :param progress: Whether to print progress on standard error.
+    :return: What `tunerl train --json` prints.
+    :raises InputError: If the input can't be used.
+    :raises RunError: If the training fails, or with `seeds` all but one of them.
     """
-    seed, seeds = whole_number("--seed", seed, 0, 2**31 - 1), whole_number("--seeds", seeds, 2, MAX_SEEDS)
+    seed, seeds = whole_number("seed", seed, 0, 2**31 - 1), whole_number("seeds", seeds, 2, MAX_SEEDS)
     if seeds is None and (address is not None or dashboard):
-        raise InputError(
-            f"{'--dashboard' if dashboard else '--address'}: one seed trains without Ray. Add --seeds N."
-        )
+        needs_ray = option("dashboard" if dashboard else "address")
+        raise InputError(f"{needs_ray}: one seed trains without Ray. Add {option('seeds')}.")
     loaded, terminal = _fixed(config, overrides, seed), Terminal(progress)
-    folder = None if out is None else unused_folder(out, "--out")
+    folder = None if out is None else unused_folder(out, "out")
     if seeds is not None:
         return train_seeds(loaded, folder, seeds, address, dashboard, terminal)
     return _train_one(loaded, folder, terminal)
 
 
 def _fixed(config: SpecSource, overrides: Iterable[str], seed: int | None) -> Loaded:
-    """Without what only a search reads."""
+    """Loads a config, and leaves out the keys that only a search reads."""
     if not isinstance(config, Mapping) and Path(config).expanduser().is_dir():
         config = Export.open(config).path / CONFIG_FILE
     loaded = load_spec(config, overrides).plain("`train`")
@@ -66,7 +100,7 @@ def _fixed(config: SpecSource, overrides: Iterable[str], seed: int | None) -> Lo
     return replace(loaded, study=Study.of(spec.model_copy(update=keys)))
 
 
-def _train_one(loaded: Loaded, folder: Path | None, terminal: Terminal) -> dict[str, Any]:
+def _train_one(loaded: Loaded, folder: Path | None, terminal: Terminal) -> Trained:
     from tunerl.checks import machine
     from tunerl.checks.memory import memory_warnings, trial_bytes
     from tunerl.checks.preflight import preflight
@@ -122,6 +156,6 @@ def _train_one(loaded: Loaded, folder: Path | None, terminal: Terminal) -> dict[
         "train_seconds": last.train_seconds,
         "eval_seconds": last.eval_seconds,
         "evaluations": [asdict(evaluation) for evaluation in evaluations],
-        "metrics": metrics,
+        "metrics": cast(Scored, metrics),
         "path": str(folder),
     }

@@ -67,9 +67,11 @@ def work(journal: Journal, slots: Slots, terminal: Terminal, venue: "Venue", not
                 terminal.say(
                     "Interrupted. Nothing that was finished is lost. To go on:", f"  {resume_command}"
                 )
+                _report_if_possible(folder)
                 raise
             except TunerlError as error:
                 _close(journal, "failed", str(error))
+                _report_if_possible(folder)
                 if not isinstance(error, RunError):
                     raise
                 raise RunError(f"{error}\nTo go on: {resume_command}") from error
@@ -104,15 +106,14 @@ def _export_winner(journal: Journal, code: CodeRoot) -> None:
 
 
 def _close(journal: Journal, status: RunStatus, error: str | None) -> None:
-    from tunerl.runs.tables import write_tables
-
     # The disk may be full. A journal without its last line reads as interrupted, and resumes all the same.
     with suppress(OSError):
         journal.record(events.Closed(state=status, error=error))
-        if status == "failed":
-            Run(journal.folder.path).report()
-        else:
-            write_tables(journal.folder, journal.state)
+
+
+def _report_if_possible(folder: RunFolder) -> None:
+    with suppress(OSError):
+        Run(folder.path).report()
 
 
 def _serve_dashboard(stack: ExitStack, folder: RunFolder, terminal: Terminal) -> None:

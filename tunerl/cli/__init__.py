@@ -8,6 +8,7 @@ import signal
 import sys
 from typing import Any
 
+from tunerl.caller import speak_to_command_line
 from tunerl.errors import InputError, TunerlError, refuse_windows
 
 _FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
@@ -34,6 +35,7 @@ def _secure_streams() -> None:
 
 def main() -> None:
     _secure_streams()
+    speak_to_command_line()
     # A shell starts a background job with Ctrl-C ignored, and `kill -INT` should still stop it in good order.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

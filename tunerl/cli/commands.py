@@ -138,7 +138,7 @@ def train(
         )
     if json:
         output.print_json(trained)
-    elif seeds is None:
+    elif "metrics" in trained:
         place = out or summary.shown(Path(trained["path"]))
         output.print_lines(*output.score_lines(trained["metrics"]), f"Exported to {place}")
 
@@ -200,7 +200,7 @@ def evaluate(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An export folder.")],
     episodes: Annotated[int | None, typer.Option(metavar="N", help="By default as in metrics.json.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Episode i is seeded with N + i.")] = None,
-    video: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a film: .mp4 or .gif.")] = None,
+    video: Annotated[Path | None, typer.Option(metavar="FILE", help="Record a video: .mp4 or .gif.")] = None,
     overrides: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change the env, as in env.kwargs.g=12."),
@@ -219,7 +219,7 @@ def evaluate(
     if json:
         output.print_json(metrics)
     else:
-        output.print_lines(*output.score_lines(metrics), *([f"Film: {video}"] if video else []))
+        output.print_lines(*output.score_lines(metrics), *([f"Video: {video}"] if video else []))
 
 
 @app.command()

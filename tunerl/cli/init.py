@@ -39,7 +39,7 @@ def init(
     """Write a commented space file to start from."""
     from tunerl.scaffold.space_file import write_space
 
-    path = write_space(env, algo=algo, from_zoo=from_zoo, out=out and local_path(out, "--out"))
+    path = write_space(env, algo=algo, from_zoo=from_zoo, out=out and local_path(out, "out"))
     for line in path.read_text(encoding="utf-8").splitlines():
         if line.startswith("# Note: "):
             typer.echo(line.removeprefix("# "), err=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 from rich.console import Console
 
+from tunerl.api.results import Checked, Scored
 from tunerl.report import summary
 from tunerl.report.comparison_tables import caption, entry_table, pair_table
 from tunerl.report.terminal_board import board, printable, standings, tally
@@ -56,7 +57,7 @@ def print_status(state: RunState, folder: RunFolder) -> None:
         f"{spec.name}: {study.algo_label} on {study.env_label}, {state.status} after {duration(state.elapsed)}"
     )
     if trials:
-        print_lines(f"{len(trials)}{trial_limit(state)} trials: {tally(state)}", "")
+        print_lines(f"Trials: {len(trials):,}{trial_limit(state)} ({tally(state)})", "")
         running = [trial for trial in state.trials.values() if trial.source and trial.state == "running"]
         console = Console(width=None if sys.stdout.isatty() else 200)
         with console.capture() as table:
@@ -69,7 +70,7 @@ def print_status(state: RunState, folder: RunFolder) -> None:
         print_lines("", f"To go on: {summary.resume_command(folder)}")
 
 
-def print_check(found: dict[str, Any]) -> None:
+def print_check(found: Checked) -> None:
     first, *rest = found["plan"]
     least, most = map(duration, found["estimated_seconds_range"])
     spread = "" if least == most else f" ({least} to {most})"
@@ -110,7 +111,7 @@ def print_warnings(warnings: list[str]) -> None:
         print(printable(f"Warning: {warning}"), file=sys.stderr)
 
 
-def score_lines(metrics: dict[str, Any]) -> list[str]:
+def score_lines(metrics: Scored) -> list[str]:
     lines = [
         f"Return {number(metrics['mean_reward'])} +- {number(metrics['std_reward'])} over "
         f"{count(metrics['episodes'], 'episode')} of mean length {number(metrics['mean_length'])}"

@@ -10,6 +10,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from tunerl.caller import option
 from tunerl.checks.machine import memory_for_trials, too_large, trials_that_fit, within_memory
 from tunerl.errors import InputError
 from tunerl.execution import ray_internals
@@ -31,13 +32,13 @@ def check_address(address: str) -> None:
     host, _, port = address.rpartition(":")
     if "://" in address or not host or not port.isdecimal():
         raise InputError(
-            f"--address {address}: write the head node's HOST:PORT, such as 10.0.0.5:6379, or auto."
+            f"{option('address', address)}: write the head node's HOST:PORT, such as 10.0.0.5:6379, or auto."
         )
     try:
         socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_ANSWER).close()
     except (OSError, OverflowError) as error:
         raise InputError(
-            f"--address {address}: no answer ({error}). Start the cluster, or check the address."
+            f"{option('address', address)}: no answer ({error}). Start the cluster, or check the address."
         ) from None
 
 
@@ -56,7 +57,7 @@ def joined(address: str, code: CodeRoot) -> Iterator[None]:
                 connect(address=address, runtime_env=runtime_env)
             except Exception as error:
                 raise InputError(
-                    f"--address {address}: can't join the cluster: {str(error).strip()}\n"
+                    f"{option('address', address)}: can't join the cluster: {str(error).strip()}\n"
                     "The nodes need this machine's versions of Python and Ray, and RAY_AUTH_TOKEN_PATH must name "
                     f"the cluster's token. Large files in {code.root} can be left out with a .rayignore file."
                 ) from None
@@ -148,5 +149,5 @@ def check_storage(folder: RunFolder, need: Resources) -> None:
 def unreachable_storage(run: Path, node: str) -> str:
     return (
         f"Node {node} can't write to the run folder {run}. Put the run on storage that every node mounts at the "
-        "same path, such as NFS: give --out, or move the folder there and resume."
+        f"same path, such as NFS: give {option('out')}, or move the folder there and resume."
     )

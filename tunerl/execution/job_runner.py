@@ -128,7 +128,10 @@ class JobRunner:
             )
             self._resources.callback(training.close)
             self._trainings.append(training)
-            training.logs.tensorboard.write_params({short_name(name): v for name, v in self._params.items()})
+            board = training.logs.tensorboard
+            board.add_params({short_name(name): value for name, value in self._params.items()})
+            # The values of a population's member may change at each pause.
+            board.params_are_final = job.pause_after is None or job.pause_after >= config.n_evaluations
 
     def save(self, checkpoint: Checkpoint) -> None:
         self._open()  # Tune may ask a restored trial for a checkpoint before its next step

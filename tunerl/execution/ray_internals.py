@@ -14,6 +14,7 @@ from typing import Any
 
 import ray
 
+from tunerl.caller import option
 from tunerl.errors import RunError
 from tunerl.process import replaced
 
@@ -36,7 +37,8 @@ def _find(module: str, *names: str) -> Any:
 def guard_failure(detail: str) -> RunError:
     return RunError(
         f"tunerl can't keep Ray {ray.__version__} on this machine's loopback address: {detail}. "
-        f'Install a supported release: pip install "{SUPPORTED}". Or start Ray yourself, and give --address.'
+        f'Install a supported release: pip install "{SUPPORTED}". '
+        f"Or start Ray yourself, and give {option('address')}."
     )
 
 

@@ -12,7 +12,7 @@ from tunerl.export.folder import Export
 
 
 class Agent:
-    """Acts in one env. It normalises, stacks frames and carries recurrent state as training did."""
+    """A trained policy that acts in one env. It normalises, stacks frames and keeps recurrent state as training did."""
 
     def __init__(self, export: Export) -> None:
         self._runner = export.runner()
@@ -26,15 +26,19 @@ class Agent:
         return self._runner.model
 
     def reset(self) -> None:
-        """Call it at the start of each episode."""
+        """Clears stacked frames and recurrent state. Call it at the start of each episode."""
         self._starting = True
 
     def predict(
         self, observation: Any, *, deterministic: bool | None = None, action_masks: Any = None
     ) -> Any:
-        """The action for one observation, as the env with its wrappers gives it.
+        """Chooses an action.
 
-        `deterministic` is by default what the export was scored with. MaskablePPO needs `action_masks`.
+        :param observation: One observation, as the env with its wrappers gives it.
+        :param deterministic: Whether to take the likeliest action. By default, as the export was scored.
+        :param action_masks: For MaskablePPO, what the env's `action_masks()` gives.
+        :return: An action for the env's `step`.
+        :raises InputError: If the agent needs masks, and has been given none.
         """
         runner = self._runner
         if runner.takes_masks and action_masks is None:

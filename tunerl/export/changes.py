@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from tunerl.caller import option
 from tunerl.errors import InputError
 from tunerl.export.folder import Export
 from tunerl.export.layout import CONFIG_FILE
@@ -27,18 +28,21 @@ _CHANGEABLE = (
     *(f"eval.{key}" for key in ("deterministic", "max_episode_steps", "n_envs")),
     *("log.info", "log.info_skip", "root"),
 )
-_OPTIONS = {"eval.episodes": "--episodes", "eval.seed": "--seed", "seed": "--seed", "env": "--set env.id=..."}
+_OPTIONS = {"eval.episodes": "episodes", "eval.seed": "seed", "seed": "seed"}
 
 
 def with_overrides(export: Export, overrides: list[str]) -> Export:
     """Refuses a key that could make no difference to a trained model's score."""
     loaded = load_spec(export.path / CONFIG_FILE, overrides).plain("`evaluate`")
     for name in (dotted(path[:1] if path[0] == "root" else path[:2]) for path in loaded.origin.overridden):
+        given = option("overrides", name)
+        if name == "env":
+            raise InputError(f"{given}: set env.id in its place.")
         if name in _OPTIONS:
-            raise InputError(f"--set {name}: give that as {_OPTIONS[name]}")
+            raise InputError(f"{given}: give that as {option(_OPTIONS[name])}.")
         if name not in _CHANGEABLE:
             raise InputError(
-                f"--set {name}: can't change once a model is trained. Set one of: {', '.join(_CHANGEABLE)}."
+                f"{given}: can't change once a model is trained. Set one of: {', '.join(_CHANGEABLE)}."
             )
     space = Space(loaded.spec)
     with loaded.origin.locating():

@@ -7,6 +7,7 @@ from typing import Any
 from gymnasium.spaces import flatdim
 from stable_baselines3.common.vec_env import VecEnv
 
+from tunerl.caller import option
 from tunerl.checks.env_arguments import check_env_arguments
 from tunerl.checks.probe import Prober
 from tunerl.errors import InputError
@@ -39,11 +40,12 @@ def check_model_fits(export: Export) -> None:
     inputs = flatdim(runner.model.observation_space) // config.env.frames
     if flatdim(env.observation_space) != inputs:
         raise InputError(
-            f"--set: the env now gives {flatdim(env.observation_space):,} numbers in an observation, and the model "
-            f"takes {inputs:,}. Leave out what changes that."
+            f"{option('overrides')}: the env now gives {flatdim(env.observation_space):,} numbers in an "
+            f"observation, and the model takes {inputs:,}. Leave out what changes that."
         )
     now, trained = env.action_space, runner.model.action_space
     if type(now) is not type(trained) or flatdim(now) != flatdim(trained):
         raise InputError(
-            f"--set: the env's actions are now {now}, and the model's are {trained}. Leave out what changes that."
+            f"{option('overrides')}: the env's actions are now {now}, and the model's are {trained}. "
+            "Leave out what changes that."
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tunerl.caller import action
 from tunerl.errors import InputError
 from tunerl.export.folder import export_folders
 from tunerl.export.writing import traits, write_export
@@ -53,7 +54,7 @@ def _export(
     models = [model for model in found if model.snapshot.is_whole]
     if found and not models:
         raise InputError(
-            f"The model of trial {trials[0].id} is damaged. `tunerl resume` trains the winner's again."
+            f"The model of trial {trials[0].id} is damaged. {action('resume')} trains the winner's again."
         )
     if not models:
         raise InputError(f"Trial {trials[0].id} is {trials[0].state} and has no model. Name another trial.")

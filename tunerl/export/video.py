@@ -1,4 +1,4 @@
-"""Films an export's episodes, one after another, with no display."""
+"""Records a video of an export's episodes, one after another, with no display."""
 
 import os
 import subprocess
@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tunerl.caller import option
 from tunerl.checks.env_arguments import env_source
 from tunerl.envs.vectors import VectorEnvs
 from tunerl.errors import InputError, RunError, missing_extra
@@ -24,7 +25,7 @@ _USUAL_FPS = 30
 _ENCODINGS: dict[str, dict[str, Any]] = {
     # H.264 needs even sides.
     ".mp4": {"output_params": ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-preset", "veryfast"]},
-    # A palette for each frame, as one for the whole film would hold every frame in memory.
+    # A palette for each frame, as one for the whole recording would hold every frame in memory.
     ".gif": {
         "codec": "gif",
         "pix_fmt_out": "pal8",
@@ -48,9 +49,9 @@ _HOW_TO_RENDER = (
 def record(export: Export, episodes: int, seed: int, path: Path) -> dict[str, Any]:
     """Writes an .mp4 or a .gif, and returns the metrics of the episodes in it."""
     if path.suffix.lower() not in _ENCODINGS:
-        raise InputError(f"--video {path}: unknown kind of file. End its name in .mp4 or .gif.")
+        raise InputError(f"{option('video', path)}: unknown kind of file. End its name in .mp4 or .gif.")
     if not find_spec("imageio_ffmpeg"):
-        raise missing_extra("--video", "video")
+        raise missing_extra(option("video"), "video")
     with export.code.entered(), export.origin.locating():
         named, open_ended = parameters_of(env_source(export.config)[0])
     render_mode = {"render_mode": "rgb_array"} if "render_mode" in named or open_ended else {}
@@ -58,13 +59,13 @@ def record(export: Export, episodes: int, seed: int, path: Path) -> dict[str, An
     in_this_process = {"vec_env": "dummy"} if config.env.vec_env == "subproc" else {}
     export = replace(export, config=config.changed(env=in_this_process, eval={"n_envs": 1}))
     with _variables(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy"), ExitStack() as resources:
-        film = _Film(path.resolve(), config.env.label, resources)
-        metrics = score_export(export, episodes, seed, film.add_frame, **render_mode)
-        film.finish()
+        recording = _Recording(path.resolve(), config.env.label, resources)
+        metrics = score_export(export, episodes, seed, recording.add_frame, **render_mode)
+        recording.finish()
     return metrics
 
 
-class _Film:
+class _Recording:
     """Streams frames to ffmpeg. The file gets its name only once it is whole."""
 
     def __init__(self, path: Path, env_label: str, resources: ExitStack) -> None:
@@ -78,7 +79,7 @@ class _Film:
             self._partial.touch()
         except OSError as error:
             raise InputError(
-                f"--video {path}: can't write there: {error.strerror}. Name another file."
+                f"{option('video', path)}: can't write there: {error.strerror}. Name another file."
             ) from None
         resources.callback(self._partial.unlink, missing_ok=True)
 
@@ -91,7 +92,7 @@ class _Film:
             self._open(frame, env.metadata.get("render_fps") or _USUAL_FPS)
         if frame.shape != self._shape:
             raise InputError(
-                f"--video: the frames of {self._env_label} change in size. Render them all alike."
+                f"{option('video')}: the frames of {self._env_label} change in size. Render them all alike."
             )
         self._writer.send(np.ascontiguousarray(frame))
 
@@ -102,10 +103,12 @@ class _Film:
             frame = None
         except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
             if "pygame" in str(error):
-                raise missing_extra("--video", "video") from None
-            raise InputError(f"--video: {self._env_label} can't render: {error}. Install it.") from None
+                raise missing_extra(option("video"), "video") from None
+            raise InputError(
+                f"{option('video')}: {self._env_label} can't render: {error}. Install it."
+            ) from None
         if not (isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.shape[2] in (3, 4)):
-            raise InputError(f"--video: {self._env_label} renders no RGB frames. {_HOW_TO_RENDER}")
+            raise InputError(f"{option('video')}: {self._env_label} renders no RGB frames. {_HOW_TO_RENDER}")
         if frame.dtype.kind == "f" and frame.max() <= 1:
             frame = frame * 255
         return frame[..., :3].astype(np.uint8, copy=False)
@@ -128,7 +131,9 @@ class _Film:
     def finish(self) -> None:
         self._writer.close()
         if not self._partial.stat().st_size:
-            raise RunError(f"--video {self._path}: ffmpeg wrote nothing. Film more episodes, or try .mp4.")
+            raise RunError(
+                f"{option('video', self._path)}: ffmpeg wrote nothing. Record more episodes, or try .mp4."
+            )
         os.replace(self._partial, self._path)
 
 
@@ -148,8 +153,8 @@ def _offscreen_gl() -> dict[str, str]:
             return variables
     tried = f"MUJOCO_GL={chosen} does not work here. Unset it, or install" if chosen else "Install"
     raise InputError(
-        f"--video: MuJoCo needs OpenGL to draw. {tried} EGL or OSMesa (on Debian: libegl1 and "
-        "libgl1-mesa-dri, or libosmesa6)."
+        f"{option('video')}: MuJoCo needs OpenGL to draw. {tried} EGL or OSMesa "
+        "(on Debian: libegl1 and libgl1-mesa-dri, or libosmesa6)."
     )
 
 

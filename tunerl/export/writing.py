@@ -22,7 +22,7 @@ from tunerl.training.snapshots import Snapshot
 
 _INEXACT_FOLD = (
     "Some observations lie so far from 0 that the exported model, which takes them raw, may act worse than the "
-    "trained one. Centre them in the env, or train its config again with --set env.fold_normalize=false."
+    "trained one. Centre them in the env, or train its config again with env.fold_normalize: false."
 )
 
 

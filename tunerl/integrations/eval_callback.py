@@ -29,6 +29,12 @@ class TuneEvalCallback(BaseCallback):
 
     :param eval_env: A Gymnasium id or a function that makes an env, for episodes side by side; or one env,
         for episodes in turn. Leave out VecNormalize and VecFrameStack, which are taken from training.
+    :param every: The env steps between evaluations.
+    :param episodes: The episodes of an evaluation.
+    :param deterministic: Whether to take the likeliest action.
+    :param max_episode_steps: Longer episodes are cut. By default, the env's own limit, or else 10,000.
+    :param seed: Episode i is seeded with this plus i.
+    :raises InputError: If an argument can't be used.
     """
 
     def __init__(

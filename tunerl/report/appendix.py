@@ -7,7 +7,6 @@ from typing import Any
 from tunerl.report.study_words import steps_text
 from tunerl.report.verdict import env_caveats, failed_seeds, reliability, score_text
 from tunerl.report.wording import (
-    NOTHING,
     count,
     duration,
     number,
@@ -20,12 +19,10 @@ from tunerl.report.wording import (
 from tunerl.runs.ranking import Best, confirmation
 from tunerl.runs.records import PHASES
 from tunerl.runs.state import RunState
-from tunerl.spec import tree, yaml_io
+from tunerl.spec import yaml_io
 from tunerl.spec.distributions import Choice
-from tunerl.spec.leaves import is_scheduled
 from tunerl.spec.methods import Method
-from tunerl.spec.problems import ABSENT
-from tunerl.spec.space import Params, short_name
+from tunerl.spec.space import short_name
 
 _OBJECTIVES = {"final": "the last evaluation", "best": "the best evaluation", "mean": "the mean evaluation"}
 
@@ -45,35 +42,6 @@ def space_rows(state: RunState) -> list[tuple[str, str, str]]:
             values += f"; when {parent} is {setting(wanted)}"
         rows.append((short_name(name), distribution.kind, values))
     return rows
-
-
-def setting_rows(state: RunState, configs: list[Params]) -> list[tuple[str, ...]]:
-    """For each value that any of the configs sets: its name, and what each of them trains with."""
-    data = [state.space.config(params).to_data() for params in configs]
-    names = dict.fromkeys(name for params in configs for name in params)
-    return [
-        (short_name(name), *(_value_in(config, name) for config in data))
-        for name in names
-        if not (name.endswith(".schedule") and name.removesuffix(".schedule") in names)
-    ]
-
-
-def fixed_rows(state: RunState) -> list[tuple[str, str]]:
-    """The settings of a run that has one config."""
-    config = state.space.config(state.baseline.params).to_data()
-    names = [f"hyperparams.{name}" for name in config["hyperparams"] if name != "policy_kwargs"]
-    names += [
-        f"hyperparams.policy_kwargs.{name}" for name in config["hyperparams"].get("policy_kwargs") or {}
-    ]
-    names += ["env.n_envs", "env.normalize"]
-    return [(short_name(name), _value_in(config, name)) for name in names]
-
-
-def _value_in(config: dict[str, Any], name: str) -> str:
-    value = tree.get(config, tree.split(name, config))
-    if is_scheduled(value):
-        return f"{setting(value['value'])}, {value['schedule']}"
-    return NOTHING if value is ABSENT else setting(value)
 
 
 def _with_options(method: Method) -> str:

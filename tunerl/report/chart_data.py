@@ -1,19 +1,20 @@
 """What the page's scripts draw and list, as plain data. Every cell's text is worded here."""
 
-import math
 from collections import defaultdict
 from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
+from tunerl.report import leaderboard_data
 from tunerl.report.axes import ticks
-from tunerl.report.wording import NOTHING, count, duration, number, setting, shortened
+from tunerl.report.trained_values import TrainedValues
+from tunerl.report.trial_details import result_rows, why_pruned
+from tunerl.report.wording import count, number, rounded, setting, shortened
 from tunerl.runs import ranking
 from tunerl.runs.insights import Fitness, fitness_by_trial
 from tunerl.runs.ranking import Best
-from tunerl.runs.records import Trial, objective
+from tunerl.runs.records import Trial
 from tunerl.runs.state import BASELINE_ID, RunState
-from tunerl.spec.distributions import is_number
 from tunerl.spec.metric import Metric, info_metric
 from tunerl.spec.space import short_name
 
@@ -23,28 +24,13 @@ Data = dict[str, Any]
 _POINTS_IN_ALL = 300_000
 _POINTS_IN_A_CURVE = 200
 _ERROR_LENGTH = 2000
-_FITNESS_COLUMNS = {
-    "strength": ("Strength", "Mean return over all evaluations, less that of a random policy"),
-    "sample_efficiency": ("Sample eff.", "Higher when strength comes in fewer env steps"),
-    "training_efficiency": ("Training eff.", "Higher when strength comes in fewer gradient steps"),
-    "stability": ("Stability", "1 when strength never falls"),
-    "consistency": ("Consistency", "1 when all seeds learn alike"),
-    "steps_to_target": ("Steps to target", "Until the target, or the env's reward threshold, is reached"),
-}
 
 
-def chart_data(state: RunState, best: Best | None) -> Data:
+def chart_data(state: RunState, best: Best | None, tracebacks: dict[str, str]) -> Data:
     spec = state.study.at_its_longest
     # Where trainings differ in length, a rung has no one place on the axis.
     is_even = len({each.total_timesteps for each in state.study.every_spec}) == 1
     rungs = spec.search.scheduler.rungs(state.n_evaluations) if is_even else []
-    columns = [("Rank", "Finalists by their confirmed score, then other completed trials"), ("Trial", "")]
-    columns += [("State", ""), ("Score", "A search score is optimistic")]
-    columns += [
-        ("Confirmed", "Mean score on the fresh seeds that all finalists have had"),
-        ("Steps", "For each seed"),
-    ]
-    columns += [*_FITNESS_COLUMNS.values(), *((short_name(name), name) for name in state.space.parameters)]
     return {
         "metric": state.study.metric_label,
         "sign": spec.metric.sign,
@@ -52,19 +38,17 @@ def chart_data(state: RunState, best: Best | None) -> Data:
         "rungs": [spec.mark(index) for index in rungs],
         "winner": None if state.is_seed_set else best and best.trial,
         "roles": {"winner": "winner", "baseline": "config" if state.is_seed_set else "baseline"},
-        "columns": [{"label": label, "help": text} for label, text in columns],
+        "columns": list(map(asdict, leaderboard_data.columns(state))),
         "axes": [
             {"label": short_name(name), "kind": p.distribution.kind, "ticks": ticks(p.distribution)}
-            for name, p in state.space.parameters.items()
+            | {"column": leaderboard_data.parameter_column(place)}
+            for place, (name, p) in enumerate(state.space.parameters.items())
         ],
         "trials": _trials(state),
+        "tracebacks": tracebacks,
         "test": _test(best),
         "bands": _bands(state, best),
     }
-
-
-def _rounded(value: float | None) -> float | None:
-    return float(f"{value:.6g}") if value is not None and math.isfinite(value) else None
 
 
 def _thinned(items: list[Any], most: int) -> list[Any]:
@@ -83,35 +67,32 @@ def _trials(state: RunState) -> list[Data]:
     fitness = fitness_by_trial(state)
     curves = sum(4 + len(t.seeds) + len(t.evaluations[-1].info) for t in ordered if t.evaluations)
     points = min(max(_POINTS_IN_ALL // max(curves, 1), 2), _POINTS_IN_A_CURVE)
-    return [
-        _identity(state, trial)
-        | _curves(state, trial, points)
-        | {"cells": _cells(state, trial, ranks.get(trial.id), confirmed.get(trial.id), fitness[trial.id])}
-        | {"fitness": _fitness(fitness[trial.id])}
-        for trial in ordered
-    ]
+    values = {
+        candidate: TrainedValues(state, candidate.params) for candidate in {t.candidate for t in ordered}
+    }
+
+    def described(trial: Trial) -> Data:
+        own, standing = values[trial.candidate], (ranks.get(trial.id), confirmed.get(trial.id))
+        cells = leaderboard_data.cells(state, trial, own, *standing, fitness[trial.id])
+        return {"cells": cells, "settings": own.rows(), "fitness": _fitness(fitness[trial.id])}
+
+    return [_identity(state, trial) | _curves(state, trial, points) | described(trial) for trial in ordered]
 
 
 def _identity(state: RunState, trial: Trial) -> Data:
     values = state.space.by_key(trial.params)
-    engine = f"{trial.engine} ({trial.engine_reason})" if trial.engine_reason else trial.engine
-    facts = {"Score": number(trial.score), "Steps": f"{trial.timesteps:,}", "Time": duration(trial.seconds)}
-    facts |= {"Seeds": ", ".join(map(str, trial.seeds)), "Engine": engine or NOTHING}
-    met = {env.name: trial.values_on(task) for task, env in enumerate(state.envs)}
-    facts |= {f"On {name}": number(objective(each, state.spec)) for name, each in met.items() if each}
-    if cut := sum(evaluation.cut_episodes for evaluation in trial.evaluations):
-        facts["Episodes cut short"] = f"{cut:,}"
     return {
         "id": trial.id,
         "phase": trial.phase,
         "state": trial.state,
         "source": trial.source,
         "baseline": ranking.is_baseline(state, trial) and not state.is_seed_set,
-        "score": _rounded(trial.score),
+        "score": rounded(trial.score),
         "endedAt": trial.ended_at,
         "error": trial.error and shortened(trial.error, _ERROR_LENGTH),
-        "facts": list(facts.items()),
-        "settings": [(short_name(name), setting(value)) for name, value in trial.params.items()],
+        "whyPruned": why_pruned(state, trial),
+        "cutoff": rounded(trial.cutoff),
+        "facts": result_rows(state, trial),
         "places": [
             round(p.distribution.to_unit(values[key]), 4)
             if key in values and values[key] in p.distribution
@@ -119,7 +100,7 @@ def _identity(state: RunState, trial: Trial) -> Data:
             for key, p in state.space.parameters.items()
         ],
         "exploits": [
-            {"x": e.timesteps, "y": _rounded(trial.curve[e.index - 1].value), "donor": e.donor}
+            {"x": e.timesteps, "y": rounded(trial.curve[e.index - 1].value), "donor": e.donor}
             | {"settings": ", ".join(f"{short_name(n)} {setting(v)}" for n, v in e.params.items())}
             for e in trial.exploits
         ],
@@ -137,7 +118,7 @@ def _curves(state: RunState, trial: Trial, most: int) -> Data:
 
     def over_seeds(name: str) -> list[float | None]:
         values = ([v for e in mark if (v := e.value(Metric(name))) is not None] for mark in marks)
-        return [_rounded(sum(each) / len(each)) if each else None for each in values]
+        return [rounded(sum(each) / len(each)) if each else None for each in values]
 
     names = [
         name for name in ("mean_reward", "success_rate", "mean_length", *info) if name != metric or state.envs
@@ -145,28 +126,10 @@ def _curves(state: RunState, trial: Trial, most: int) -> Data:
     seeds = zip(*marks, strict=False) if trial.width > 1 and not state.envs else ()
     return {
         "x": [point.timesteps for point in points],
-        "y": [_rounded(point.value) for point in points],
-        "seedCurves": [[_rounded(evaluation.value(Metric(metric))) for evaluation in seed] for seed in seeds],
+        "y": [rounded(point.value) for point in points],
+        "seedCurves": [[rounded(evaluation.value(Metric(metric))) for evaluation in seed] for seed in seeds],
         "metrics": [(name, ys) for name in names if set(ys := over_seeds(name)) - {None}],
     }
-
-
-def _cells(
-    state: RunState, trial: Trial, rank: int | None, confirmed: float | None, fitness: Fitness
-) -> list[tuple[str, float | str | None]]:
-    """For each column, the text and what it sorts by."""
-    measures = [rank, trial.score, confirmed, *(getattr(fitness, name) for name in _FITNESS_COLUMNS)]
-    cells: list[tuple[str, float | str | None]] = [(number(value), _rounded(value)) for value in measures]
-    cells[1:1] = [(trial.id, int(trial.id)), (trial.state.replace("_", " "), trial.state)]
-    cells.insert(5, (f"{trial.timesteps:,}", trial.timesteps))
-    values = state.space.by_key(trial.params)
-    for key in state.space.parameters:
-        if key not in values:
-            cells.append((NOTHING, None))
-            continue
-        text = setting(value := values[key])
-        cells.append((text, value if is_number(value) and math.isfinite(value) else text))
-    return cells
 
 
 def _fitness(fitness: Fitness) -> list[tuple[str, str]]:
@@ -219,7 +182,7 @@ def _band(state: RunState, trials: list[Trial]) -> Data:
     return {
         "seeds": sum(trial.width for trial in trials),
         "x": [point.timesteps for point in points],
-        "mean": [_rounded(fmean(values[point.index])) for point in points],
-        "low": [_rounded(min(values[point.index])) for point in points],
-        "high": [_rounded(max(values[point.index])) for point in points],
+        "mean": [rounded(fmean(values[point.index])) for point in points],
+        "low": [rounded(min(values[point.index])) for point in points],
+        "high": [rounded(max(values[point.index])) for point in points],
     }

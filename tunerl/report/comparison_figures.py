@@ -2,10 +2,8 @@
 
 import math
 import warnings
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Literal
 
 import matplotlib
@@ -14,9 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from tunerl.analysis.intervals import Interval, student
+from tunerl.caller import option
+from tunerl.report.comparison_curves import Curve, curve_of, panels
 from tunerl.report.comparison_tables import one_line
-from tunerl.report.wording import shortened
+from tunerl.report.wording import count, shortened
 from tunerl.runs.contest import Entry
 
 Axis = Literal["steps", "seconds"]
@@ -29,30 +28,6 @@ _LONGEST_NAME, _MOST_ACROSS = 50, 3
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}
 
 
-@dataclass(frozen=True)
-class Curve:
-    """At each evaluation, the means over seeds. Seconds are without the evaluations."""
-
-    steps: list[float]
-    seconds: list[float]
-    scores: list[Interval]
-
-
-def curve_of(entry: Entry, task: int) -> Curve:
-    own = (
-        [each for each in trial.evaluations if each.seed in trial.seeds_on(task)] for trial in entry.trials
-    )
-    marks = list(zip(*own, strict=False))
-    scores = [[each.value(entry.state.metric) or 0.0 for each in mark] for mark in marks]
-    limits = (entry.by_env[entry.state.envs[task].name] if entry.by_env else entry.scores).limits
-    bands = [student(each) if len(each) > 1 else Interval(*each * 3) for each in scores]
-    return Curve(
-        [fmean(each.timesteps for each in mark) for mark in marks],
-        [fmean(each.train_seconds for each in mark) for mark in marks],
-        [band.within(limits) for band in bands],
-    )
-
-
 def write_figures(entries: list[Entry], folder: Path) -> list[str]:
     """Writes the curves by steps and by seconds, each as PDF and PNG. Returns warnings."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
@@ -62,31 +37,19 @@ def write_figures(entries: list[Entry], folder: Path) -> list[str]:
             for suffix in ("pdf", "png"):
                 figure.savefig(folder / f"curves_by_{axis}.{suffix}", dpi=200)
     if any("missing from font" in str(each.message) for each in caught):
-        return ["The figures' font lacks some letters of a name. Give other names with --name."]
+        return [f"The figures' font lacks some letters of a name. Give other names with {option('names')}."]
     return []
 
 
-def _panels(entries: list[Entry]) -> dict[str, list[tuple[int, int]]]:
-    """By title, each curve's entry and env, as their numbers. Entries with one env each share a panel."""
-    if not any(entry.by_env for entry in entries):
-        title = ", ".join(dict.fromkeys(entry.state.study.env_label for entry in entries))
-        return {title: [(number, 0) for number in range(len(entries))]}
-    panels: dict[str, list[tuple[int, int]]] = {}
-    for number, entry in enumerate(entries):
-        for task, name in enumerate(entry.by_env or [entry.state.study.env_label]):
-            panels.setdefault(name, []).append((number, task))
-    return panels
-
-
 def draw(entries: list[Entry], axis: Axis) -> Figure:
-    panels = _panels(entries)
-    across = min(len(panels), _MOST_ACROSS)
-    down = math.ceil(len(panels) / across)
+    by_title = panels(entries)
+    across = min(len(by_title), _MOST_ACROSS)
+    down = math.ceil(len(by_title) / across)
     size = max(5.5, 3.2 * across), 2.9 * down + 0.5 + 0.2 * (len(entries) // 2)
     figure = Figure(figsize=size, layout="constrained")
     styles = [{"linestyle": dashes, "color": color} for dashes, color in product(_DASHES, _COLORS)]
     metrics = dict.fromkeys(entry.state.spec.metric_label for entry in entries)
-    for place, (title, curves) in enumerate(panels.items(), 1):
+    for place, (title, curves) in enumerate(by_title.items(), 1):
         plot = figure.add_subplot(down, across, place)
         for number, task in curves:
             _draw_curve(plot, curve_of(entries[number], task), axis, styles[number])
@@ -112,7 +75,8 @@ def _draw_curve(plot: Axes, curve: Curve, axis: Axis, style: dict[str, Any]) -> 
 def _add_legend(figure: Figure, entries: list[Entry], styles: list[dict[str, Any]]) -> None:
     lines = [Line2D([], [], **style) for style in styles[: len(entries)]]
     labels = [
-        f"{shortened(one_line(each.name), _LONGEST_NAME)} ({len(each.trials)} seeds)" for each in entries
+        f"{shortened(one_line(each.name), _LONGEST_NAME)} ({count(len(each.trials), 'seed')})"
+        for each in entries
     ]
     columns = 2 if max(map(len, labels)) < 40 else 1
     legend = figure.legend(

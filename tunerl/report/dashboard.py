@@ -1,6 +1,6 @@
 """Serves the report of a live or ended run, or an index of runs, on loopback.
 
-No request names a file: every answer is made from a journal.
+No request names a file: every answer is made from journals, and from the tracebacks of failed trials.
 """
 
 import errno
@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,16 +17,19 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qs, quote, unquote
 
 from tunerl.errors import InputError, TunerlError
 from tunerl.report import loopback
-from tunerl.report.html import index_page, page_content, report_page
-from tunerl.report.live_runs import Views, is_run, overview, runs_in
+from tunerl.report.comparison_page import comparison_content
+from tunerl.report.html import comparison_page, index_page, page_content, problem_page, report_page
+from tunerl.report.live_runs import Views
+from tunerl.report.run_index import index_row, is_run, runs_in
 from tunerl.report.tensorboard_process import running_tensorboard
 
 DEFAULT_PORT = 8650
 _PORTS_TO_TRY = 100
+_SECONDS_FOR_LAST_ANSWERS = 10
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ def serving(path: Path, port: int | None = None) -> Iterator[Addresses]:
         except TunerlError as error:
             notes.append(str(error))
         threading.Thread(target=server.serve_forever, args=(0.1,), name="dashboard", daemon=True).start()
-        stack.callback(server.shutdown)
+        stack.callback(server.finish_requests)
         yield Addresses(f"http://{loopback.ADDRESS}:{server.server_address[1]}/", site.tensorboard, notes)
 
 
@@ -58,16 +62,21 @@ class _Answer(NamedTuple):
     status: HTTPStatus
     body: str = ""
     kind: str = "text/plain"
+    location: str | None = None
 
 
-_NOT_FOUND = _Answer(HTTPStatus.NOT_FOUND, "There is no such page.")
+def _problem(status: HTTPStatus, message: str = "There is no such page.") -> _Answer:
+    return _Answer(status, problem_page(message), "text/html")
 
 
 class _Site:
+    """The pages, by their addresses."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.tensorboard: str | None = None
-        self._pages, self._overviews = Views(page_content), Views(overview)
+        self.is_closing = threading.Event()
+        self._pages, self._rows = Views(page_content), Views(index_row)
 
     def answer(self, target: str) -> _Answer:
         route, _, query = target.partition("?")
@@ -77,15 +86,26 @@ class _Site:
                 return self._report(self.root, page, query)
             case [""]:
                 return self._index()
-            case ["runs", name, page] if not alone:
-                run = runs_in(self.root).get(unquote(name, errors="surrogateescape"))
-                return self._report(run, page, query) if run else _NOT_FOUND
-        return _NOT_FOUND
+            case ["compare"]:
+                return self._comparison(parse_qs(query, errors="surrogateescape").get("run", []))
+            case ["runs", *parts] if not alone:
+                return self._run_page(unquote("/".join(parts), errors="surrogateescape"), query)
+        return _problem(HTTPStatus.NOT_FOUND)
+
+    def _run_page(self, address: str, query: str) -> _Answer:
+        """`address` is a run's name, a slash and the page."""
+        runs, (name, _, page) = runs_in(self.root), address.rpartition("/")
+        if address in runs:
+            return _Answer(HTTPStatus.FOUND, location=_link(address))
+        return self._report(runs[name], page, query) if name in runs else _problem(HTTPStatus.NOT_FOUND)
 
     def _report(self, run: Path, page: str, query: str) -> _Answer:
-        if page not in ("", "update"):
-            return _NOT_FOUND
-        view = self._pages.of(run)
+        if page not in ("", "update", "last"):
+            return _problem(HTTPStatus.NOT_FOUND)
+        # The dashboard of a search ends with it, between two polls. So a page keeps this one request waiting.
+        if page == "last":
+            self.is_closing.wait()
+        view = self._pages.of(run, at_once=page == "last")
         if page == "":
             live = {"version": view.version, "index": run != self.root, "tensorboard": self.tensorboard}
             return _Answer(HTTPStatus.OK, report_page(view.content, live), "text/html")
@@ -96,15 +116,28 @@ class _Site:
         )
 
     def _index(self) -> _Answer:
-        runs = []
+        rows = []
         for name, path in runs_in(self.root).items():
-            run: dict[str, Any] = {"name": name, "link": f"runs/{quote(os.fsencode(name))}/", "problem": None}
+            row: dict[str, Any] = {"name": name, "link": _link(name), "key": quote(os.fsencode(name))}
             try:
-                runs.append(run | self._overviews.of(path).content)
+                rows.append(row | self._rows.of(path).content)
             except (TunerlError, OSError) as error:
-                runs.append(run | {"problem": str(error), "created": ""})
-        runs.sort(key=lambda run: (run["created"], run["name"]), reverse=True)
-        return _Answer(HTTPStatus.OK, index_page(self.root.name, runs, self.tensorboard), "text/html")
+                rows.append(row | {"problem": str(error), "is_tested": False})
+        return _Answer(HTTPStatus.OK, index_page(self.root, rows, self.tensorboard), "text/html")
+
+    def _comparison(self, names: list[str]) -> _Answer:
+        runs = runs_in(self.root)
+        if unknown := [name for name in names if name not in runs]:
+            return _problem(HTTPStatus.NOT_FOUND, f"There is no run named {unknown[0]}.")
+        try:
+            content = comparison_content({name: runs[name] for name in names})
+        except InputError as error:
+            return _problem(HTTPStatus.BAD_REQUEST, str(error))
+        return _Answer(HTTPStatus.OK, comparison_page(content), "text/html")
+
+
+def _link(name: str) -> str:
+    return f"/runs/{quote(os.fsencode(name))}/"
 
 
 class _Server(ThreadingTCPServer):
@@ -115,6 +148,16 @@ class _Server(ThreadingTCPServer):
     def __init__(self, site: _Site, port: int) -> None:
         super().__init__((loopback.ADDRESS, port), _Handler)
         self.site = site
+        self.waiting: set[threading.Thread] = set()
+        """The threads that answer a request, or wait to."""
+
+    def finish_requests(self) -> None:
+        """Takes no more requests, and gives each open page the run's last state."""
+        self.shutdown()
+        self.site.is_closing.set()
+        deadline = time.monotonic() + _SECONDS_FOR_LAST_ANSWERS
+        for thread in list(self.waiting):
+            thread.join(max(deadline - time.monotonic(), 0))
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A browser that hangs up is no error."""
@@ -129,17 +172,25 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if not loopback.is_local(self.headers.get("Host")):
             return self._send(_Answer(HTTPStatus.FORBIDDEN, loopback.REFUSAL))
+        self.server.waiting.add(threading.current_thread())
         try:
-            answer = self.server.site.answer(self.path)
+            return self._send(self._answer())
+        finally:
+            self.server.waiting.discard(threading.current_thread())
+
+    def _answer(self) -> _Answer:
+        try:
+            return self.server.site.answer(self.path)
         except (TunerlError, OSError) as error:
-            answer = _Answer(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
-        return self._send(answer)
+            return _Answer(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
 
     def _send(self, answer: _Answer) -> None:
         body = answer.body.encode("utf-8", "replace")
         self.send_response(answer.status)
         self.send_header("Content-Type", f"{answer.kind}; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))
+        if answer.location:
+            self.send_header("Location", answer.location)
         self.send_header("Cache-Control", "no-store")
         self.send_header("X-Content-Type-Options", "nosniff")
         self.send_header("Cross-Origin-Resource-Policy", "same-origin")

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-import shlex
+import re
 from collections import Counter
 from functools import cache
 from importlib import resources
@@ -11,79 +11,122 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from tunerl.files import write_atomically
-from tunerl.report import appendix, wording
+from tunerl.report import appendix, spending, wording
 from tunerl.report.chart_data import chart_data
 from tunerl.report.failure_groups import failures
-from tunerl.report.range_advice import edge_warnings, widening_options
-from tunerl.report.study_words import algo_rows, env_rows, longer_trainings
+from tunerl.report.next_steps import next_steps
+from tunerl.report.range_advice import edge_warnings
+from tunerl.report.run_index import HEADS
+from tunerl.report.study_words import algo_rows, env_rows
+from tunerl.report.trained_values import setting_rows
+from tunerl.report.trial_details import tracebacks
 from tunerl.report.verdict import verdict_sentences
 from tunerl.runs import insights, ranking
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.state import RunState
 from tunerl.spec.space import short_name
 
-_SCRIPTS = ("plots.js", "charts.js", "leaderboard.js", "trial.js", "main.js")
+_REPORT_SCRIPTS = (
+    "plots.js",
+    "copying.js",
+    "charts.js",
+    "filter.js",
+    "leaderboard.js",
+    "trial.js",
+    "live.js",
+    "main.js",
+)
 
 
 def write_report(folder: RunFolder, state: RunState) -> Path:
-    write_atomically(folder.report, report_page(page_content(state)))
+    """The file may be sent to others, so it names its run without the folders above it."""
+    content = page_content(state, folder, Path(folder.path.resolve().name))
+    write_atomically(folder.report, report_page(content))
     return folder.report
 
 
-def page_content(state: RunState) -> dict[str, Any]:
-    """All that changes as a run goes on: the HTML for each of the page's slots, and the charts' data."""
-    best, edges = ranking.best(state), insights.crowded_ranges(state)
+def page_content(state: RunState, folder: RunFolder, shown_as: Path | None = None) -> dict[str, Any]:
+    """All that changes as a run goes on: the HTML for each of the page's slots, and the charts' data.
+
+    `shown_as` is how the page and its commands name the run. By default that is its whole path.
+    """
+    best, edges, groups = ranking.best(state), insights.crowded_ranges(state), failures(state)
+    errors = tracebacks(folder, state, [group.trials[0] for group in groups])
+    place = shown_as or folder.path
+    sides = [best.params] if best and not best.is_baseline else []
     context = {
         "state": state,
         "spec": state.spec,
         "best": best,
+        "place": place,
         "states": Counter(trial.state for trial in state.in_phase("search")),
         "sentences": verdict_sentences(state, best),
+        "setting_rows": setting_rows(state, [*sides, state.baseline.params]),
+        "next_steps": next_steps(state, best, edges, RunFolder(place)),
+        "time_shares": [
+            (use, spending.USES[use], share) for use, share in spending.time_shares(state).items()
+        ],
+        "evaluation_share": spending.evaluation_share(state),
+        "steps_trained": sum(trial.timesteps * trial.width for trial in state.trials.values()),
         "steps": ranking.steps_saved(state),
         "importance": insights.importance(state),
         "why_no_importance": insights.why_no_importance(state),
         "edges": edge_warnings(state, edges),
-        "wider_search": shlex.join(
-            ["tunerl", "search", "RUN/space.yaml", *widening_options(state, edges, "RUN")]
-        ),
         "study_tables": {
             "On each env": env_rows(state, best),
             "The best of each algorithm": algo_rows(state),
         },
-        "longer_trainings": [
-            shlex.join(["tunerl", "train", f"RUN/{place}", *options])
-            for place, options in longer_trainings(state).items()
-        ],
-        "failures": failures(state),
+        "failures": groups,
+        "tracebacks": errors,
         "appendix": appendix,
         "interval_numbers": wording.interval_numbers,
     }
     template = _templates().get_template("slots.html")
     slots = {name: "".join(block(template.new_context(context))) for name, block in template.blocks.items()}
-    about = {"name": state.spec.name, "is_seed_set": state.is_seed_set}
-    return about | {"slots": slots, "data": chart_data(state, best)}
+    about = {"name": state.spec.name, "is_seed_set": state.is_seed_set, "status": state.status}
+    about["identity"] = f"{state.id} {state.created} {place}"
+    return about | {"slots": slots, "data": chart_data(state, best, errors)}
 
 
 def report_page(content: dict[str, Any], live: dict[str, Any] | None = None) -> str:
     """`live` is for the dashboard: the content's `version`, and the `index` and `tensorboard` links."""
-    data = json.dumps({"data": content["data"], "live": live}, separators=(",", ":"), allow_nan=False)
+    about = {key: content[key] for key in ("data", "identity", "status")}
     return _page(
         "report.html",
-        _report_script(),
+        _with_plotly(*_REPORT_SCRIPTS),
         name=content["name"],
         is_seed_set=content["is_seed_set"],
         slots={name: Markup(html) for name, html in content["slots"].items()},
-        # Without a "<", no text can end the element that holds the data.
-        data=Markup(data.replace("<", "\\u003c")),
+        data=_embedded(about | {"live": live}),
         live=live,
     )
 
 
-def index_page(name: str, runs: list[dict[str, Any]], tensorboard: str | None) -> str:
-    return _page("index.html", _asset("index.js"), name=name, runs=runs, tensorboard=tensorboard)
+def index_page(root: Path, runs: list[dict[str, Any]], tensorboard: str | None) -> str:
+    context = {"name": root.name, "root": root, "heads": HEADS, "runs": runs, "tensorboard": tensorboard}
+    return _page("index.html", _asset("index.js"), **context)
+
+
+def comparison_page(content: dict[str, Any]) -> str:
+    script = _with_plotly("plots.js", "copying.js", "comparison.js")
+    return _page("comparison.html", script, name="Comparison", data=_embedded(content["panels"]), **content)
+
+
+def problem_page(message: str) -> str:
+    return _page("problem.html", "", name="Problem", message=message)
+
+
+def _embedded(data: object) -> Markup:
+    """JSON for a script element. Without a "<", no text can end that element."""
+    return Markup(json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"))
+
+
+def _with_code(text: str) -> Markup:
+    """A message as HTML, with what it has between backticks as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text)))
 
 
 def _page(template: str, script: str, **context: Any) -> str:
@@ -97,10 +140,10 @@ def _asset(name: str) -> str:
 
 
 @cache
-def _report_script() -> str:
+def _with_plotly(*scripts: str) -> str:
     from plotly.offline import get_plotlyjs  # slow to import, and the index needs no charts
 
-    own = "\n".join(map(_asset, _SCRIPTS))
+    own = "\n".join(map(_asset, scripts))
     return f'{get_plotlyjs()}\n;(() => {{\n"use strict";\n{own}}})();'
 
 
@@ -114,5 +157,5 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     words = (wording.number, wording.setting, wording.duration, wording.count, wording.shortened, short_name)
-    environment.filters.update({function.__name__: function for function in words})
+    environment.filters.update({function.__name__: function for function in words}, with_code=_with_code)
     return environment

@@ -4,14 +4,12 @@ from tunerl.analysis.scales import LOG_UNITS
 from tunerl.report.wording import NOTHING, interval_cell, number
 from tunerl.runs import ranking
 from tunerl.runs.ranking import Best
-from tunerl.runs.rising import rising_tasks
 from tunerl.runs.seed_scores import SeedScores
 from tunerl.runs.state import RunState
 from tunerl.spec.cost import CostEstimate
 from tunerl.spec.study import Study
 
 Rows = list[list[str]]
-_LONGER, _SEEDS = 3, 5
 
 
 def steps_text(study: Study) -> str:
@@ -59,17 +57,3 @@ def env_rows(state: RunState, best: Best | None) -> Rows:
         sides = [scores(test.test), scores(test.baseline), test.verdict or NOTHING] if test else [NOTHING] * 3
         rows.append([env.name, number(scale.zero), goal + " (log)" * scale.is_logarithmic, *sides])
     return rows if state.envs else []
-
-
-def longer_trainings(state: RunState) -> dict[str, list[str]]:
-    """Where the winner's curves are still rising: by its export's place in the run, the options of `train`."""
-    if state.status != "finished" or not (tasks := rising_tasks(state)):
-        return {}
-    specs = state.study.specs[state.algo_of(ranking.ranked(state)[0])]
-    return {
-        f"best/{state.envs[task].name}" if state.envs else "best": [
-            *("--seeds", str(_SEEDS)),
-            *("--set", f"total_timesteps={_LONGER * specs[task].total_timesteps}"),
-        ]
-        for task in tasks
-    }

@@ -7,15 +7,18 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tunerl.report.next_steps import baseline_to_keep, longer_trainings
 from tunerl.report.range_advice import edge_warnings, widening_options
-from tunerl.report.study_words import algo_rows, env_rows, longer_trainings, plan_lines
+from tunerl.report.study_words import algo_rows, env_rows, plan_lines
 from tunerl.report.terminal_board import tally
 from tunerl.report.text_tables import Table, as_text
+from tunerl.report.trained_values import TrainedValues
 from tunerl.report.verdict import verdict_sentences
-from tunerl.report.wording import count, duration, number, setting, warm_start
+from tunerl.report.wording import count, duration, number, warm_start
 from tunerl.runs import ranking
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.records import FAILED_STATES
+from tunerl.runs.rising import rising_tasks
 from tunerl.runs.state import RunState
 from tunerl.spec.space import short_name
 
@@ -87,8 +90,9 @@ def result(state: RunState) -> list[str]:
         "",
         f"Winner: trial {best.trial}{', the baseline' * best.is_baseline} (search score {number(best.search_score)})",
     ]
-    width = max((len(short_name(name)) for name in best.params), default=0)
-    return lines + [f"  {short_name(name):<{width}}  {setting(value)}" for name, value in best.params.items()]
+    rows = TrainedValues(state, best.params).rows()
+    width = max((len(name) for name, _ in rows), default=0)
+    return lines + [f"  {name:<{width}}  {text}" for name, text in rows]
 
 
 def closing(state: RunState, folder: RunFolder) -> list[str]:
@@ -116,9 +120,15 @@ def closing(state: RunState, folder: RunFolder) -> list[str]:
             lines += textwrap.wrap(f"Warning: {warning}", _WIDTH)
         options = widening_options(state, edges, shown(folder.path))
         lines += ["To search there, building on this run:", f"  {command('search', folder.space, *options)}"]
-    if longer := longer_trainings(state):
+    if rising := rising_tasks(state):
+        longer = longer_trainings(state, rising)
         lines.append("The curves were still rising at the end. To train longer:")
         lines += [f"  {command('train', folder.path / place, *options)}" for place, options in longer.items()]
+    if baseline := baseline_to_keep(state, ranking.best(state)):
+        keep = command(
+            "export", folder.path, "--trial", baseline.id, "--to", f"{shown(folder.path)}-baseline"
+        )
+        lines += ["To get the baseline's model and config.yaml:", f"  {keep}"]
     return [*lines, "", *_agents(state, folder)]
 
 
@@ -132,7 +142,7 @@ def _agents(state: RunState, folder: RunFolder) -> list[str]:
     first = next(iter(agents))
     return [
         *_labelled("Agent:", [shown(place) + score for place, score in zip(agents, scores, strict=True)]),
-        f"Config: {shown(first / 'config.yaml')} (with the fixed settings and schedules too)",
+        f"Config: {shown(first / 'config.yaml')}",
         f"Report: {shown(folder.report)}",
         f"Next:   {command('evaluate', first, '--episodes', '100')}",
     ]

@@ -24,7 +24,8 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
     if not state.completed_scores:
         steps = f"{best.timesteps:,} of its {state.steps_of(state.trials[best.trial]):,} steps"
         return [
-            f"No trial completed in the time. Trial {best.trial} has the best model so far, after {steps}."
+            f"No trial completed in the time. Trial {best.trial} has the best model so far, after {steps}.",
+            "`tunerl resume --time-budget` goes on with it. For a new search, lower total_timesteps.",
         ]
     sentences = _tested(state, best, best.test) if best.test else _untested(state, best)
     sentences += failed_seeds(best) + env_caveats(state)

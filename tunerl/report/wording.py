@@ -19,6 +19,11 @@ def number(value: float | None) -> str:
     return _short_exponent(f"{value + 0.0:.4g}" if abs(value) >= 10 else _significant(value + 0.0, 3))
 
 
+def rounded(value: float | None) -> float | None:
+    """A number for a chart: six digits, and None for what JSON can't hold."""
+    return float(f"{value:.6g}") if value is not None and math.isfinite(value) else None
+
+
 def setting(value: object) -> str:
     """A parameter's value, much as a space file would hold it, to three digits."""
     if isinstance(value, str):

@@ -9,6 +9,7 @@ from typing import TypedDict
 
 from tunerl.analysis import intervals
 from tunerl.analysis.intervals import Interval, Verdict
+from tunerl.caller import action, option
 from tunerl.errors import InputError
 from tunerl.runs import ranking
 from tunerl.runs.comparison import difference_of
@@ -19,6 +20,7 @@ from tunerl.runs.state import RunState
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.problems import show
 
+MOST_ENTRIES = 21
 # Budgets that differ by no more than this share count as equal.
 _LIKE_BUDGETS = 0.1
 
@@ -81,15 +83,12 @@ class Entry:
 
     @classmethod
     def read(cls, name: str, path: Path) -> "Entry":
+        on_seeds = f"Use {action('train')} with {option('seeds')}"
         if (path / "metrics.json").is_file() and not (path / "journal.jsonl").exists():
-            raise InputError(
-                f"{path} is one model, and settings are compared over seeds. Use `train --seeds` on it."
-            )
+            raise InputError(f"{path} is one model, and settings are compared over seeds. {on_seeds} on it.")
         state = read_run(path)
         if (best := ranking.best(state)) is None or best.test is None:
-            advice = (
-                "Use `train --seeds` on its best/." if state.status == "finished" else "Let it finish first."
-            )
+            advice = f"{on_seeds} on its best/." if state.status == "finished" else "Let it finish first."
             raise InputError(f"{path} has no test scores from two or more seeds. {advice}")
         tests = ranking.winner_tests(state, state.trials[best.trial])
         by_env = {env: each.test for env, each in best.by_env.items() if each.test}

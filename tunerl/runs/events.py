@@ -161,6 +161,8 @@ class Evaluated(TrialEvent, kind="evaluated"):
     """One for each of the trial's parts."""
     engine: str | None
     engine_reason: str | None
+    cutoff: float | None = None
+    """Where a built-in scheduler pruned the trial, the score that it had to reach."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from tunerl.caller import action, option
 from tunerl.errors import InputError
 from tunerl.files import write_atomically
 from tunerl.runs import events
@@ -51,7 +52,7 @@ def _whole_lines(folder: RunFolder) -> bytes:
     try:
         content = folder.journal.read_bytes()
     except OSError as error:
-        advice = "Name a folder that `tunerl search` made."
+        advice = f"Name a folder that {action('search')} made."
         raise InputError(f"{folder.path} is not a run: journal.jsonl: {error.strerror}. {advice}") from None
     return content[: content.rfind(b"\n") + 1]
 
@@ -173,7 +174,7 @@ def open_journal(folder: RunFolder, started: float, header: events.Header | None
     try:
         if header is not None:
             if folder.journal.exists():
-                raise InputError(f"{folder.path} already holds a run. Choose another --out.")
+                raise InputError(f"{folder.path} already holds a run. Choose another {option('out')}.")
             write_atomically(folder.journal, events.to_line(header))
         yield Journal(folder, started)
     finally:

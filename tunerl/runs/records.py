@@ -117,6 +117,12 @@ class Trial:
     restarted: bool = False
     stopped_early: bool = False
     """Whether a scheduler or a stopper ended it, and not its steps, a callback or the end of the search."""
+    cutoff: float | None = None
+    """Where a built-in scheduler pruned it, the score that it had to reach."""
+    busy_since: float = 0.0
+    """On the run's clock: when a worker last took it, or its last evaluation if that was later."""
+    lost_seconds: float = 0.0
+    """Work that led to no evaluation, as a failure or a pause came first."""
     ended_at: float | None = None
     """On the run's clock, which stands still between a stop and a resume."""
     exploits: list[Exploit] = field(default_factory=list)
@@ -153,8 +159,13 @@ class Trial:
 
     @property
     def seconds(self) -> float:
-        """Time that workers spent on it."""
+        """The time that workers spent on it up to its last evaluation."""
         return self.curve[-1].seconds if self.curve else 0.0
+
+    @property
+    def total_seconds(self) -> float:
+        """All the time that workers spent on it."""
+        return self.seconds + self.lost_seconds
 
     @property
     def reach(self) -> float:

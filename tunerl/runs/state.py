@@ -235,7 +235,7 @@ class RunState:
             case events.ConfirmationClosed():
                 self.confirmation_closed = True
             case events.Warned():
-                self.warnings.append(event.message)
+                self.warnings += [] if event.message in self.warnings else [event.message]
             case events.Exported():
                 self.exported = event
             case events.Closed():
@@ -244,6 +244,9 @@ class RunState:
                 raise NotImplementedError(f"the state has no rule for {event.kind}")
 
     def _apply_to(self, trial: Trial, event: events.TrialEvent) -> None:
+        if trial.state == "running" and isinstance(event, events.Ended | events.Died | events.Paused):
+            trial.lost_seconds += event.elapsed - trial.busy_since
+        trial.busy_since = event.elapsed
         match event:
             case events.Started():
                 trial.state = "running"
@@ -253,6 +256,7 @@ class RunState:
                 self._add_result(trial, event)
                 self._move(trial, event.state)
                 trial.stopped_early = trial.ended and trial.index < self.n_evaluations
+                trial.cutoff = event.cutoff
             case events.Paused():
                 trial.state = "pending"
             case events.Died():

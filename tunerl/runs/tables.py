@@ -64,6 +64,7 @@ def _trial_rows(state: RunState) -> tuple[list[str], list[Row]]:
     rows = [
         {"trial": trial.id, "rank": ranks.get(trial.id)}
         | {name: getattr(trial, name) for name in (*first, *last)}
+        | {"seconds": trial.total_seconds}
         | trial.params
         | vars(fitness[trial.id])
         for trial in trials

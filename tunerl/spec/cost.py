@@ -68,7 +68,8 @@ class CostEstimate:
             ]
             repeated = ["confirm the best few on fresh seeds", "test    winner and baseline on further seeds"]
             return lines + repeated * bool(confirm)
-        phases = [("search", f"{spec.search.trials} trials{seeds}", self.search)]
+        trials = spec.search.trials
+        phases = [("search", f"{trials} {'trial' if trials == 1 else 'trials'}{seeds}", self.search)]
         if confirm and self.confirm:
             each = (
                 "on fresh seeds, less clear losers"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tunerl.caller import option
 from tunerl.errors import InputError
 from tunerl.spec import tree, yaml_io
 from tunerl.spec.code import CodeRoot
@@ -57,7 +58,10 @@ def load_spec(
     overrides: Iterable[str] = (),
     options: Mapping[str, tuple[KeyPath, Any]] | None = None,
 ) -> Loaded:
-    """`options` are those of the command that stand for a key: by their names, the key and its value."""
+    """Reads and validates a space file or a dict.
+
+    `options` are the caller's own that stand for a key: by their names, the key and its value.
+    """
     if isinstance(source, Mapping):
         origin, home, name, data = Origin("spec"), Path.cwd(), "search", source
     else:
@@ -72,9 +76,9 @@ def load_spec(
             data = {"name": name} | data
             for override in [overrides] if isinstance(overrides, str) else overrides:
                 _apply(override, data, origin)
-            for option, (key, value) in (options or {}).items():
+            for label, (key, value) in (options or {}).items():
                 tree.put(data, key, value)
-                origin.options[key] = option
+                origin.options[key] = label
     study = read_study(data, origin)
     code = CodeRoot.of(study.first, home)
     _log.debug("read %s, whose code is in %s", origin.name, code.root)
@@ -84,7 +88,7 @@ def load_spec(
 def _apply(override: str, data: dict[str, Any], origin: Origin) -> None:
     name, equals, text = override.partition("=")
     if not equals or not all(name.strip().split(".")):
-        raise InputError(f"--set {override}: write it as key=value, such as --set search.trials=10.")
+        raise InputError(f"{option('overrides', override)}: write it as key=value, such as search.trials=10.")
     path = tree.split(name.strip(), data)
     for short_form, key in (
         (path[:2] if path[:1] == ("env",) and path[2:] and isinstance(path[1], int) else ("env",), "id"),
@@ -94,7 +98,7 @@ def _apply(override: str, data: dict[str, Any], origin: Origin) -> None:
     ):
         if path[: len(short_form)] == short_form and isinstance(word := tree.get(data, short_form), str):
             tree.put(data, short_form, {key: word})
-    typed = Origin("--set")
+    typed = Origin(option("overrides"))
     for place in (path, *_copies_per_algo(path, data)):
         origin.overridden.append(place)
         tree.put(data, place, yaml_io.parse(text, typed, path))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 
+from tunerl.caller import option
 from tunerl.errors import InputError
 
 KeyPath = tuple[str | int, ...]
@@ -61,7 +62,7 @@ class Origin:
         if path in self.options:
             return self.options[path]
         if any(path[: len(override)] == override for override in self.overridden):
-            return "--set"
+            return option("overrides")
         for length in range(len(path), 0, -1):
             if path[:length] in self.lines:
                 return f"{self.name}:{self.lines[path[:length]]}"

@@ -27,9 +27,9 @@ _active: list[TrialContext] = []
 
 
 def current_trial() -> TrialContext | None:
-    """The training that the calling callback or env is part of, or None outside of any.
+    """Tells a callback or an env which training it is part of.
 
-    Envs in processes of their own (`vec_env: subproc`) get None.
+    :return: That training, or None outside of any, and in the processes of `vec_env: subproc`.
     """
     return _active[-1] if _active else None
 

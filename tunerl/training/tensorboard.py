@@ -34,6 +34,8 @@ class TensorBoardOutput(TensorBoardOutputFormat):
         self._events = EventsWriter(str(folder / "events"), _file_suffix())
         self._summary_writer: SummaryWriter | None = None
         self._params: dict[str, Any] = {}
+        self.params_are_final = True
+        """HParams are written only if so, as TensorBoard would keep showing the first."""
 
     @property
     def writer(self) -> SummaryWriter:  # type: ignore[override]
@@ -48,18 +50,23 @@ class TensorBoardOutput(TensorBoardOutputFormat):
             if value is None or "tensorboard" in (key_excluded.get(tag) or ()):
                 continue
             if isinstance(value, HParam):
-                self.write_params(value.hparam_dict)
+                self.add_params(value.hparam_dict)
             else:
                 values += _summary(tag, value).value
+        if self._params and self.params_are_final:
+            _, session_start, _ = summary.hparams(self._params, {})
+            self._write(session_start, 0)
+            self._params = {}
         self._write(Summary(value=values), step)
 
-    def write_params(self, params: Mapping[str, Any]) -> None:
-        """Adds to the HParams tab, which has no place for a list or a mapping unless it is text."""
+    def add_params(self, params: Mapping[str, Any]) -> None:
+        """Adds values to the HParams tab, with lists and mappings as text.
+
+        TensorBoard reads only a run's first set of them, so ours wait for a callback's until the next `write`.
+        """
         for name, value in params.items():
             is_plain = is_number(value) or isinstance(value, str)
             self._params[name] = value if is_plain else json.dumps(value, default=str)
-        _, session_start, _ = summary.hparams(self._params, {})
-        self._write(session_start, 0)
 
     def _write(self, values: Summary, step: int) -> None:
         if self._summary_writer is None:

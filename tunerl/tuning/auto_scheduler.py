@@ -8,7 +8,7 @@ from tunerl.runs.early_results import is_too_early
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
 from tunerl.spec.methods import Asha
-from tunerl.tuning.schedulers import AshaScheduler, Decision, like_results
+from tunerl.tuning.schedulers import AshaScheduler, like_results
 
 # Up to so many times the leaders' cost, a trial is judged as any other.
 _DEAR = 1.5
@@ -34,22 +34,22 @@ class AutoScheduler(AshaScheduler):
         self._grace = options.grace
         self._costs: CostModel | None = None
 
-    def decide(self, state: RunState, trial: Trial) -> Decision:
+    def missed_cutoff(self, state: RunState, trial: Trial) -> float | None:
         if not self._grace <= trial.index < state.n_evaluations:
-            return "running"
+            return None
         rivals = state.rivals_of(trial)
         leaders = ranking.leaders(state, rivals)
         if len(leaders) < ranking.LEADERS and _may_learn_late(state, trial):
-            return "running"
-        if _is_far_behind(state, trial, leaders):
-            return "pruned"
+            return None
+        if (cutoff := _missed_leaders_pace(state, trial, leaders)) is not None:
+            return cutoff
         self._costs = CostModel.following(state, self._costs)
         usual = leaders_weight(leaders, self._costs)
         excess = 1 if usual is None else max(self._costs.weight(trial.candidate) / usual / _DEAR, 1)
         passing = (self._passing if trial.index in self._rungs else 1) / excess
-        if passing == 1 or self._judged(state, trial, passing) == "running":
-            return "running"
-        return "running" if is_too_early(state, trial.index, rivals) else "pruned"
+        if passing == 1 or (cutoff := self._missed_quantile(state, trial, passing)) is None:
+            return None
+        return None if is_too_early(state, trial.index, rivals) else cutoff
 
 
 def _may_learn_late(state: RunState, trial: Trial) -> bool:
@@ -68,14 +68,12 @@ def _may_learn_late(state: RunState, trial: Trial) -> bool:
     )
 
 
-def _is_far_behind(state: RunState, trial: Trial, leaders: list[Trial]) -> bool:
-    """Whether its last two results lie well below what each of the leaders had after as many steps."""
+def _missed_leaders_pace(state: RunState, trial: Trial, leaders: list[Trial]) -> float | None:
+    """A score well below what each of the leaders had after as many steps, if its last two results are worse still."""
     gain, theirs = state.metric.gain, like_results(trial, leaders)
     if len(theirs) < ranking.LEADERS or state.could_be_chance(leaders[-1].curve[-1].value):
-        return False
+        return None
     start = median(gain(other.curve[0].value) for other in state.rivals_of(trial) if other.curve)
     margin = _FAR_BEHIND * max(gain(leaders[0].curve[-1].value) - start, 0)
-    return (
-        max(gain(point.value) for point in trial.curve[-2:])
-        < min(gain(p.value) for p in theirs.values()) - margin
-    )
+    least_gain = min(gain(point.value) for point in theirs.values()) - margin
+    return gain(least_gain) if max(gain(point.value) for point in trial.curve[-2:]) < least_gain else None

@@ -1,5 +1,6 @@
 """What a command has to say of its results: as they come in, and once it has no more to train."""
 
+from tunerl.caller import option
 from tunerl.errors import RunError
 from tunerl.runs import ranking
 from tunerl.runs.journal import Journal
@@ -40,15 +41,10 @@ def _normalises(state: RunState) -> bool:
 def conclude(journal: Journal) -> None:
     """Warns of a result that is less than it seems. Raises RunError if there is no winner."""
     state = journal.state
-    if not (leaders := ranking.ranked(state)):
+    if not ranking.ranked(state):
         raise RunError(_why_no_winner(journal))
     if not state.completed_scores:
-        journal.warn(
-            f"The time budget ended before any trial completed. The agent is from trial {leaders[0].id}, which had "
-            f"{leaders[0].timesteps:,} of its {state.steps_of(leaders[0]):,} steps. "
-            "`resume --time-budget` goes on, or lower total_timesteps."
-        )
-        return
+        return  # the verdict says all that there is to say
     if state.nothing_has_learnt and not state.is_seed_set:
         journal.warn(
             "No trial scored clearly better than random play. Raise total_timesteps, or widen the space. "
@@ -77,9 +73,10 @@ def _what_shrank(state: RunState) -> str:
 def _why_no_winner(journal: Journal) -> str:
     trials = journal.state.in_phase("search")
     if journal.state.search_ended_by == "time_budget":
-        return "The time budget ended before any trial completed. Give resume a --time-budget."
+        return (
+            f"The time budget ended before any trial completed. Resume the run with {option('time_budget')}."
+        )
+    go_on = f"Resume the run with a larger {option('trials')}"
     if any(trial.state in FAILED_STATES for trial in trials):
-        return f"No trial completed. {first_failure(journal, trials)}\nGive resume more --trials."
-    return (
-        "No trial completed: the scheduler stopped them all. Give resume more --trials, or use a milder one."
-    )
+        return f"No trial completed. {first_failure(journal, trials)}\n{go_on}."
+    return f"No trial completed: the scheduler stopped them all. {go_on}, or use a milder one."

@@ -201,9 +201,15 @@ class Coordinator:
             engine_reason=result.engine_reason,
             elapsed=self.journal.now,
         )
-        state = self._state_after(self._state.preview(event))
-        self.running[trial_id].uncommitted = replace(event, state=state)
+        trial = self._state.preview(event)
+        state = self._state_after(trial)
+        cutoff = self._missed_cutoff(trial) if state == "pruned" else None
+        self.running[trial_id].uncommitted = replace(event, state=state, cutoff=cutoff)
         return state == "running"
+
+    def _missed_cutoff(self, trial: Trial) -> float | None:
+        cutoffs = (scheduler.missed_cutoff(self._state, trial) for scheduler in self._schedulers)
+        return next((cutoff for cutoff in cutoffs if cutoff is not None), None)
 
     def _state_after(self, trial: Trial) -> TrialState:
         schedulers = self._schedulers if trial.phase == "search" else []

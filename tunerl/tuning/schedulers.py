@@ -23,8 +23,12 @@ class Scheduler:
     """
 
     def decide(self, state: RunState, trial: Trial) -> Decision:
-        """`trial.curve[-1]` is the new result, which `state` does not have yet. A last one completes the trial."""
-        return "running"
+        """Judges the new result, `trial.curve[-1]`, which `state` does not have yet."""
+        return "running" if self.missed_cutoff(state, trial) is None else "pruned"
+
+    def missed_cutoff(self, state: RunState, trial: Trial) -> float | None:
+        """The score that the trial had to reach by now, if it has not. The report shows it."""
+        return None
 
     def ends_search(self) -> bool:
         """Whether the whole search phase should end. It does so once a trial has completed."""
@@ -40,18 +44,18 @@ class AshaScheduler(Scheduler):
     def __init__(self, options: Asha, evaluations: int) -> None:
         self._rungs, self._passing = set(options.rungs(evaluations)), 1 / options.reduction_factor
 
-    def decide(self, state: RunState, trial: Trial) -> Decision:
-        return self._judged(state, trial, self._passing) if trial.index in self._rungs else "running"
+    def missed_cutoff(self, state: RunState, trial: Trial) -> float | None:
+        return self._missed_quantile(state, trial, self._passing) if trial.index in self._rungs else None
 
-    def _judged(self, state: RunState, trial: Trial, passing: float) -> Decision:
+    def _missed_quantile(self, state: RunState, trial: Trial, passing: float) -> float | None:
         gain = state.metric.gain
         if not (earlier := like_results(trial, state.rivals_of(trial))):
-            return "running"
+            return None
         cutoff = gain(float(np.quantile([gain(point.value) for point in earlier.values()], 1 - passing)))
         # A policy often gets worse before it gets better. A cutoff that a random policy meets would keep the
         # configs that hardly train, and a searcher would draw ever more of them.
         is_kept = state.could_be_chance(cutoff) or state.metric.reaches(trial.curve[-1].value, cutoff)
-        return "running" if is_kept else "pruned"
+        return None if is_kept else cutoff
 
 
 class MedianScheduler(Scheduler):
@@ -60,12 +64,12 @@ class MedianScheduler(Scheduler):
     def __init__(self, options: Median) -> None:
         self._options = options
 
-    def decide(self, state: RunState, trial: Trial) -> Decision:
+    def missed_cutoff(self, state: RunState, trial: Trial) -> float | None:
         means = [fmean(values) for values in _others_up_to(state, trial, first=self._options.grace)]
         if len(means) < self._options.min_trials:
-            return "running"
+            return None
         best = state.metric.best(point.value for point in trial.curve)
-        return "running" if state.metric.reaches(best, median(means)) else "pruned"
+        return None if state.metric.reaches(best, median(means)) else median(means)
 
 
 def like_results(trial: Trial, others: list[Trial]) -> dict[str, Point]:

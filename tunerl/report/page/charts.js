@@ -141,46 +141,30 @@ function drawCurves(data) {
 }
 
 function drawBands(data) {
-  const traces = data.bands.flatMap((band) => {
-    const edge = { x: band.x, mode: "lines", line: { width: 0 }, hoverinfo: "skip" };
-    const group = { legendgroup: band.role, showlegend: false };
-    return [
-      { ...edge, ...group, y: band.low },
-      { ...edge, ...group, y: band.high, fill: "tonexty", fillcolor: color(band.role, 0.16) },
-      {
-        name: band.label,
-        legendgroup: band.role,
-        legendrank: band.role === "winner" ? 1 : 2,
-        x: band.x,
-        y: band.mean,
-        mode: band.x.length === 1 ? "markers" : "lines",
-        line: { color: color(band.role), width: 2.6 },
-        hovertemplate: "%{y:.4~g}<br>%{x:,} steps<extra></extra>",
-      },
-    ];
-  });
+  const traces = data.bands.flatMap((band) =>
+    bandTraces(band, band.role, { name: band.label, rank: band.role === "winner" ? 1 : 2 }),
+  );
   return plot(byId("bands"), traces, { showlegend: true, legend, xaxis: stepAxis(data), yaxis: axis(data.metric) });
 }
 
 function drawBestSoFar(data) {
   const trials = scored(data).sort((a, b) => a.endedAt - b.endedAt);
   const end = trials.at(-1)?.endedAt;
-  const [unit, seconds] = end > 7200 ? ["hours", 3600] : end > 300 ? ["minutes", 60] : ["seconds", 1];
   const line = { name: "best so far", x: [], y: [], mode: "lines", hoverinfo: "skip", legendrank: 1 };
   for (const trial of trials.filter((trial) => trial.state === "completed")) {
     if (line.y.length && data.sign * trial.score <= data.sign * line.y.at(-1)) continue;
-    line.x.push(trial.endedAt / seconds);
+    line.x.push(trial.endedAt);
     line.y.push(trial.score);
   }
-  const traces = dots(data, trials, (trial) => trial.endedAt / seconds, (trial) => trial.state);
+  const traces = dots(data, trials, (trial) => trial.endedAt, (trial) => trial.state);
   if (line.y.length) {
     const style = { color: color("text", 0.75), width: 1.6, shape: "hv" };
-    traces.unshift({ ...line, x: [...line.x, end / seconds], y: [...line.y, line.y.at(-1)], line: style });
+    traces.unshift({ ...line, x: [...line.x, end], y: [...line.y, line.y.at(-1)], line: style });
   }
   return plot(byId("best-so-far"), traces, {
     showlegend: true,
     legend,
-    xaxis: axis(unit, { rangemode: "tozero", showgrid: false }),
+    xaxis: axis("seconds", { rangemode: "tozero", tickformat: ",~r", showgrid: false }),
     yaxis: axis(data.metric),
   });
 }
@@ -229,10 +213,10 @@ function scatterJobs(data) {
   const trials = scored(data);
   byId("scatter-card").hidden = !trials.length || !data.axes.length;
   const nodes = multiples(byId("scatters"), data.axes.map(({ label }) => label));
-  return data.axes.map(({ ticks }, column) => () => {
-    const drawn = trials.filter((trial) => trial.places[column] !== null);
-    const textOf = (trial) => plain(trial.cells.at(column - data.axes.length)[0]);
-    return plot(nodes[column], dots(data, drawn, (trial) => trial.places[column], textOf), {
+  return data.axes.map(({ ticks, column: key }, column) => () => {
+    const inRange = trials.filter((trial) => trial.places[column] !== null);
+    const textOf = (trial) => plain(trial.cells[key][0]);
+    return plot(nodes[column], dots(data, inRange, (trial) => trial.places[column], textOf), {
       xaxis: axis("", {
         tickvals: ticks.map(([place]) => place),
         ticktext: ticks.map(([, text]) => clipped(text, Math.max(8, Math.floor(42 / ticks.length)))),
@@ -245,6 +229,6 @@ function scatterJobs(data) {
 }
 
 function chartJobs(data) {
-  const charts = [drawSeeds, drawCurves, drawBands, drawBestSoFar, drawParallel];
+  const charts = [drawSeeds, drawBestSoFar, drawCurves, drawBands, drawParallel];
   return [...charts.map((draw) => () => draw(data)), ...scatterJobs(data)];
 }

@@ -1,36 +1,12 @@
-// The leaderboard: sorting, filtering, and only as many rows as the reader has asked for.
+// The leaderboard: sorting, and only as many rows and columns as the reader has asked for.
 
 const FIRST_ROWS = 15;
 const MORE_ROWS = 100;
-const [RANK, TRIAL, STATE, CONFIRMED] = [0, 1, 2, 4];
-const board = { column: RANK, direction: 1, rows: FIRST_ROWS };
-const COMPARISONS = {
-  "<=": (a, b) => a <= b,
-  ">=": (a, b) => a >= b,
-  "<": (a, b) => a < b,
-  ">": (a, b) => a > b,
-  "=": (a, b) => a === b,
-};
+const board = { column: "rank", direction: 1, rows: FIRST_ROWS };
 
 function tagsOf(data, trial) {
   if (trial.source) return [`${trial.phase} of ${trial.baseline ? "baseline" : trial.source}`];
   return [trial.id === data.winner && "winner", trial.baseline && "baseline"].filter(Boolean);
-}
-
-// A word is looked for anywhere in the row, unless it compares a column with a value.
-function condition(data, word) {
-  const [, name, operator, value] = word.match(/^(.+?)(<=|>=|<|>|=)(.+)$/) ?? [];
-  const key = (label) => label.toLowerCase().replaceAll(" ", "_").replace(/\.$/, "");
-  const column = data.columns.findIndex(({ label }) => key(label) === name);
-  if (column < 0) {
-    const texts = (trial) => [...trial.cells.map(([text]) => text), ...tagsOf(data, trial), trial.error ?? ""];
-    return (trial) => texts(trial).some((text) => text.toLowerCase().includes(word));
-  }
-  return (trial) => {
-    const [text, number] = trial.cells[column];
-    if (operator === "=" && text.toLowerCase() === value) return true;
-    return typeof number === "number" && COMPARISONS[operator](number, Number(value));
-  };
 }
 
 function compareTrials(a, b) {
@@ -40,51 +16,63 @@ function compareTrials(a, b) {
   return board.direction * (typeof first === "number" ? first - second : first.localeCompare(second));
 }
 
-const stateLabel = (trial) => element("span", { class: `state ${trial.state}` }, trial.cells[STATE][0]);
+const stateLabel = (trial) => element("span", { class: `state ${trial.state}` }, trial.cells.state[0]);
 const tagLabels = (data, trial) =>
   tagsOf(data, trial).map((tag) => element("span", { class: `tag ${trial.source ? "" : tag}` }, tag));
 
 function row(data, trial) {
-  const cells = trial.cells.map(([text, value]) => element("td", value === null ? { class: "faint" } : {}, text));
-  cells[TRIAL].replaceChildren(element("button", { class: "link" }, trial.id), ...tagLabels(data, trial));
-  cells[STATE].replaceChildren(stateLabel(trial));
-  return element("tr", { "data-trial": trial.id }, ...cells);
+  const contents = {
+    trial: [element("button", { class: "link" }, trial.id), ...tagLabels(data, trial)],
+    state: [stateLabel(trial)],
+  };
+  const cell = ({ key, group }) => {
+    const [text, value] = trial.cells[key];
+    const attributes = { "data-column": key, class: value === null ? `${group} muted` : group };
+    return element("td", attributes, ...(contents[key] ?? [text]));
+  };
+  return element("tr", { "data-trial": trial.id }, ...data.columns.map(cell));
+}
+
+function whyNoRows(conditions, matching) {
+  const hints = conditions.map(({ hint }) => hint).filter(Boolean);
+  if (hints.length) return hints.join(" ");
+  return matching.length ? `No trials here, but ${matching.length} in another phase or state` : "No trials";
 }
 
 function drawBoard(data) {
   const [phase, state] = [byId("phase").value, byId("state").value];
-  const words = byId("filter").value.toLowerCase().replace(/\s*(<=|>=|<|>|=)\s*/g, "$1").split(/\s+/);
-  const conditions = words.filter(Boolean).map((word) => condition(data, word));
-  const trials = data.trials
+  const query = byId("filter").value.trim();
+  const conditions = query ? filterWords(data, query).map((word) => condition(data, word)) : [];
+  const matching = data.trials.filter((trial) => conditions.every(({ holds }) => holds(trial)));
+  const trials = matching
     .filter((trial) => (!phase || trial.phase === phase) && (!state || trial.state === state))
-    .filter((trial) => conditions.every((holds) => holds(trial)))
     .sort(compareTrials);
   const table = byId("board");
   const focused = document.activeElement.closest("#board [data-trial]")?.dataset.trial;
+  table.classList.toggle("with-fitness", byId("fitness").checked);
   table.tBodies[0].replaceChildren(...trials.slice(0, board.rows).map((trial) => row(data, trial)));
   table.querySelector(`[data-trial="${focused}"] button`)?.focus({ preventScroll: true });
-  table.querySelectorAll("th").forEach((head, column) => {
-    head.ariaSort = column !== board.column ? null : board.direction > 0 ? "ascending" : "descending";
-  });
-  byId("shown").textContent = trials.length ? `${Math.min(board.rows, trials.length)} of ${trials.length}` : "No trials";
+  for (const head of table.querySelectorAll("th")) {
+    head.ariaSort = head.dataset.column !== board.column ? null : board.direction > 0 ? "ascending" : "descending";
+  }
+  const count = `${Math.min(board.rows, trials.length)} of ${trials.length}`;
+  byId("shown").textContent = trials.length ? count : whyNoRows(conditions, matching);
   byId("more").hidden = trials.length <= board.rows;
 }
 
 function startBoard(currentData) {
   const redraw = () => drawBoard(currentData());
-  const heads = currentData().columns.map(({ label, help }, column) => {
-    const head = element("th", { title: help }, element("button", {}, label));
-    // The first click puts the best, or the largest, on top.
-    const firstDirection = column <= STATE ? 1 : column <= CONFIRMED ? -currentData().sign : -1;
+  const heads = currentData().columns.map(({ key, label, help, group, direction }) => {
+    const head = element("th", { title: help, "data-column": key, class: group }, element("button", {}, label));
     head.addEventListener("click", () => {
-      board.direction = board.column === column ? -board.direction : firstDirection;
-      board.column = column;
+      board.direction = board.column === key ? -board.direction : direction;
+      board.column = key;
       redraw();
     });
     return head;
   });
   byId("board").tHead.append(element("tr", {}, ...heads));
-  for (const id of ["filter", "phase", "state"]) byId(id).addEventListener("input", redraw);
+  for (const id of ["filter", "phase", "state", "fitness"]) byId(id).addEventListener("input", redraw);
   byId("more").addEventListener("click", () => {
     board.rows += MORE_ROWS;
     redraw();

@@ -36,21 +36,49 @@ const stepAxis = (data) =>
   axis("env steps", { autorangeoptions: { include: [0, 1.03 * data.steps] }, showgrid: false, tickformat: "~s" });
 const legend = { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemwidth: 30, traceorder: "normal" };
 
-const drawnContent = new WeakMap();
+// A mean over seeds, on the band between its `low` and its `high`.
+function bandTraces({ x, mean, low, high }, tone, { name, dash = "solid", unit = "steps", rank }) {
+  const edge = { x, mode: "lines", line: { width: 0 }, hoverinfo: "skip", legendgroup: name, showlegend: false };
+  return [
+    { ...edge, y: low },
+    { ...edge, y: high, fill: "tonexty", fillcolor: color(tone, 0.16) },
+    {
+      name,
+      legendgroup: name,
+      legendrank: rank,
+      x,
+      y: mean,
+      mode: x.length === 1 ? "markers" : "lines",
+      line: { color: color(tone), width: 2.6, dash },
+      hovertemplate: `%{y:.4~g}<br>%{x:,.6~r} ${unit}<extra></extra>`,
+    },
+  ];
+}
 
-// A chart with no traces is hidden. `uirevision` keeps the reader's zoom through updates.
+// For each chart: what it shows as JSON, and how often its zoom was reset.
+const drawn = new WeakMap();
+
+// Draws a chart, or hides one that has no traces.
 async function plot(node, traces, layout) {
   node.classList.toggle("drawn", traces.length > 0);
   // Most updates leave most charts as they were, and a large one is slow to draw.
   const content = JSON.stringify([traces, layout]);
-  if (!traces.length || content === drawnContent.get(node)) return;
-  drawnContent.set(node, content);
-  const isNew = !node.data;
-  await Plotly.react(
+  const before = drawn.get(node);
+  if (!traces.length || content === before?.content) return;
+  drawn.set(node, { content, resets: before?.resets ?? 0 });
+  await render(node);
+  if (before) return;
+  node.on("plotly_click", ({ points }) => points[0].customdata && openTrial(points[0].customdata));
+  addResetButton(node);
+}
+
+function render(node) {
+  const { content, resets } = drawn.get(node);
+  const [traces, layout] = JSON.parse(content);
+  return Plotly.react(
     node,
     traces,
     {
-      uirevision: "kept",
       showlegend: false,
       hovermode: "closest",
       // On a touch screen, a drag must scroll the page.
@@ -61,10 +89,25 @@ async function plot(node, traces, layout) {
       font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: color("muted") },
       hoverlabel: { bgcolor: color("card"), bordercolor: color("faint"), font: { color: color("text") } },
       ...layout,
+      // While this stays the same, so does the reader's zoom.
+      uirevision: `${layout.uirevision}/${resets}`,
     },
-    { responsive: true, displayModeBar: false },
+    { responsive: true, displayModeBar: false, showTips: false, doubleClick: false },
   );
-  if (isNew) node.on("plotly_click", ({ points }) => points[0].customdata && openTrial(points[0].customdata));
+}
+
+// Plotly's own way out of a zoom is a double click, whose first click would open a trial.
+function addResetButton(node) {
+  const button = element("button", { class: "button reset", hidden: "" }, "Reset zoom");
+  node.append(button);
+  node.on("plotly_relayout", (change) => {
+    if (Object.keys(change).some((key) => key.includes(".range"))) button.hidden = false;
+  });
+  button.addEventListener("click", () => {
+    button.hidden = true;
+    drawn.get(node).resets += 1;
+    render(node);
+  });
 }
 
 // Many trials as one trace, with a gap after each: a trace for each would make a large run crawl.

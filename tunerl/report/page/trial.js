@@ -16,11 +16,14 @@ async function drawTrial(data) {
   const panel = byId("trial");
   const trial = panel.open && data.trials.find(({ id }) => id === panel.dataset.shown);
   if (!trial) return;
+  const traceback = data.tracebacks[trial.id];
   byId("trial-title").textContent = `Trial ${trial.id}`;
   fill(
     byId("trial-summary"),
     element("p", {}, stateLabel(trial), ...tagLabels(data, trial)),
+    trial.whyPruned ? element("p", { class: "notice pruned" }, trial.whyPruned) : "",
     trial.error ? element("pre", { class: "notice bad" }, trial.error) : "",
+    traceback ? element("pre", { class: "traceback" }, traceback) : "",
   );
   const copies = trial.exploits.map(({ x, donor, settings }) => [`Step ${x}`, `From ${donor}: ${settings}`]);
   fill(
@@ -37,6 +40,10 @@ async function drawTrial(data) {
     hovertemplate: "%{y:.4~g}<br>%{x:,} steps<extra></extra>",
   });
   const curves = [...trial.seedCurves.map((y) => line(y, 0.3, 1)), line(trial.y, 1, 2.4), ...exploitMarks([trial])];
+  if (trial.cutoff !== null) {
+    const marker = { symbol: "line-ew", size: 22, line: { color: color("bad"), width: 2.5 } };
+    curves.push({ x: [trial.x.at(-1)], y: [trial.cutoff], mode: "markers", marker, hovertemplate: "cutoff %{y:.4~g}<extra></extra>" });
+  }
   const layout = (title) => ({ uirevision: trial.id, xaxis: stepAxis(data), yaxis: axis(title) });
   const nodes = multiples(byId("trial-metrics"), trial.metrics.map(([name]) => name));
   await Promise.all([
@@ -45,10 +52,33 @@ async function drawTrial(data) {
   ]);
 }
 
+async function showTrial(id) {
+  const panel = byId("trial");
+  panel.dataset.shown = id;
+  if (!panel.open) panel.showModal();
+  await drawTrial(page.data);
+  // The window may have changed its size while the panel was closed.
+  if (panel.open) panel.querySelectorAll(".chart.drawn").forEach((node) => Plotly.Plots.resize(node));
+}
+
+// The open panel is a step in the browser's history, so that Back closes it and stays on the page.
+function openTrial(id) {
+  history[history.state?.trial ? "replaceState" : "pushState"]({ trial: id }, "");
+  showTrial(id);
+}
+
 function startTrialPanel() {
   const panel = byId("trial");
-  byId("close").addEventListener("click", () => panel.close());
-  panel.addEventListener("click", (event) => event.target === panel && panel.close());
+  // A reload keeps the history's state, but not the panel.
+  history.replaceState(null, "");
+  addEventListener("popstate", ({ state }) => (state?.trial ? showTrial(state.trial) : panel.close()));
+  const close = () => (history.state?.trial ? history.back() : panel.close());
+  byId("close").addEventListener("click", close);
+  panel.addEventListener("click", (event) => event.target === panel && close());
+  panel.addEventListener("cancel", (event) => {
+    event.preventDefault();
+    close();
+  });
   document.addEventListener("click", (event) => {
     const id = event.target.closest("[data-trial]")?.dataset.trial;
     if (id) openTrial(id);

@@ -1,0 +1,26 @@
+"""Names options and commands in a message as its reader writes them: in a shell, or in Python."""
+
+import os
+
+_FLAGS = {"overrides": "set", "names": "name"}
+_is_command_line = False
+
+
+def speak_to_command_line() -> None:
+    """Makes this process's messages name flags and commands, where they would name arguments and functions."""
+    global _is_command_line
+    _is_command_line = True
+
+
+def option(argument: str, value: object = None) -> str:
+    """An argument of a public function, as `--time-budget 5m` or as `time_budget='5m'`."""
+    shown = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not _is_command_line:
+        return f"`{argument}`" if value is None else f"{argument}={shown!r}"
+    flag = f"--{_FLAGS.get(argument, argument).replace('_', '-')}"
+    return flag if value is None or value is True else f"{flag} {shown}"
+
+
+def action(name: str) -> str:
+    """A public function, as `tunerl resume` or as `tunerl.resume()`."""
+    return f"`tunerl {name}`" if _is_command_line else f"`tunerl.{name}()`"

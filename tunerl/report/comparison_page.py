@@ -1,0 +1,41 @@
+"""The dashboard's page that compares runs: the tables of `tunerl compare`, and the learning curves."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from tunerl.errors import InputError
+from tunerl.report.comparison_curves import curve_of, panels
+from tunerl.report.comparison_tables import caption, entry_table, pair_table
+from tunerl.report.wording import rounded
+from tunerl.runs.contest import MOST_ENTRIES, Entry, compared
+
+
+def comparison_content(runs: dict[str, Path]) -> dict[str, Any]:
+    """For the runs by their names. Raises InputError if they can't be compared."""
+    if not 2 <= len(runs) <= MOST_ENTRIES:
+        raise InputError(f"Choose from 2 to {MOST_ENTRIES} runs to compare.")
+    entries = [Entry.read(name, path) for name, path in runs.items()]
+    result = compared(entries)
+    return {
+        "tables": [entry_table(result), pair_table(result)],
+        "caption": caption(result),
+        "warnings": result["warnings"],
+        "command": shlex.join(["tunerl", "compare", *map(str, runs.values()), "--to", "comparison"]),
+        "panels": [
+            {
+                "title": title,
+                "metric": " or ".join(
+                    dict.fromkeys(entries[each].state.spec.metric_label for each, _ in curves)
+                ),
+                "curves": [_curve(entries[number], number, task) for number, task in curves],
+            }
+            for title, curves in panels(entries).items()
+        ],
+    }
+
+
+def _curve(entry: Entry, number: int, task: int) -> dict[str, Any]:
+    curve = curve_of(entry, task)
+    scores = {end: [rounded(getattr(each, end)) for each in curve.scores] for end in ("mean", "low", "high")}
+    return {"name": entry.name, "number": number, "steps": curve.steps, "seconds": curve.seconds} | scores

@@ -1,0 +1,89 @@
+"""The columns and the cells of the page's leaderboard."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from tunerl.report.trained_values import TrainedValues
+from tunerl.report.wording import NOTHING, duration, number, rounded
+from tunerl.runs.insights import Fitness
+from tunerl.runs.records import Trial
+from tunerl.runs.state import RunState
+from tunerl.spec.distributions import is_number
+from tunerl.spec.space import short_name
+
+# The text, and the value by which it is sorted and compared.
+Cell = tuple[str, float | str | None]
+
+_FITNESS_COLUMNS = {
+    "strength": ("Strength", "Mean return over all evaluations, less that of a random policy"),
+    "sample_efficiency": ("Sample eff.", "Higher when strength comes in fewer env steps"),
+    "training_efficiency": ("Training eff.", "Higher when strength comes in fewer gradient steps"),
+    "stability": ("Stability", "1 when strength never falls"),
+    "consistency": ("Consistency", "1 when all seeds learn alike"),
+    "steps_to_target": ("Steps to target", "Until the target, or the env's reward threshold, is reached"),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    label: str
+    help: str = ""
+    group: Literal["result", "parameter", "fitness"] = "result"
+    direction: int = -1
+    """Of the first sorting by it, which puts the best or the largest on top. 1 is ascending."""
+
+
+def parameter_column(place: int) -> str:
+    """The key of the column of the space's n-th parameter. It is short, as every trial repeats it."""
+    return f"p{place}"
+
+
+def columns(state: RunState) -> list[Column]:
+    best_first = -state.metric.sign
+    confirmed = "Mean score on the fresh seeds that all finalists have had"
+    return [
+        Column(
+            "rank", "Rank", "Finalists by their confirmed score, then other completed trials", direction=1
+        ),
+        Column("trial", "Trial", direction=1),
+        Column("state", "State", direction=1),
+        Column("score", "Score", "A search score is optimistic", direction=best_first),
+        Column("confirmed", "Confirmed", confirmed, direction=best_first),
+        Column("steps", "Steps", "For each seed"),
+        Column("time", "Time", "That workers spent on it. The filter takes it in seconds"),
+        *(
+            Column(parameter_column(place), short_name(key), key, "parameter")
+            for place, key in enumerate(state.space.parameters)
+        ),
+        *(Column(key, *words, "fitness") for key, words in _FITNESS_COLUMNS.items()),
+    ]
+
+
+def cells(
+    state: RunState,
+    trial: Trial,
+    values: TrainedValues,
+    rank: int | None,
+    confirmed: float | None,
+    fitness: Fitness,
+) -> dict[str, Cell]:
+    """A trial's row, by the keys of the columns."""
+    measures = {"rank": rank, "score": trial.score, "confirmed": confirmed}
+    measures |= {key: getattr(fitness, key) for key in _FITNESS_COLUMNS}
+    row: dict[str, Cell] = {key: (number(value), rounded(value)) for key, value in measures.items()}
+    row["trial"] = trial.id, int(trial.id)
+    row["state"] = trial.state.replace("_", " "), trial.state
+    row["steps"] = f"{trial.timesteps:,}", trial.timesteps
+    row["time"] = duration(trial.total_seconds), rounded(trial.total_seconds)
+    for place, parameter in enumerate(state.space.parameters.values()):
+        text = values.text(parameter.name) if parameter.algo in (None, state.algo_of(trial)) else NOTHING
+        row[parameter_column(place)] = text, _sort_value(trial.params.get(parameter.name), text)
+    return row
+
+
+def _sort_value(value: object, text: str) -> float | str | None:
+    if text == NOTHING:
+        return None
+    return value if isinstance(value, int | float) and is_number(value) and math.isfinite(value) else text

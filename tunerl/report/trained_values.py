@@ -1,0 +1,69 @@
+"""The settings that a trial trains with, as the report and the terminal show them."""
+
+from typing import Any
+
+from tunerl.report.wording import NOTHING, setting
+from tunerl.runs.state import RunState
+from tunerl.spec import tree
+from tunerl.spec.algorithms import ALGORITHMS
+from tunerl.spec.leaves import is_scheduled
+from tunerl.spec.model import Env
+from tunerl.spec.problems import ABSENT
+from tunerl.spec.space import Params, short_name
+
+_NET_ARCH = "hyperparams.policy_kwargs.net_arch"
+_ENV_KEYS = ("n_envs", "normalize", "frame_stack")
+
+
+class TrainedValues:
+    """A point of the space together with the file's fixed values, their schedules, and SB3's default network."""
+
+    def __init__(self, state: RunState, params: Params) -> None:
+        self._state, self._params, self._space = state, params, state.space.branch(params)
+        self._config = self._space.filled(params)
+        self._active = self._space.draw(lambda parameter: params.get(parameter.name))
+        names = dict.fromkeys([*params, *self._active, *self._fixed_names()])
+        schedules = {f"{name}.schedule" for name in names}
+        self.names = [name for name in names if name not in schedules]
+        """Dotted, the searched ones first. A schedule is part of its value's text."""
+
+    def _fixed_names(self) -> list[str]:
+        hyperparams, env = self._config.get("hyperparams") or {}, self._config["env"]
+        names = [f"hyperparams.{key}" for key in hyperparams if key != "policy_kwargs"]
+        names += [f"hyperparams.policy_kwargs.{key}" for key in hyperparams.get("policy_kwargs") or {}]
+        names += [
+            f"env.{key}" for key in _ENV_KEYS if key in env and env[key] != Env.model_fields[key].default
+        ]
+        return [name for name in names if not any(each.startswith(f"{name}.") for each in self._params)]
+
+    def _value(self, name: str) -> Any:
+        value = tree.get(self._config, tree.split(name, self._config))
+        if value is ABSENT and name == _NET_ARCH and self._has_sb3s_own_mlp():
+            return ALGORITHMS[self._space.spec.algo].defaults.get("net_arch", ABSENT)
+        return self._params.get(name, ABSENT) if value is ABSENT else value
+
+    def _has_sb3s_own_mlp(self) -> bool:
+        spec = self._space.spec
+        is_mlp = spec.policy in (None, "MlpPolicy") and self._state.task.observations != "image"
+        return is_mlp and spec.algo in ALGORITHMS
+
+    def text(self, name: str) -> str:
+        """A dash where the name does not apply: a `when` has switched it off, or it is another algorithm's."""
+        value = self._value(name)
+        if is_scheduled(value):
+            schedule = "" if value["schedule"] == "constant" else f", {value['schedule']}"
+            return setting(value["value"]) + schedule
+        if value is not ABSENT:
+            return setting(value)
+        may_be_unused = name in self._space.parameters or self._state.study.searches_algo
+        return NOTHING if may_be_unused and name not in self._active else "default"
+
+    def rows(self) -> list[tuple[str, str]]:
+        return [(short_name(name), self.text(name)) for name in self.names]
+
+
+def setting_rows(state: RunState, configs: list[Params]) -> list[tuple[str, ...]]:
+    """A table of configs side by side: each setting's name, and then its value in each of them."""
+    sides = [TrainedValues(state, params) for params in configs]
+    names = dict.fromkeys(name for side in sides for name in side.names)
+    return [(short_name(name), *(side.text(name) for side in sides)) for name in names]

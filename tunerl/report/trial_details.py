@@ -1,0 +1,56 @@
+"""What the page says of one trial: its result, and why it ended."""
+
+from contextlib import suppress
+
+from tunerl.report.wording import NOTHING, duration, number, shortened
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.records import FAILED_STATES, Trial, objective
+from tunerl.runs.state import RunState
+
+# They keep a page small enough to send. The trials' folders have everything.
+_MOST_TRACEBACKS = 200
+_TRACEBACK_LENGTH = 5000
+
+
+def result_rows(state: RunState, trial: Trial) -> list[tuple[str, str]]:
+    engine = f"{trial.engine} ({trial.engine_reason})" if trial.engine_reason else trial.engine
+    rows = {
+        "Score": number(trial.score),
+        "Steps": f"{trial.timesteps:,}",
+        "Time": duration(trial.total_seconds),
+        "Seeds": ", ".join(map(str, trial.seeds)),
+        "Engine": engine or NOTHING,
+    }
+    met = {env.name: trial.values_on(task) for task, env in enumerate(state.envs)}
+    rows |= {f"On {name}": number(objective(each, state.spec)) for name, each in met.items() if each}
+    if cut := sum(evaluation.cut_episodes for evaluation in trial.evaluations):
+        rows["Episodes cut short"] = f"{cut:,}"
+    return list(rows.items())
+
+
+def why_pruned(state: RunState, trial: Trial) -> str | None:
+    """Where a pruned trial stopped, and the score that it had to reach there. None for any other trial."""
+    if trial.state != "pruned":
+        return None
+    if not trial.curve:
+        return "It was pruned before its first evaluation, as the search ended."
+    where = (
+        f"It was pruned at evaluation {trial.index} of {state.n_evaluations}, after {trial.timesteps:,} steps"
+    )
+    if not trial.stopped_early:
+        return f"{where}, as the search had reached its target or was running out of time."
+    scored = f"{where}, where it scored {number(trial.curve[-1].value)}."
+    if trial.cutoff is None:
+        return f"{scored} The scheduler, {state.spec.search.scheduler.label}, recorded no cutoff."
+    return f"{scored} To go on it needed {number(trial.cutoff)} or {'more' if state.metric.sign > 0 else 'less'}."
+
+
+def tracebacks(folder: RunFolder, state: RunState, first: list[str]) -> dict[str, str]:
+    """The failed trials' `error.txt` by id. Where there are too many, the ids in `first` are among them."""
+    failed = [trial.id for trial in state.trials.values() if trial.state in FAILED_STATES]
+    found = {}
+    for trial_id in list(dict.fromkeys(first + failed))[:_MOST_TRACEBACKS]:
+        with suppress(OSError):
+            text = folder.trial(trial_id).error.read_text("utf-8", "replace")
+            found[trial_id] = shortened(text.strip(), _TRACEBACK_LENGTH)
+    return found
