@@ -26,7 +26,7 @@ def interquartile_mean(strata: Strata) -> Interval:
 
 
 def probability_of_improvement(a: Strata, b: Strata) -> Interval:
-    """The chance that a seed of `a` scores above one of `b` on an env drawn at random. A tie counts as half."""
+    """The probability that a seed of `a` scores above one of `b` on a random env. A tie counts as half."""
 
     def above(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         m, n = first.shape[-1], second.shape[-1]

@@ -15,12 +15,12 @@ _LEAST_TRIALS = 15
 _LEAST_TOP_TRIALS = 5
 _OUTER_PART = 0.25
 _FALSE_ALARM_RATE = 0.01
-"""For a whole search whose scores have nothing to do with its parameters."""
+"""The accepted rate of false alarms, over a whole search whose scores do not depend on its parameters."""
 
 
 @dataclass(frozen=True)
 class Edge:
-    """`near` of the best `top` trials lie in the outer quarter of this parameter's range."""
+    """A crowded end of a parameter's range: `near` of the best `top` trials lie in its outer quarter."""
 
     name: str
     side: Side
@@ -32,7 +32,10 @@ class Edge:
 def crowded_edges(
     distributions: Mapping[str, Distribution], draws: Sequence[Mapping[str, Any]], scores: Sequence[float]
 ) -> list[Edge]:
-    """A higher score is better. An edge beyond which no valid value lies is not reported."""
+    """Finds the ranges whose best trials crowd one end. A higher score is better.
+
+    An edge beyond which no valid value lies is not reported.
+    """
     ranges = {name: d for name, d in distributions.items() if isinstance(d, Range) and d.low < d.high}
     edges = []
     for name, span in ranges.items():

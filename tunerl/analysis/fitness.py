@@ -15,21 +15,24 @@ def _ratio(numerator: float, denominator: float) -> float | None:
 
 
 def efficiency(strengths: Sequence[float], costs: Sequence[float]) -> float | None:
-    """sum(s_i / t_i) / sum(s_i). `costs` are the env steps, or the gradient steps, up to each evaluation."""
+    """Learning efficiency: sum(s_i / t_i) / sum(s_i).
+
+    `costs` (t) are the env steps, or the gradient steps, up to each evaluation.
+    """
     if any(cost <= 0 for cost in costs):
         return None
     return _ratio(fsum(s / cost for s, cost in zip(strengths, costs, strict=True)), fsum(strengths))
 
 
 def stability(strengths: Sequence[float]) -> float | None:
-    """1 - sum(max(s_i - s_(i+1), 0)) / sum(s_i), both sums over all but the last i."""
+    """Training stability: 1 - sum(max(s_i - s_(i+1), 0)) / sum(s_i), both sums over all but the last i."""
     drops = fsum(max(before - after, 0) for before, after in pairwise(strengths))
     lost = _ratio(drops, fsum(strengths[:-1]))
     return None if lost is None else 1 - lost
 
 
 def consistency(strengths_by_seed: Sequence[Sequence[float]]) -> float | None:
-    """1 - 2 sum(sd_i) / sum(mean_i) across two or more seeds, at the evaluations that they all reached."""
+    """Consistency across two or more seeds: 1 - 2 sum(sd_i) / sum(mean_i), at the evaluations that all reached."""
     if len(strengths_by_seed) < 2:
         return None
     marks = list(zip(*strengths_by_seed, strict=False))

@@ -22,16 +22,17 @@ _GRID = (np.arange(24) + 0.5) / 24
 
 
 def trials_needed(parameters: int) -> int:
-    """With fewer, the order of the parameters is mostly noise."""
+    """The fewest trials for estimating importance. With fewer, the order of the parameters is mostly noise."""
     return max(15, 2 * parameters)
 
 
 def parameter_importance(
     distributions: Mapping[str, Distribution], draws: Sequence[Mapping[str, Any]], scores: Sequence[float]
 ) -> dict[str, float] | None:
-    """Shares that sum to 1, largest first, or None without enough to go on. A higher score is better.
+    """Each parameter's importance, as shares that sum to 1, largest first. None if the data are too few or too noisy.
 
-    A value that is absent from a draw, or lies outside its distribution, is left out of that draw.
+    A higher score is better. A value that is absent from a draw, or lies outside its distribution, is left out of
+    that draw.
     """
     if len(draws) < trials_needed(len(distributions)) or sum(score > min(scores) for score in scores) < 2:
         return None
@@ -79,7 +80,7 @@ def _log_likelihood(values: np.ndarray, precision: np.ndarray) -> float:
 
 
 def _covariance(span: Distribution, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Of a parameter's effect at two lists of places. Where it was switched off, it has none."""
+    """The covariance of one parameter's effect between two arrays of unit positions. NaN (switched off) gives 0."""
     gaps = a[:, None] - b[None]
     if isinstance(span, Choice):
         return np.nan_to_num(np.sign(-np.abs(gaps)) + 1)

@@ -15,7 +15,7 @@ Bounds = tuple[float, float]
 # Scores by env.
 Strata = Sequence[Sequence[float]]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
-# Five seeds can't rule out that 45% fail, and an interval that allowed for so many would say nothing.
+# The cap on the share of unseen seeds. Five seeds can't rule out that 45% fail, but so wide an interval says nothing.
 MOST_UNSEEN = 0.15
 
 
@@ -28,7 +28,7 @@ class Interval:
     high: float
 
     def with_unseen(self, below: float, above: float) -> "Interval":
-        """Wider by two further margins. They add to its own as independent errors do."""
+        """A copy widened by a margin on each side. The margins add in quadrature, as independent errors do."""
         low, high = math.hypot(self.mean - self.low, below), math.hypot(self.high - self.mean, above)
         return Interval(self.mean, self.mean - low, self.mean + high)
 
@@ -44,12 +44,12 @@ def _around(mean: float, squared_error: float, degrees_of_freedom: float) -> Int
 
 
 def student(scores: Sequence[float]) -> Interval:
-    """mean +- t(0.975, n - 1) * s / sqrt(n), for two or more scores."""
+    """Student's t interval, mean +- t(0.975, n - 1) * s / sqrt(n), for two or more scores."""
     return _around(fmean(scores), variance(scores) / len(scores), len(scores) - 1)
 
 
 def welch(a: Sequence[float], b: Sequence[float]) -> Interval:
-    """For mean(a) - mean(b), where the two may differ in spread.
+    """Welch's interval for mean(a) - mean(b), where the two may differ in variance.
 
     With e = s^2 / n for each side, the degrees of freedom are (sum of e)^2 / sum of (e^2 / (n - 1)).
     """
@@ -57,13 +57,16 @@ def welch(a: Sequence[float], b: Sequence[float]) -> Interval:
 
 
 def stratified(strata: Strata, less: Strata = ()) -> Interval:
-    """For the mean of the strata's means, less that of as many others. Only the spread within a stratum counts."""
+    """The interval for the mean of the strata's means, minus the same for `less`, which has as many strata or none.
+
+    Only the variance within a stratum counts.
+    """
     mean = (sum(map(fmean, strata)) - sum(map(fmean, less))) / len(strata)
     return _of_independent_parts(mean, [[score / len(strata) for score in each] for each in (*strata, *less)])
 
 
 def _of_independent_parts(mean: float, samples: Strata) -> Interval:
-    """For a sum or a difference of the samples' means, with Welch and Satterthwaite's degrees of freedom."""
+    """The interval for a sum or difference of the samples' means, with Welch-Satterthwaite degrees of freedom."""
     errors = [variance(each) / len(each) for each in samples]
     if (total := sum(errors)) == 0:
         return Interval(mean, mean, mean)
@@ -74,7 +77,7 @@ def _of_independent_parts(mean: float, samples: Strata) -> Interval:
 
 
 def paired(a: Sequence[float], b: Sequence[float]) -> Interval:
-    """For mean(a) - mean(b), where the two share their seeds in this order."""
+    """The paired t interval for mean(a) - mean(b), where `a` and `b` have the same seeds in the same order."""
     return student([first - second for first, second in zip(a, b, strict=True)])
 
 
@@ -86,12 +89,15 @@ def least_share(successes: int, seeds: int) -> float:
 
 
 def unseen_share(seeds: int) -> float:
-    """The largest share of seeds of which so many may well have drawn none: `1 - least_share(seeds, seeds)`."""
+    """The largest share of outcomes that `seeds` seeds could all have missed, at 95% confidence.
+
+    It equals `1 - least_share(seeds, seeds)`.
+    """
     return 1 - 0.05 ** (1 / seeds)
 
 
 def mean_interval(scores: Sequence[float], extremes: Bounds, strata: Strata = ()) -> Interval:
-    """Student's, or the stratified one, allowing for unseen seeds that end at either of the `extremes`."""
+    """Student's or the stratified interval for the mean, widened for unseen seeds that score at the `extremes`."""
     interval = stratified(strata) if strata else student(scores)
     share = min(unseen_share(len(scores)), MOST_UNSEEN)
     return interval.with_unseen(share * (interval.mean - extremes[0]), share * (extremes[1] - interval.mean))
@@ -100,7 +106,7 @@ def mean_interval(scores: Sequence[float], extremes: Bounds, strata: Strata = ()
 def difference_interval(
     a: Sequence[float], b: Sequence[float], extremes: Bounds, usual: Interval
 ) -> Interval:
-    """The `usual` one for mean(a) - mean(b), allowing for unseen seeds on one side or the other."""
+    """Widens the `usual` interval for mean(a) - mean(b), for unseen seeds of either that score at the `extremes`."""
     (lowest, highest), share = extremes, min(unseen_share(min(len(a), len(b))), MOST_UNSEEN)
     below, above = max(fmean(a) - lowest, highest - fmean(b)), max(highest - fmean(a), fmean(b) - lowest)
     return usual.with_unseen(share * below, share * above)
@@ -112,6 +118,7 @@ def pairing_helps(a: Sequence[float], b: Sequence[float]) -> bool:
 
 
 def verdict(difference: Interval, mode: str) -> Verdict:
+    """Whether a difference is better or worse under `mode`, or unclear as its interval contains 0."""
     if difference.low <= 0 <= difference.high:
         return "unclear"
     return "better" if (difference.low > 0) == (mode == "max") else "worse"

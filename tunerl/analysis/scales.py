@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
 
-# Where no goal is known, a gain of so many times the spread of random play counts as 1.
+# Where no goal is known, a gain of this many standard deviations of the random policy's score counts as 1.
 LOG_UNITS = 100
 
 
 @dataclass(frozen=True)
 class Scale:
-    """It keeps the metric's direction, so where lower is better, a solved task is at -1."""
+    """Maps one env's scores to the common scale.
+
+    It keeps the metric's direction, so where lower is better, a solved task is at -1.
+    """
 
     zero: float
     unit: float
@@ -19,9 +22,9 @@ class Scale:
 
     @classmethod
     def of(cls, random_scores: Sequence[float], goals: Sequence[float | None], sign: int) -> "Scale":
-        """Linear up to the first of the `goals` that is known and beats random play.
+        """Builds a scale that is linear up to the first of the `goals` that is known and beats the random policy.
 
-        With none, it is logarithmic: a doubling then counts alike on each env, and no env's units drown the others.
+        With no such goal it is logarithmic: a doubling then counts alike on each env, and no env's units dominate.
         """
         zero = fmean(random_scores or [0])
         gaps = (sign * (goal - zero) for goal in goals if goal is not None)

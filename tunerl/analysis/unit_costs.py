@@ -2,7 +2,7 @@
 
 import numpy as np
 
-# As standard deviations of logarithms: of a measured time, of one unit's cost, and of the whole machine's speed.
+# Standard deviations in log space: of a measured time, of one unit's cost, and of the whole machine's speed.
 _NOISE, _UNIT_DOUBT, _MACHINE_DOUBT = 0.15, 0.7, 1.5
 _ROUNDS = 8
 

@@ -1,1 +1,1 @@
-"""All that runs before a search: the env, compatibility, the machine."""
+"""The checks that run before a search: of the env, of the config's compatibility with it, and of the machine."""

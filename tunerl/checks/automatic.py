@@ -1,4 +1,4 @@
-"""What `algo: auto` and `total_timesteps: auto` come to, from the envs' spaces and from a moment's training."""
+"""Resolves `algo: auto` and `total_timesteps: auto`, from the envs' spaces and a short timed training."""
 
 import math
 from collections.abc import Callable
@@ -15,18 +15,21 @@ from tunerl.spec.space import Space
 
 # About the fewest whole trainings that hold a search, its confirmation and a test of four or five seeds.
 _TRAININGS = 36
-# Beyond so many seconds of one core, further time goes partly to longer trainings, and partly to more of them.
+# Past this budget in core-seconds, extra time goes partly to longer trainings, and partly to more of them.
 _SMALL_BUDGET, _GROWTH_OF_TRAININGS = 1200, 0.3
 _SECONDS_TO_START_AND_FINISH = 25
 _MOST_SECONDS_TO_MEASURE, _SHARE_TO_MEASURE = 10, 0.04
 _LEAST_STEPS, _MOST_STEPS = 100, 1_000_000_000
-# An algorithm is left out if it gets fewer steps than learning ever takes, and another gets several times as many.
+# An algorithm is dropped if it gets too few steps to learn anything, while another gets several times as many.
 _STEPS_TO_LEARN, _SEVERAL_TIMES = 2000, 5
 _DRAWS = 9
 
 
 def suitable_algorithms(envs: list[EnvFacts]) -> tuple[list[str], str]:
-    """One that is quick for each step and, where there is one, one that needs few steps. And the reason."""
+    """The algorithms that `algo: auto` searches on these envs, and the reason to show the user.
+
+    One is fast per step. Where there is one that fits, a second is sample-efficient.
+    """
     actions = [env.action_space for env in envs]
     if all(env.has_masks for env in envs):
         return ["maskable_ppo"], "the env masks its actions"
@@ -43,7 +46,7 @@ def suitable_algorithms(envs: list[EnvFacts]) -> tuple[list[str], str]:
 
 
 def seconds_of_a_trial(search: Search, workers: int) -> float:
-    """What the budget allows for one seed, on all envs."""
+    """The seconds that the time budget allows for one seed of a trial, over all envs."""
     budget = search.time_budget or 0
     work = max(budget - _SECONDS_TO_START_AND_FINISH, budget / 2) * workers
     return work / (_TRAININGS * max(work / _SMALL_BUDGET, 1) ** _GROWTH_OF_TRAININGS) / search.seeds_per_trial
@@ -57,7 +60,10 @@ def steps_within(
     has_gpu: bool,
     say: Callable[[str], None] | None,
 ) -> tuple[int, float]:
-    """The steps for each `open_ended` env with which one algorithm's trial takes so long, and their pace a second."""
+    """Chooses `total_timesteps` for the `open_ended` envs, so that one algorithm's trial takes about `seconds`.
+
+    The `fixed` envs keep their own steps. Returns the steps for each open-ended env, and the steps per second.
+    """
     budget, everything = open_ended[0].spec.search.time_budget or 0, fixed + open_ended
     for_each = min(_SHARE_TO_MEASURE * budget, _MOST_SECONDS_TO_MEASURE) / len(everything)
     settled = each_step = 0.0
@@ -80,5 +86,6 @@ def steps_within(
 
 
 def too_slow(steps: dict[str, int]) -> list[str]:
+    """The algorithms to drop, given the steps that the budget allows each."""
     most = max(steps.values(), default=0)
     return [algo for algo, own in steps.items() if own < _STEPS_TO_LEARN and own * _SEVERAL_TIMES <= most]

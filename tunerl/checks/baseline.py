@@ -16,7 +16,10 @@ from tunerl.training.models import algorithm_class, policy_class
 
 
 def env_defaults(space: Space) -> Params:
-    """The env's or the wrapper's own default. Where there is none, the first choice or mid-range."""
+    """The baseline's values for searched `env` parameters: the env's or the wrapper's own defaults.
+
+    Where there is no default, it is the first choice or the middle of the range.
+    """
     creator, registered = env_source(space.spec)
     defaults = {}
     for parameter in space.parameters.values():
@@ -35,7 +38,7 @@ def env_defaults(space: Space) -> Params:
 
 
 def algorithm_defaults(space: Space, observation_space: spaces.Space) -> Params:
-    """SB3's defaults. One that a signature does not state, such as `net_arch`, is left to SB3."""
+    """SB3's defaults for the searched hyperparameters. One that no signature states, such as `net_arch`, is omitted."""
     algorithm, policy = algorithm_class(space.spec), policy_class(space.spec, observation_space)
     defaults = {}
     for parameter in space.parameters.values():

@@ -24,7 +24,10 @@ _WIDEST_ACTIONS = 1e9
 
 
 def check_compatible(config: TrainConfig, env: EnvFacts, construct: bool = True) -> Blueprint:
-    """`construct` also runs the checks in the algorithm's constructor."""
+    """Checks that a config works with the env, and returns the model's blueprint. Raises SpecError.
+
+    `construct` also runs the checks in the algorithm's constructor.
+    """
     _check_action_bounds(config, env)
     if isinstance(config.env.normalize, dict):
         check_names(VecNormalize, config.env.normalize, ("env", "normalize"), hidden=("venv",))
@@ -58,7 +61,7 @@ def check_compatible(config: TrainConfig, env: EnvFacts, construct: bool = True)
 
 
 def check_builds(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None:
-    """Builds the whole model, and if SB3 can't, finds the key without which it can."""
+    """Builds the whole model. If SB3 fails, raises a SpecError at the key whose removal lets it build."""
     if (error := _building_error(config, blueprint)) is None:
         return
     cause = f"SB3 can't build this for {env.observation_space} ({' '.join(cause_of(error).split())[:300]})."
@@ -81,7 +84,7 @@ def _without(arguments: dict[str, Any], path: KeyPath) -> dict[str, Any]:
 
 
 def _building_error(config: TrainConfig, blueprint: Blueprint) -> Exception | None:
-    """On plain SB3 and the CPU, with next to no replay buffer."""
+    """The error from building the model on plain SB3 and the CPU with a tiny replay buffer, or None if it builds."""
     small: dict[str, Any] = {"buffer_size": 100} if is_off_policy(config) else {}
     small["policy_kwargs"] = arguments = dict(blueprint.kwargs.get("policy_kwargs") or {})
     # SB3's own optimiser needs no check, and making a first one imports torch's compiler, which takes over a second.
@@ -105,7 +108,7 @@ def _fault_of_bounds(space: gym.spaces.Box) -> str | None:
 
 
 def _check_action_bounds(config: TrainConfig, env: EnvFacts) -> None:
-    """For the policies that scale their output to the bounds."""
+    """Refuses equal or huge action bounds, for policies that scale their output to the bounds."""
     space, arguments = env.action_space, config.hyperparams.get("policy_kwargs")
     is_squashed = is_off_policy(config) or (isinstance(arguments, dict) and arguments.get("squash_output"))
     if is_squashed and isinstance(space, gym.spaces.Box) and (fault := _fault_of_bounds(space)):
@@ -218,7 +221,10 @@ def _check_cnn(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None
 
 
 def _check_normalised_replay(config: TrainConfig, env: EnvFacts) -> None:
-    """At an episode's end, SB3 indexes a normalised env's observations as rows."""
+    """Refuses `normalize` for an off-policy algorithm with scalar observations, such as Discrete ones.
+
+    At an episode's end, SB3 indexes a normalised env's observations as rows.
+    """
     if config.env.normalize is not False and env.observation_space.shape == () and is_off_policy(config):
         problem = (
             f"SB3's off-policy algorithms can't use it with {env.observation_space} observations, even for "

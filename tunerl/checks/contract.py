@@ -1,4 +1,4 @@
-"""What an env must give, checked on each call. A breach is refused with the method, what it gave and what it must."""
+"""Checks each call of an env against the Gymnasium API. An error names the method, its result and what is expected."""
 
 import numbers
 from collections.abc import Callable, Mapping
@@ -20,6 +20,8 @@ _OLD_API = "Gymnasium's API differs from the old gym's here."
 
 
 class ContractError(SpecError):
+    """An env breaks the Gymnasium API, or has spaces that SB3 can't use."""
+
     def __init__(self, problem: str) -> None:
         super().__init__(("env",), problem)
 
@@ -63,22 +65,23 @@ def check_spaces(observations: spaces.Space, actions: spaces.Space) -> None:
 
 
 def is_flattenable(space: spaces.Space) -> bool:
-    """Whether it has only numbers, and a fixed count of them."""
+    """Whether a space holds only numbers, and a fixed count of them."""
     if isinstance(space, spaces.Dict | spaces.Tuple | spaces.OneOf):
         return all(map(is_flattenable, space.values() if isinstance(space, spaces.Dict) else space.spaces))
     return isinstance(space, USABLE_SPACES)
 
 
 class Checked(gym.Wrapper[Any, Any, Any, Any]):
-    """Sits on top of the user's wrappers.
+    """A wrapper that validates the results of `reset` and `step`, outside the user's wrappers.
 
-    One of those may mend what the env gives. So the env's own result is looked at only where a wrapper fails on it.
+    One of those may fix what the env returns, so the env's own result is checked only when a wrapper raises.
     """
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self._takes, self._takes_any = parameters_of(env.unwrapped.reset)
-        # A wrapper of the user's may reach into the env below it, so the place is under the lowest of the others.
+        # The recorder goes under the lowest of Gymnasium's or our wrappers, as a user's may reach into the env below
+        # it.
         *_, lowest = (x for x in layers(env) if isinstance(x, RawEnv) or _is_gymnasiums_wrapper(x))
         lowest.env = self._own = _Remembering(lowest.env)  # type: ignore[attr-defined]
 
@@ -118,7 +121,7 @@ class _Remembering(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.results: dict[Callable[[Any], None], Any] = {}
-        """What each method last gave, by the check that it is due."""
+        """The last result of each method, keyed by the function that checks it."""
 
     def reset(self, **kwargs: Any) -> Any:
         self.results[_check_reset] = self.env.reset(**kwargs)
@@ -189,12 +192,12 @@ def _check_observation(value: Any, space: Any, what: str, is_last: bool) -> None
 
 
 def _significant(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Without leading axes of one, which NumPy adds or drops as SB3 stores a value."""
+    """The shape without leading axes of size one, which NumPy adds or drops as SB3 stores a value."""
     return _significant(shape[1:]) if shape[:1] == (1,) else shape
 
 
 def checked_masks(env: gym.Env) -> list[np.ndarray]:
-    """The env's masks, with one for each choice within an action."""
+    """Validates the env's `action_masks()`, and returns one mask for each dimension of the action."""
     space: Any = env.action_space
     method = env.get_wrapper_attr("action_masks")
     if not callable(method):

@@ -46,7 +46,7 @@ def env_source(spec: TrainingKeys) -> tuple[Any, dict[str, Any]]:
 
 
 def check_env_arguments(spec: TrainingKeys) -> None:
-    """The names of the env's and each wrapper's arguments, whatever values they will get."""
+    """Checks the argument names of the env, its wrappers and the callbacks. Their values are not checked."""
     creator, _ = env_source(spec)
     for key in ARGUMENT_LAYERS:
         arguments = getattr(spec.env, key)

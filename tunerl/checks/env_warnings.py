@@ -1,4 +1,4 @@
-"""What a user should know of an env and its settings, though it can be trained on."""
+"""Warnings about an env and its settings that do not prevent training."""
 
 from tunerl.checks.probe import EnvFacts
 from tunerl.checks.vector_envs import vector_warnings
@@ -10,6 +10,7 @@ from tunerl.spec.values import split_component
 
 
 def given_metrics(env: EnvFacts) -> list[str]:
+    """The names of the metrics that the env provided under the random policy."""
     episodes = env.random_score.episodes if env.random_score else []
     success = ["success_rate"] if any(episode.success is not None for episode in episodes) else []
     keys = sorted({info_metric(key) for episode in episodes for key in episode.info})

@@ -1,4 +1,4 @@
-"""Estimates a search's time and disk space, from a moment's training of a few of its configs."""
+"""Estimates a search's time and disk space, by briefly training a few of its configs."""
 
 import importlib
 import tempfile
@@ -29,7 +29,7 @@ from tunerl.training.models import load_kernels
 _SECONDS_OF_TRAINING = 0.8
 _SECONDS_TO_START_AND_FINISH = 13
 _DRAWS = 60
-# What has not been timed by then is computed. A slow env has had much of the time already.
+# The time limit for measuring, after which costs are computed. It is lower for a slow env, whose probe took long.
 _SECONDS_FOR_ALL, _SECONDS_WITH_A_SLOW_ENV = 12, 3
 _STEPS_OF_AN_UNSEEN_EPISODE, _BYTES_OF_A_MODEL = 400, 200_000
 # Trainings side by side share caches and memory, and the driver needs a little time too.
@@ -39,12 +39,12 @@ _DOUBT = 1.3
 
 @dataclass(frozen=True)
 class Measurement:
-    """Of one whole training."""
+    """The time and space that one whole training takes."""
 
     training_seconds: float
     evaluation_seconds: float
     episode_steps: float
-    """The mean length of the episodes that took that time."""
+    """The mean length of the evaluation episodes that `evaluation_seconds` is based on."""
     model_bytes: int
     buffer_bytes: int
 
@@ -55,7 +55,10 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Estimate:
-    """The seconds of the whole command. The least has early stopping and short episodes, and the most has neither."""
+    """The estimated seconds of the whole command.
+
+    `least` assumes pruning and short episodes, and `most` assumes neither.
+    """
 
     least: float
     likely: float
@@ -65,7 +68,10 @@ class Estimate:
 
 
 def usual_seconds(found: Preflight, space: Space, params: Params) -> Measurement:
-    """Without training: from a config's counts of work, and from the clock only if the env is slow."""
+    """Estimates a config's cost without training it, from its counts of work.
+
+    The env's measured step time is used only if the env is slow.
+    """
     env = found.env
     costs = unit_costs(found.engine, env.kind)
     costs[0] = env.step_seconds if env.kind.is_slow else costs[0]
@@ -78,7 +84,7 @@ def usual_seconds(found: Preflight, space: Space, params: Params) -> Measurement
 
 
 def seconds_of_test_seed(found: Preflight) -> float:
-    """Of the baseline and a likely winner together."""
+    """The estimated seconds to train the baseline and a likely winner on one test seed."""
     space = Space(found.spec)
     likely = found.openers or space.samples(_DRAWS) or [{}]
     reports = 2 * SECONDS_OF_A_REPORT * found.spec.n_evaluations
@@ -97,7 +103,7 @@ def measure(
     has_gpu: bool,
     say: Callable[[str], None] | None,
 ) -> Measurement:
-    """Trains a config for a moment. Where that would take more than so many seconds, it is computed."""
+    """Measures a config's cost by training it briefly. Falls back on `usual_seconds` if that takes over `seconds`."""
     space = Space(found.spec)
     config = space.config(params)
     work = partial(_measure, config if has_gpu else config.changed(resources={"gpus": 0}), code)
@@ -110,7 +116,7 @@ def measure(
 
 
 def warm_up(found: Preflight) -> None:
-    """Does once what each measuring child process would do."""
+    """Loads the kernels and torch's compiler once, so that each measuring child process need not."""
     if found.engine == "fast":
         load_kernels(found.spec)
     importlib.import_module("torch._dynamo")
@@ -123,7 +129,7 @@ def estimate_of_all(
     has_gpu: bool,
     say: Callable[[str], None],
 ) -> Estimate:
-    """For the algorithms on their envs. Each algorithm is taken to get as many trials."""
+    """Estimates a search over all its algorithms and envs, assuming that each algorithm gets equally many trials."""
     first = next(iter(checked.values()))
     share = 1 / (len(checked) * len(first))
     each = [estimate(found, code, workers, has_gpu, say, share) for own in checked.values() for found in own]
@@ -141,7 +147,10 @@ def estimate_of_all(
 def estimate(
     found: Preflight, code: CodeRoot, workers: int, has_gpu: bool, say: Callable[[str], None], share: float
 ) -> Estimate:
-    """The work of one algorithm on one env, without any time budget. It takes this share of the time for measuring."""
+    """Estimates the search of one algorithm on one env, ignoring any time budget.
+
+    `share` is the fraction of the time for measuring that this call may use.
+    """
     spec, space, plan = found.spec, Space(found.spec), CostEstimate(found.spec)
     warm_up(found)
     deadline = time.monotonic() + share * (
@@ -158,7 +167,7 @@ def estimate(
     draws = space.samples(_DRAWS) or [{}] * _DRAWS
     draws.sort(key=lambda params: float(counts(params) @ unit_costs(found.engine, found.env.kind)))
     timed = [(counts(found.baseline), baseline.training_seconds)]
-    # A cheap and a dear draw tell the cost of an update from that of an env step.
+    # Timing a cheap and an expensive draw separates the cost of an update from that of an env step.
     for params in (draws[_DRAWS // 5], draws[-_DRAWS // 5]):
         if not any(np.array_equal(counts(params), known) for known, _ in timed):
             with suppress(Exception):  # in a search this would cost one trial
@@ -166,7 +175,7 @@ def estimate(
     costs = unit_costs(found.engine, found.env.kind, timed)
     drawn = [float(counts(params) @ costs) for params in draws]
     opening = [float(counts(params) @ costs) for params in found.openers]
-    # `auto` stays near its openers, and shuns dear draws.
+    # `auto` stays near its openers, and avoids expensive draws.
     typical = fmean([*opening, median(drawn)]) if spec.search.searcher.name == "auto" else fmean(drawn)
 
     def seconds(share: float, episode_factor: float) -> float:

@@ -1,4 +1,4 @@
-"""Warns of settings that can have no effect, where a search would name a winning value all the same."""
+"""Warns of settings that can have no effect, for which a search would still report a winning value."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ def _has_no_noise_parameter(s: _Settings) -> bool:
     return not s.env.kind.continuous or (family(s.config.algo) == "off_policy" and not s["use_sde"])
 
 
-# By the names that it concerns: when they do nothing, and why.
+# For each group of hyperparameters: a test of whether they have no effect, and the reason to show.
 _IDLE: dict[tuple[str, ...], tuple[Callable[[_Settings], bool], str]] = {
     ("sde_sample_freq", "use_sde_at_warmup", "use_expln", "full_std"): (
         lambda s: not s["use_sde"],

@@ -64,7 +64,7 @@ def _control_groups(controller: str) -> list[Path]:
 
 
 def _numbers(*files: Path) -> list[int]:
-    """Empty where a file is missing or says that there is no limit."""
+    """The integers in these cgroup files. Empty if a file is missing or says that there is no limit."""
     with suppress(OSError):
         words = [word for file in files for word in file.read_text().split()]
         return list(map(int, words)) if all(map(str.isdecimal, words)) else []
@@ -72,7 +72,7 @@ def _numbers(*files: Path) -> list[int]:
 
 
 def supply(need: Resources) -> tuple[int, int]:
-    """CPUs and GPUs. Looking for GPUs is slow, so it is done only where they are wanted."""
+    """The numbers of CPUs and GPUs on this machine. Counting GPUs is slow, so that is 0 unless `need` asks for one."""
     if not need.gpus:
         return cpus(), 0
 
@@ -82,7 +82,7 @@ def supply(need: Resources) -> tuple[int, int]:
 
 
 def trials_that_fit(need: Resources, cpus: float, gpus: float) -> int:
-    """On one machine. A trial's share of a GPU can't be spread over two."""
+    """How many trials fit on one machine with these CPUs and GPUs. A fractional GPU can't be split over two GPUs."""
     by_gpus = gpus / need.gpus if need.gpus else math.inf
     if 0 < need.gpus < 1:
         by_gpus = gpus * math.floor(1 / need.gpus + 1e-9)
@@ -90,7 +90,7 @@ def trials_that_fit(need: Resources, cpus: float, gpus: float) -> int:
 
 
 def within_memory(trials: int, trial_bytes: int, memory: float) -> int:
-    """One is always tried, as the estimate may be too high."""
+    """Caps `trials` at the number that fit in `memory`. One is always allowed, as the estimate may be too high."""
     return min(trials, max(int(memory // trial_bytes), 1)) if trial_bytes else trials
 
 
@@ -107,6 +107,7 @@ def too_large(need: Resources, cpus: float, gpus: float, where: str) -> SpecErro
 
 
 def local_workers(need: Resources, trial_bytes: int = 0) -> int:
+    """How many trials to run at a time on this machine. Raises SpecError if its CPUs or GPUs fit none."""
     if not (fit := trials_that_fit(need, *supply(need))):
         raise too_large(need, *supply(need), "this machine")
     return within_memory(min(fit, need.max_concurrent or fit), trial_bytes, memory_for_trials())

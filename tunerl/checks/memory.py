@@ -14,14 +14,14 @@ from tunerl.spec.space import Space
 from tunerl.training.arguments import default_of
 from tunerl.training.models import algorithm_class, is_off_policy
 
-# With torch imported, less the pages of its libraries, which all workers share.
+# A worker's memory with torch imported, less the pages of its libraries, which all workers share.
 _BYTES_OF_A_PROCESS = 450_000_000
 _BYTES_OF_AN_ENV_PROCESS = 60_000_000
 _DRAWS = 100
 
 
 class TrialBytes(NamedTuple):
-    """Of the hungriest trial, without what the env itself takes. A buffer takes memory only as it is filled."""
+    """The memory of the largest trial, not counting the env's own. A buffer takes memory only as it is filled."""
 
     used: int
     with_full_buffer: int
@@ -55,7 +55,7 @@ def _bytes_of(space: Any) -> int:
 
 
 def memory_warnings(resources: Resources, trial: TrialBytes) -> list[str]:
-    """For trials on this machine."""
+    """Warns if a trial may not fit in this machine's memory, or if fewer run at a time than `resources` asks for."""
     (need, allocated), room = trial, machine.memory_for_trials()
     has = f"this machine has {machine.memory() / 1e9:,.1f} GB"
     if allocated > room:

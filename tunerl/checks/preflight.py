@@ -42,8 +42,10 @@ from tunerl.training.policy_runner import takes_masks
 
 @dataclass(frozen=True)
 class Preflight:
+    """The result of checking one spec: the resolved spec, its baseline, facts about its env, and warnings."""
+
     spec: Spec
-    """With the built-in space in place, if that was asked for."""
+    """The spec, with the built-in space filled in if that was asked for."""
     baseline: Params
     env: EnvFacts
     engine: str
@@ -68,17 +70,20 @@ class Preflight:
 
     @property
     def held_out_random_policy(self) -> dict[str, float] | None:
-        """The same on the test's split, where there is one."""
+        """The random policy's result on the held-out split, or None without one."""
         return replace(self, env=self.env.held_out).random_policy if self.env.held_out else None
 
     @property
     def random_policy_error(self) -> float:
-        """The standard error of that result in the search's metric, or 0 where that is unknown."""
+        """The standard error of the random policy's score in the search's metric, or 0 if it is unknown."""
         values = self.random_values(self.spec.metric)
         return stdev(values) / len(values) ** 0.5 if len(values) > 1 else 0.0
 
     def random_values(self, metric: Metric) -> list[float]:
-        """Random actions may give an infinite time or cost that no trained policy does. Those are left out."""
+        """The random policy's finite values of a metric, one for each episode.
+
+        Random actions may give an infinite time or cost that no trained policy does. Those are left out.
+        """
         values = self.env.random_score.by_episode(metric) if self.env.random_score else []
         return [float(value) for value in values if math.isfinite(value)]
 
@@ -98,7 +103,7 @@ def preflight(
 def probed(
     spec: Spec, code: CodeRoot, searching: bool, say: Callable[[str], None] | None, known: dict[str, EnvFacts]
 ) -> tuple[Spec, EnvFacts]:
-    """The first half of `preflight`. `known` keeps what it finds, so that no env is played twice."""
+    """Probes the env: the first half of `preflight`. `known` caches the results, so that no env is probed twice."""
     callers = registrations.callers_registrations()
     plays_masked = takes_masks(algorithm_class(spec))
     check_env_arguments(spec)
@@ -110,7 +115,7 @@ def probed(
 
 
 def checked(spec: Spec, env: EnvFacts, code: CodeRoot, is_built_in: bool) -> Preflight:
-    """The second half, with any built-in space in place."""
+    """Checks the spec against the probed env: the second half of `preflight`. Fill in any built-in space first."""
     if is_built_in:
         check_combinations(spec)
     space = Space(with_pretrained_network(spec))
@@ -159,7 +164,7 @@ def _with_registrations(space: Space, made: list[str], callers: registrations.Re
 
 
 def _check_written(space: Space, at: KeyPath, params: Params, env: EnvFacts) -> Blueprint:
-    """The baseline, or a config of `try_first`. A fault is named at the key that it has there."""
+    """Checks the baseline or a `try_first` config, and reports an error at the key that it has in that config."""
     config = space.config(params)
     try:
         if at != BASELINE:
@@ -175,7 +180,10 @@ def _check_written(space: Space, at: KeyPath, params: Params, env: EnvFacts) -> 
 
 
 def _check_draws(space: Space, edges: list[Edge], env: EnvFacts, builds: bool) -> None:
-    """The built-in spaces are known to build with SB3's own policies, and building takes time."""
+    """Checks the configs at the edges of the space and, with `builds`, builds their models and mixes of choices.
+
+    Building takes time, so it is skipped for built-in spaces, which are known to build with SB3's own policies.
+    """
     for parameter, params in edges:
         if is_env_argument(parameter):
             continue

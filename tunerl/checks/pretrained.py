@@ -1,4 +1,4 @@
-"""Checks that a model which starts from `init_from` acts as the one that it starts from."""
+"""Checks that a model initialised from `init_from` acts the same as the pretrained model."""
 
 import pickle
 from typing import Any
@@ -31,7 +31,7 @@ _SET_BY_WEIGHTS = ("log_std_init", "ortho_init")
 
 
 def with_pretrained_network(spec: Spec) -> Spec:
-    """Takes from the model what the file leaves open about its network."""
+    """A copy of the spec in which network settings that the file omits are taken from the `init_from` model."""
     if (start := pretrained(spec.init_from)) is None:
         return spec
     for parameter in Space(spec).parameters.values():

@@ -40,38 +40,38 @@ _LABEL = "Trying the env with random actions"
 
 @dataclass(frozen=True)
 class VectorFacts:
-    """Of a simulator that is a vector env."""
+    """What probing found out about a vector env."""
 
     smallest: int
-    """The envs that it has when it is asked for one, or can't be asked."""
+    """The number of envs that it has when asked for one, or its fixed size if it takes no such argument."""
     has_reset_steps: bool
     reward_wrapper: str | None = None
-    """One beneath which a score can't look."""
+    """The name of a wrapper that changes the rewards and hides the env's own from scoring, if there is one."""
 
 
 @dataclass(frozen=True)
 class EnvFacts:
-    """The spaces are those that the model gets."""
+    """What probing found out about an env. The spaces are those that the model sees."""
 
     observation_space: gym.Space
     action_space: gym.Space
     made_ids: list[str]
-    """The ids that Gymnasium made it, or a part of it, from."""
+    """The Gymnasium ids from which the env, or a part of it, was made."""
     reward_threshold: float | None
     step_limit: int | None
     has_masks: bool
     random_score: Score | None = None
-    """None if no episode was played to its end."""
+    """The random policy's score, or None if no episode was played to its end."""
     failure: str | None = None
-    """What the env raised under the random policy, and on a second line where."""
+    """The error that the env raised under the random policy, with its location on a second line."""
     step_seconds: float = 0.0
-    """The median over the random policy's steps."""
+    """The median duration of an env step under the random policy."""
     behaviour: EnvBehaviour = field(default_factory=EnvBehaviour)
     reducers: dict[str, str] = field(default_factory=dict)
     """For each number in the step infos, the reduction that suits it."""
     vector: VectorFacts | None = None
     held_out: "EnvFacts | None" = None
-    """Of the env with `env.test_kwargs`."""
+    """The facts of the env with `env.test_kwargs`, if those are set."""
 
     @property
     def may_give_success(self) -> bool:
@@ -94,16 +94,16 @@ class EnvFacts:
 
 @dataclass(frozen=True)
 class Prober:
-    """Opens envs in a child process, and holds them to the contract. Use it within `code.entered()`."""
+    """Opens envs in a child process, and checks them against the Gymnasium API. Use it within `code.entered()`."""
 
     code: CodeRoot
     timeout: float | None = None
     last_seed: int = LARGEST_SEED
-    """The largest that the env will be reset with."""
+    """The largest seed that the env will be reset with."""
     say: Callable[[str], None] | None = None
 
     def spaces(self, config: TrainConfig) -> tuple[gym.Space, gym.Space]:
-        """As the env and its wrappers have them, usable or not."""
+        """The observation and action spaces of the wrapped env, whether or not SB3 can use them."""
 
         def look() -> tuple[gym.Space, gym.Space]:
             with _building(config):
@@ -114,7 +114,7 @@ class Prober:
         return supervised(_LABEL, look, self.timeout, say=self.say)
 
     def probe(self, config: TrainConfig, seed: int = 0, episodes: int = 0) -> EnvFacts:
-        """With a random policy's score on so many episodes."""
+        """Opens and checks the env, and returns its facts, with the random policy's score over `episodes` episodes."""
 
         def look() -> EnvFacts:
             with (
@@ -129,7 +129,7 @@ class Prober:
         return supervised(_LABEL, look, self.timeout, say=self.say)
 
     def first_step(self, config: TrainConfig, seconds: float) -> None:
-        """Raises what opening, resetting and stepping the env once does, or OutOfTimeError."""
+        """Opens, resets and steps the env once. Raises any error from that, or OutOfTimeError after `seconds`."""
 
         def step() -> None:
             with Generators(0).active(), closing(self._opened(config)) as env:
@@ -138,7 +138,7 @@ class Prober:
         supervised(_LABEL, step, seconds=seconds)
 
     def probe_splits(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
-        """Of the env that evaluation has. Where training or the test has another, that is checked and fingerprinted."""
+        """Probes the evaluation env. A training or test env with other arguments is checked and fingerprinted too."""
         facts, env = self.probe(config, seed, episodes), config.env
         if env.eval_kwargs:
             training = self.probe(config.changed(env={"eval_kwargs": {}}))
@@ -154,7 +154,7 @@ class Prober:
         return facts
 
     def _probe_held_out(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
-        """A fault here would otherwise show only once the search is over."""
+        """Probes the env with `env.test_kwargs`, whose errors would otherwise show only after the search."""
         at, arguments = ("env", "test_kwargs"), config.env.test_kwargs
         try:
             facts = self.probe(config.held_out(), seed, episodes)
@@ -205,7 +205,7 @@ class Prober:
             env.close()
 
     def _own_vector(self, config: TrainConfig, single: EnvFacts) -> VectorFacts:
-        """An id's vector form, which must be the same task as the single one that evaluation has."""
+        """Probes an id's native vector env, and checks that it matches the single env that evaluation uses."""
         with _building(config):
             envs = VectorEnvs(partial(EnvBuilder.for_evaluation(config, self.code).vector, 1))
         with closing(envs):
@@ -229,7 +229,7 @@ class Prober:
     def _behaviour(self, player: RandomPlayer, config: TrainConfig) -> EnvBehaviour:
         (first, varies), (second, _) = (player.trace(self.last_seed, config.metric) for _ in range(2))
         unsteady = differences(first, second)
-        # What follows an episode of another length can't be lined up.
+        # If the episode lengths differ, the two traces can't be aligned, so none of their sequences is kept.
         steady = (
             {} if "episode lengths" in unsteady else {name: first[name] for name in first.keys() - unsteady}
         )
@@ -239,7 +239,7 @@ class Prober:
         return EnvBehaviour(not unsteady, True if unsteady else varies, fingerprint, _source(player.env))
 
     def _refuse_small_seeds(self, env: EpisodePlayer, seed: int) -> None:
-        """Where `reset` works with a small seed, and fails with one of ours."""
+        """Raises ContractError if `reset` works with a small seed, but fails with the large ones that tunerl uses."""
 
         def failure(seed: int) -> Exception | None:
             try:
@@ -286,7 +286,10 @@ def _building(config: TrainConfig) -> Iterator[None]:
 
 
 def _source(env: gym.Env) -> str:
-    """A checksum of the files that define its classes. Installed packages have their versions instead."""
+    """A checksum of the source files of the env's and its wrappers' classes.
+
+    Those of tunerl, Gymnasium and SB3 are left out, as their versions are recorded instead.
+    """
     files = set()
     for kind in (kind for layer in layers(env) for kind in type(layer).__mro__):
         with suppress(TypeError, OSError):

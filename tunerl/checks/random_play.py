@@ -25,6 +25,8 @@ _INFOS_KEPT = 3000
 
 @dataclass
 class RandomPlayer:
+    """Plays an env with random actions, and records its step times and infos."""
+
     env: EpisodePlayer
     needs_masks: bool
     step_seconds: list[float] = field(default_factory=list)
@@ -32,7 +34,7 @@ class RandomPlayer:
     """The numbers in the step infos of the first episodes."""
 
     def score(self, seed: int, episodes: int) -> Score | None:
-        """None if no episode was played to its end."""
+        """The random policy's score on up to `episodes` episodes, or None if none ended within the time limit."""
         deadline = time.monotonic() + _SECONDS_FOR_SCORE
         self.env.action_space.seed(seed)
         for _ in self._steps(list(range(seed, seed + episodes))):
@@ -45,9 +47,10 @@ class RandomPlayer:
         next(self._steps([seed]))
 
     def trace(self, last_seed: int, metric: Metric) -> tuple[Fingerprint, bool | None]:
-        """Running totals at steps 1, 2, 4, ... and at the end of a few episodes. And whether those differ.
+        """Plays a few episodes, and returns their fingerprint and whether they differ (None if unknown).
 
-        Each episode gets the same actions, until one has differed.
+        The fingerprint holds running totals at steps 1, 2, 4, ... and at the end of each episode. Each episode gets
+        the same actions, until one has differed.
         """
         marks: Fingerprint = defaultdict(list)
         deadline, left, varies, first = time.monotonic() + _SECONDS_FOR_TRACE, _TRACED_STEPS, False, None
@@ -114,7 +117,7 @@ _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 
 def _checksum(value: Any) -> float:
-    """A sum that a change of order alters too, and that another machine's rounding hardly does."""
+    """A weighted sum that changes when values are reordered, but hardly with another machine's rounding."""
     if isinstance(value, Mapping):
         return sum(_checksum(part) for part in value.values() if np.asarray(part).dtype.kind in "biuf")
     flat = np.nan_to_num(np.ravel(value).astype(float), posinf=0, neginf=0)
@@ -122,7 +125,7 @@ def _checksum(value: Any) -> float:
 
 
 def differences(first: Fingerprint, second: Fingerprint) -> list[str]:
-    """The names of the sequences that differ, as far as both reach."""
+    """The names of the sequences that differ between two fingerprints, over the length that both have."""
 
     def are_alike(a: list[float], b: list[float]) -> bool:
         rounding = 1e-5 * max(map(abs, a), default=0)

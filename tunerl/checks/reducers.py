@@ -6,7 +6,7 @@ from tunerl.envs.info import InfoRules
 from tunerl.spec.metric import automatic_reduction
 
 _EVERY_KEY = InfoRules(auto=True)
-# A value that changes by less than this share in a step is a state, and no amount that the step adds.
+# A value that changes by less than this fraction per step is taken for a state, not a per-step amount to sum.
 _SMALL_CHANGE = 0.2
 
 

@@ -13,7 +13,7 @@ _FAR_PAST = 1.2
 
 
 def rollout_warnings(space: Space, baseline: TrainConfig, algorithm: type) -> list[str]:
-    """For the baseline and for a sample of the space."""
+    """Warns of rollouts that are too long for `total_timesteps`, in the baseline and in a sample of the space."""
     total, notes = baseline.total_timesteps, []
     drawn = list(map(space.config, space.samples(_DRAWS)))
     key = "train_freq" if default_of(algorithm, "gae_lambda", None) is None else "n_steps"

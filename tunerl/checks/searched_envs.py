@@ -16,7 +16,10 @@ _SECONDS = 4
 
 
 def searched_env_warnings(space: Space, edges: list[Edge], code: CodeRoot) -> list[str]:
-    """A value with which the env fails costs only its trials. One that breaks the contract is refused."""
+    """Opens the env with the extreme values of its searched arguments, and warns of values that crash it.
+
+    A crash costs only the trials with that value. A value that breaks the Gymnasium API raises SpecError.
+    """
     deadline, notes = time.monotonic() + _SECONDS, []
     with suppress(OutOfTimeError):
         for parameter, params in edges:

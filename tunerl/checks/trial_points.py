@@ -15,7 +15,10 @@ def is_env_argument(parameter: Parameter) -> bool:
 
 
 def edge_points(space: Space, baseline: Params) -> Iterator[Edge]:
-    """The other parameters are as in the baseline, unless a condition or a constraint asks for something else."""
+    """Yields each parameter with points that test it: its choices, or both ends and one inner value of its range.
+
+    The other parameters are as in the baseline, unless a condition or a constraint asks for something else.
+    """
     # A baseline may hold values that no trial draws.
     usual = {
         name: v
@@ -33,7 +36,7 @@ def edge_points(space: Space, baseline: Params) -> Iterator[Edge]:
 
 
 def mixed_choices(space: Space) -> list[Params]:
-    """Draws that differ in their choices, of which two may each work alone and not together."""
+    """Draws with distinct combinations of choices, to catch options that work alone but not together."""
     parameters = space.parameters.values()
     names = [p.name for p in parameters if p.distribution.kind == "choice" and not is_env_argument(p)]
     draws = space.samples(_DRAWS) if len(names) > 1 else []

@@ -1,4 +1,4 @@
-"""What follows for a config from its env being a vector env."""
+"""Checks and warnings for configs whose env is a vector env."""
 
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -14,7 +14,7 @@ _OWN_BUFFERS = ("optimize_memory_usage", "rollout_buffer_class")
 
 
 def with_vector_size(spec: Spec, facts: EnvFacts) -> Spec:
-    """Writes down that a factory returns a vector env, and its size, unless the file names an argument for that."""
+    """Sets `vec_env: native` and `n_envs` for a factory that returns a vector env, unless `n_envs_kwarg` is set."""
     env = spec.env
     if facts.vector is None or env.factory is None or env.n_envs_kwarg is not None:
         return spec
@@ -29,7 +29,10 @@ def with_vector_size(spec: Spec, facts: EnvFacts) -> Spec:
 
 
 def check_reset_steps(config: TrainConfig, blueprint: Blueprint, facts: EnvFacts) -> None:
-    """They can be taken out only of buffers whose rows are transitions that stand alone."""
+    """Refuses algorithms and buffers that can't skip the step that a vector env spends on each autoreset.
+
+    Such steps can be removed only from buffers whose rows are independent transitions.
+    """
     if (
         facts.vector is None
         or not facts.vector.has_reset_steps

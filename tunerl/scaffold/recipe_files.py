@@ -1,4 +1,4 @@
-"""The kinds of file that hold a recipe: the Zoo's own, the one that it saves beside an agent, and Isaac Lab's."""
+"""Reads recipe files: the Zoo's hyperparameter files, the config that it saves beside an agent, and Isaac Lab's."""
 
 import re
 from pathlib import Path
@@ -19,7 +19,7 @@ _NOT_RECIPES = {
 
 
 def read_entries(path: Path, origin: Origin) -> dict[Any, Any]:
-    """Entries by env id, or else the settings of the file's one recipe."""
+    """Reads a recipe file, and returns its entries by env id, or the settings of its only recipe."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder. Name a recipe file. {_SAVED}")
     for pattern, problem in _NOT_RECIPES.items():
@@ -40,7 +40,7 @@ def is_one_recipe(data: dict[Any, Any]) -> bool:
 
 
 def _as_mapping(data: Any) -> Any:
-    """PyYAML writes an OrderedDict as a list of its one argument, the pairs."""
+    """Converts an OrderedDict dumped by PyYAML, a list that holds one list of pairs, to a dict. Other data is kept."""
     match data:
         case [list(pairs)] if all(
             isinstance(p, list) and len(p) == 2 and isinstance(p[0], str) for p in pairs
@@ -50,7 +50,7 @@ def _as_mapping(data: Any) -> Any:
 
 
 def algorithm_of(path: Path, settings: dict[Any, Any]) -> str:
-    """From the file's name, or from the folders of the Zoo's logs, as a recipe does not name its algorithm."""
+    """Infers a recipe's algorithm from the file's name or the Zoo's log folders, as a recipe does not name it."""
     logged = (
         path.resolve().parents[2].name if path.name == "config.yml" and path.resolve().parents[3:] else ""
     )

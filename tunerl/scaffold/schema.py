@@ -44,7 +44,7 @@ def _only(properties: dict[str, Schema]) -> Schema:
 
 
 def _words(*words: str) -> Schema:
-    """The `enum` is for completion, and the pattern for other letter cases and separators."""
+    """A schema for one of these words. The `enum` is for completion, the pattern for other cases and separators."""
 
     def loose(word: str) -> str:
         return "[-_ ]?".join(f"[{c}{c.upper()}]" if c.isalpha() else re.escape(c) for c in word if c != "_")
@@ -53,7 +53,7 @@ def _words(*words: str) -> Schema:
 
 
 def _loosened(node: Any) -> Any:
-    """With every spelling of each number, switch and word."""
+    """A copy of a schema that accepts every spelling of each number, boolean and word."""
     if isinstance(node, list):
         return [_loosened(item) for item in node]
     if not isinstance(node, dict):
@@ -101,7 +101,7 @@ def _searchable() -> dict[str, Schema]:
 
 
 def _short_forms(sections: dict[str, Schema]) -> dict[tuple[str, str], list[Schema]]:
-    """For a section's key, the forms that stand in place of pydantic's."""
+    """The schemas that replace pydantic's for keys that have short forms, by section and key."""
 
     def usual(section: str, key: str) -> Schema:
         return dict(sections[section]["properties"][key])
@@ -171,7 +171,7 @@ def space_schema() -> Schema:
 
 
 def _add_study_keys(root: Schema, definitions: dict[str, Schema]) -> None:
-    """Those that make a file more than one spec."""
+    """Adds the keys that make a file more than one spec: `per_algo`, and those of an env in a list."""
     top, env = root["properties"], definitions["Env"]["properties"]
     name = {"type": "string", "description": "Names its export and its results. The id by default."}
     definitions["ListedEnv"] = _only(env | {"name": name, "total_timesteps": top["total_timesteps"]})
@@ -184,7 +184,10 @@ def _add_study_keys(root: Schema, definitions: dict[str, Schema]) -> None:
 
 
 def _with_standard_bounds(node: Any) -> Any:
-    """Pydantic leaves a bound under its own name when a validator comes before it."""
+    """Renames bounds such as `ge` to JSON Schema's names, such as `minimum`.
+
+    Pydantic leaves a bound under its own name when a validator comes before it.
+    """
     if not isinstance(node, dict):
         return [_with_standard_bounds(item) for item in node] if isinstance(node, list) else node
     names = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}

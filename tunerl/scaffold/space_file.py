@@ -94,7 +94,7 @@ def _uses_local_files(node: Any) -> bool:
 
 def _from_recipe(path: Path, env: str, algo: str | None) -> _Draft:
     recipe = read_recipe(path, env, algo)
-    # The recipe is checked alone first, so that a fault is worded as one of its own values.
+    # The recipe is checked alone first, so that an error quotes the recipe's own value.
     origin = Origin(f"{path}, entry {recipe.entry}" if recipe.entry else str(path))
     _check_arguments(validate(recipe.config, origin), origin)
     data, notes = search_around(recipe)
@@ -105,7 +105,10 @@ def _from_recipe(path: Path, env: str, algo: str | None) -> _Draft:
 
 
 def _check_arguments(spec: Spec, origin: Origin) -> None:
-    """What `check` would refuse in the recipe's hyperparameters, whatever the env. Code may be installed later."""
+    """Raises for hyperparameters of the recipe that `check` would refuse on any env.
+
+    A missing module is no error, as it may be installed later.
+    """
     from gymnasium.spaces import Box
 
     from tunerl.training.hyperparams import constructor_kwargs
@@ -142,7 +145,7 @@ def _from_env(env: str, algo: str | None) -> _Draft:
 
 
 def _wrappers_for(space: Any) -> tuple[list[Any], str]:
-    """Those that make the observations fit for SB3, and why."""
+    """The wrappers that make this observation space usable by SB3, and the reason for them."""
     from gymnasium import spaces
     from stable_baselines3.common.preprocessing import is_image_space
 
@@ -167,7 +170,7 @@ def _wrappers_for(space: Any) -> tuple[list[Any], str]:
 
 
 def _source(env: str) -> dict[str, Any]:
-    """`module:name` is a factory if the module has a class or function of that name."""
+    """The `env` section for this name. `module:name` is a factory if the module has such a class or function."""
     module, _, name = env.rpartition(":")
     factory = getattr(import_module(module, ("env",), env), name, None) if module else None
     if not callable(factory):
@@ -274,7 +277,7 @@ def _text(draft: _Draft) -> str:
 
 
 def _compact(value: Any) -> Any:
-    """Each distribution stays on its key's line."""
+    """Wraps each distribution in `OneLine`, so that it is written on its key's line."""
     if not isinstance(value, dict):
         return value
     if value.keys() & {*KINDS, "value"}:

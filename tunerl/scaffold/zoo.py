@@ -36,15 +36,20 @@ _SET_BY_TUNERL = ("seed", "device", "verbose", "tensorboard_log")
 
 @dataclass
 class Recipe:
+    """One entry of a Zoo recipe file, converted to a config."""
+
     entry: str
-    """Its name in the file: an env id, `atari` or `default`. Empty where the file has just the one."""
+    """The entry's name in the file: an env id, `atari` or `default`. Empty if the file is a single recipe."""
     config: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """What differs from the Zoo, or needs the user's attention."""
 
 
 def read_recipe(path: Path, env: str, algo: str | None = None) -> Recipe:
-    """`algo` is by default the file's name, as entries do not say which algorithm they are for."""
+    """Reads the recipe for `env` from a Zoo file.
+
+    By default `algo` is inferred from the file's name, as entries do not say which algorithm they are for.
+    """
     origin = Origin(str(path))
     entries = read_entries(path, origin)
     recipe = Recipe("") if is_one_recipe(entries) else _find_entry(path, list(map(str, entries)), env)
@@ -100,7 +105,7 @@ class _Converter:
         return (self._recipe.entry, key) if self._recipe.entry else (key,)
 
     def _take(self, key: str, *kinds: type) -> Any:
-        """The value, or None. A Python string is read as the data that it spells."""
+        """Removes a key from the entry and returns its value, or None. A string of Python is parsed as a literal."""
         written = value = self._rest.pop(key, None)
         if isinstance(value, str) and str not in kinds:
             value = read_literal(value, self._at(key))
@@ -162,7 +167,7 @@ class _Converter:
         return _present(described)
 
     def _isaac_normalize(self) -> dict[str, Any] | None:
-        """Isaac Lab's keys, with the defaults of its training script."""
+        """VecNormalize's arguments from Isaac Lab's keys, with its training script's defaults. None if it is off."""
         inputs, values = self._take("normalize_input", bool), self._take("normalize_value", bool)
         clip = self._take("clip_obs", int, float) or 100.0
         arguments = {"norm_obs": bool(inputs), "norm_reward": bool(values), "clip_obs": clip}
@@ -231,7 +236,7 @@ class _Converter:
         return rest
 
     def _net_arch(self, given: Any) -> Any:
-        """In the form of today's SB3, which has had no shared layers since 1.8."""
+        """Converts `net_arch` to the form of current SB3, which has had no shared layers since 1.8."""
         if isinstance(given, dict) and "shared" in given:
             self._note(f"SB3 ignores the shared layers {given['shared']} of net_arch, so they are left out.")
             return {key: widths for key, widths in given.items() if key != "shared"}
@@ -257,7 +262,7 @@ def _present(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _in_gymnasium(path: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Gymnasium's own wrapper, where it has one that does the same."""
+    """Replaces a wrapper's import path and arguments with Gymnasium's equivalent, if there is one."""
     import gymnasium as gym
 
     if path == "rl_zoo3.wrappers.FrameSkip" and hasattr(gym.wrappers, "RepeatAction"):

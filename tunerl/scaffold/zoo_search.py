@@ -43,12 +43,15 @@ def search_around(recipe: Recipe) -> tuple[dict[str, Any], list[str]]:
 
 
 def _searchable_unset(key: str, usual: dict[str, Any]) -> bool:
-    """Ranges only: not a switch, nor noise that the recipe does without, nor a size that must fit another."""
+    """Whether to search a key that the recipe does not set.
+
+    Only ranges are searched: not a switch, noise that the recipe does without, or a size that must fit another.
+    """
     return not hyperparameter(key).must_fit and any(kind in usual for kind in KINDS if kind != "choice")
 
 
 def _around(key: str, value: Any, usual: dict[str, Any]) -> dict[str, Any] | None:
-    """A distribution that holds `value`. None for a value with no neighbours, such as `auto`."""
+    """A distribution around `value`, or None for a value with no neighbours, such as `auto`."""
     if key == "action_noise" and isinstance(value, dict):
         sigma = _around("sigma", value.get("sigma"), {})
         return value | {"sigma": sigma} if sigma else None

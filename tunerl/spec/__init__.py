@@ -1,1 +1,1 @@
-"""From a YAML file or a dict to a typed `Spec`, and from a `Spec` to the configs of its trials."""
+"""Loads a YAML file or a dict into a typed `Spec`, and turns a `Spec` into the configs of its trials."""

@@ -19,7 +19,7 @@ class Algorithm:
     folds: bool = True
     """Whether its MLP policy begins with linear layers, into which a normaliser's statistics can be folded."""
     passes: int = 6
-    """Roughly, the passes through a network for each sample of an update. A backward pass counts twice."""
+    """The rough number of network passes for each sample of an update. A backward pass counts twice."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """SB3's defaults for the arguments that decide how much work a training is."""
 
@@ -54,17 +54,17 @@ ALGORITHMS = {
     "tqc": Algorithm("sb3_contrib:TQC", "off_policy", passes=20, defaults=_SAC),
     "trpo": Algorithm("sb3_contrib:TRPO", "on_policy", defaults=_TRPO),
 }
-# What an error offers in place of an algorithm that does not take the env's actions.
+# The algorithms that an error suggests when the chosen one does not support the env's action space.
 USUAL_ALGORITHMS = {"continuous": "ppo, sac or td3", "discrete": "ppo, a2c or dqn", "several": "ppo or a2c"}
 
 
 def import_path(algo: str) -> str:
-    """The import path of a short name's class. Any other `algo` is one already."""
+    """The import path of the class with this short name. Any other `algo` is already a path, and is returned as is."""
     return ALGORITHMS[algo].import_path if algo in ALGORITHMS else algo
 
 
 def family(algo: str) -> str | None:
-    """None for a class of the user's own."""
+    """The algorithm's family ("on_policy", "off_policy" or "evolution"), or None for a user's own class."""
     return ALGORITHMS[algo].family if algo in ALGORITHMS else None
 
 
@@ -75,16 +75,16 @@ class Hyperparameter:
     valid: tuple[float, float] = (-math.inf, math.inf)
     """A value outside these bounds is refused."""
     useful: tuple[float, float] = (-math.inf, math.inf)
-    """Further bounds, past which advice never widens a range."""
+    """The bounds past which advice never widens a range, in addition to `valid`."""
     schedulable: bool = False
     structural: bool = False
-    """Changing it in mid-training would leave weights, optimiser or buffer with the wrong shape."""
+    """Whether changing it during training would leave weights, optimiser or buffer with the wrong shape."""
     sets_cost: bool = False
-    """It decides how long a trial takes, so a search around a recipe leaves it alone."""
+    """Whether it decides how long a trial takes. A search around a Zoo recipe keeps such a value fixed."""
     must_fit: bool = False
-    """It is a size that has to fit another one."""
+    """Whether it is a size that must be compatible with another, as `batch_size` with `n_steps`."""
     near_one: bool = False
-    """What counts is its distance from 1."""
+    """Whether its distance from 1 is what matters, as for `gamma`."""
     spread: float = 3
     """The factor, each way, by which a search around a recipe varies it."""
 
@@ -141,5 +141,5 @@ HYPERPARAMETERS = {
 
 
 def hyperparameter(name: object) -> Hyperparameter:
-    """The facts about a name. One that is not in the table has no bounds."""
+    """Looks up a name in `HYPERPARAMETERS`. An unknown name gets an entry with no bounds."""
     return HYPERPARAMETERS.get(str(name), Hyperparameter())

@@ -16,7 +16,7 @@ from tunerl.spec.space import Space
 from tunerl.spec.task import TaskKind
 
 Nodes = dict[str, Any]
-# With so many, no trial runs more than 5% past its steps, and a falling rate has time to act.
+# With at least this many rollouts, no trial runs more than 5% past its steps, and a decaying rate has time to act.
 _LEAST_ROLLOUTS = 20
 _LEAST_ROLLOUTS_FOR_SCHEDULE = 10
 _MOST_TRAINING_ENVS = 8
@@ -27,7 +27,7 @@ _STOCK_MLP_POLICIES = (None, "MlpPolicy", "MultiInputPolicy")
 
 
 def listed_space(algo: str, *sections: str) -> tuple[Nodes, list[str]]:
-    """The `hyperparams` and `constraints` of an algorithm's file, with these of its sections."""
+    """The `hyperparams` and `constraints` of an algorithm's file in `spaces/`, with the given sections merged in."""
     if algo not in ALGORITHMS:
         raise SpecError(("algo",), "has no built-in space. List what to search under `hyperparams`.", algo)
     text = (resources.files("tunerl.spec") / "spaces" / f"{algo}.yaml").read_bytes()
@@ -40,7 +40,7 @@ def listed_space(algo: str, *sections: str) -> tuple[Nodes, list[str]]:
 
 
 def with_built_in_space(spec: Spec, kind: TaskKind) -> Spec:
-    """The spec with the built-in space in place. A key of `env` that it sets stays as it is."""
+    """A copy of the spec with the built-in space filled in. Keys of `env` that the spec sets are kept."""
     has_mlp = spec.policy in _STOCK_MLP_POLICIES and kind.observations != "image"
     applies = {"continuous": kind.continuous, "mlp": has_mlp, "one_observation": kind.observations != "dict"}
     hyperparams, constraints = listed_space(spec.algo, *filter(applies.get, applies))
@@ -74,7 +74,7 @@ def with_common_space(specs: list[Spec], kinds: list[TaskKind]) -> list[Spec]:
 
     each = list(map(fitted, specs))
     searched = [{name for name in Space(spec).parameters if name.startswith("env.")} for spec in each]
-    # Where one env's entry sets a key, no other may have it searched.
+    # If one env's entry sets a key, that key must not be searched for the other envs either.
     for key in ("n_envs", "normalize"):
         if len({f"env.{key}" in names for names in searched}) > 1:
             specs = [
@@ -109,12 +109,16 @@ def _replay_ranges(steps: int) -> Nodes:
 
 
 def _more_envs(spec: Spec) -> Nodes:
-    """Training takes its further envs from evaluation, so that a trial has no more open than with one."""
+    """The `env` keys that search over `n_envs`, or {} where that does not apply.
+
+    With single envs, the extra training envs are taken from evaluation, so a trial has no more envs open than it
+    would with `n_envs: 1`.
+    """
     env = spec.env
     is_settled = {"n_envs", "max_open"} & env.model_fields_set or spec.eval.n_envs is not None
     if is_settled or family(spec.algo) != "on_policy" or (env.single_instance and not env.is_vector):
         return {}
-    # The envs of the baseline, or of a config to try first, might leave evaluation none.
+    # If the baseline or a `try_first` config sets `n_envs`, `max_open` might leave no env for evaluation.
     if any("env.n_envs" in config for config in Space(spec).written_out({}).values()):
         return {}
     if env.is_vector:
@@ -127,7 +131,11 @@ def _more_envs(spec: Spec) -> Nodes:
 
 
 def _normalization(spec: Spec, kind: TaskKind) -> Nodes:
-    """Only where the statistics can be folded into the model, so that it loads alone as it does without them."""
+    """The `env` keys that search over `normalize`, or {} where that does not apply.
+
+    It is searched only where the statistics can be folded into the model, so the export still loads without a
+    separate normaliser file.
+    """
     is_settled = {"normalize", "fold_normalize"} & spec.env.model_fields_set or any(
         name.startswith(("env.normalize", "env.frame_stack"))
         or "features_extractor" in name

@@ -1,7 +1,7 @@
-"""Gives an import path to what no module holds: a notebook's class, a ready object, a script's Gymnasium ids.
+"""Gives import paths to objects that have none: a notebook's class, an instance, a script's Gymnasium ids.
 
-Each is pickled into the source of a small module. That is written beside the run and each export, where
-workers and later commands import it.
+Each is pickled into the source of a small generated module. The module is written beside the run and each export,
+where workers and later commands import it.
 """
 
 import base64
@@ -12,7 +12,7 @@ from typing import Any
 
 PREFIX = "tunerl_objects_"
 SOURCES: dict[str, str] = {}
-"""Of the modules that were made in this process, by name."""
+"""The source code of each module generated in this process, by module name."""
 
 _HEAD = '''"""Something that tunerl was given, and that no module holds."""
 
@@ -34,7 +34,7 @@ def import_path_of(thing: Any) -> str:
 
 
 def carry(thing: Any, name: str) -> str:
-    """An import path that stands for `thing`."""
+    """Pickles `thing` into a generated module under `name`, and returns its import path."""
     module = _module(f"{name} = {_unpickling(thing)}\n")
     setattr(module, name, thing)
     return f"{module.__name__}:{name}"

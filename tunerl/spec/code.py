@@ -1,4 +1,4 @@
-"""The user's own code and files: where they are found, and how an import path names them."""
+"""Finds the user's own modules and files, and resolves import paths."""
 
 import copy
 import importlib
@@ -16,9 +16,9 @@ from tunerl.spec import carrier
 from tunerl.spec.model import TrainingKeys
 from tunerl.spec.problems import KeyPath, SpecError
 
-# The last one is the latest.
+# The code roots that this process has entered, the most recent last.
 _entered_roots: list[Path] = []
-# Those of the user's modules that started a thread as they were imported.
+# The user's modules that started a thread when they were imported.
 modules_with_threads: set[str] = set()
 
 
@@ -33,7 +33,7 @@ class CodeRoot:
     root: Path
     home: Path
     shipped_from: Path | None = None
-    """On a cluster's node `root` is a copy that ends with the job. This is the user's own folder."""
+    """The user's original folder, when `root` is a copy on a cluster node that is deleted with the job."""
 
     @classmethod
     def of(cls, spec: TrainingKeys, home: Path) -> "CodeRoot":
@@ -41,11 +41,15 @@ class CodeRoot:
         return cls(next((folder for folder in candidates if folder.is_dir()), home), home)
 
     def roots_from(self, folder: Path) -> list[str]:
-        """A `root` for a spec kept in `folder`, good whether that folder moves alone or with the code."""
+        """The value of `root` for a spec stored in `folder`: an absolute and a relative path.
+
+        One of the two still works whether that folder is moved alone or together with the code.
+        """
         root = self.shipped_from or self.root
         return [str(root), os.path.relpath(root, folder)]
 
     def enter(self) -> None:
+        """Makes `root` the working directory, and puts `root` and `home` on `sys.path`."""
         os.chdir(self.root)
         if _entered_roots[-1:] != [self.root]:
             _forget_namesakes(self.root)
@@ -74,13 +78,16 @@ class CodeRoot:
         return sources | {f"{name}.py": source for name, source in carrier.SOURCES.items() if name in text}
 
     def copy_carried(self, spec: TrainingKeys, folder: Path) -> None:
-        """Puts those modules beside a copy of the spec."""
+        """Writes the modules of `carried_sources` into `folder`, which holds a copy of the spec."""
         for name, source in self.carried_sources(spec).items():
             (folder / name).write_text(source, encoding="utf-8")
 
 
 def _forget_namesakes(root: Path) -> None:
-    """Two projects may each have a `my_env`. Python would go on using the one that it imported first."""
+    """Unloads modules imported from an earlier code root if `root` has modules of the same name.
+
+    Two projects may each have a `my_env`. Python would go on using the one that it imported first.
+    """
     for earlier in set(_entered_roots) - {root}:
         for path in [*root.glob("*.py"), *root.glob("*/__init__.py")]:
             relative = path.relative_to(root)
@@ -107,6 +114,7 @@ def resolve(import_path: str, at: KeyPath = ()) -> Any:
 
 
 def import_module(name: str, at: KeyPath, value: str) -> Any:
+    """Imports a module, and turns a failure into a SpecError at the key `at`."""
     if name in sys.modules:
         return importlib.import_module(name)
     try:

@@ -9,6 +9,8 @@ from tunerl.spec.values import Count, Seed
 
 
 class FixedEnv(Env):
+    """The `env` section of a config, with fixed values in place of distributions."""
+
     n_envs: Count = 1
     normalize: bool | dict[str, Any] = False
     frame_stack: Count | None = None
@@ -24,29 +26,31 @@ class FixedEnv(Env):
 
 
 class SeededEval(Eval):
+    """The `eval` section of a config, which always has a seed."""
+
     seed: Seed = DEFAULT_EVAL_SEED
 
 
 class TrainConfig(TrainingKeys):
-    """All that decides what one training does. `Space.config` makes it."""
+    """The config of one training: everything that decides what it does. `Space.config` makes it."""
 
     env: FixedEnv
     seed: Seed = 0
     hyperparams: dict[str, Any] = {}
     eval: SeededEval = SeededEval()
     metric: Metric = Metric()
-    """By which the best evaluation is chosen."""
+    """The metric by which the best evaluation is chosen."""
 
     @classmethod
     def of_file(cls, data: dict[str, Any]) -> Self:
-        """From a spec's data in which every distribution has been replaced by a value."""
+        """Builds a config from a spec's data in which every distribution has been replaced by a value."""
         keys = {key: value for key, value in data.items() if key in cls.model_fields}
         keys["log"] = {key: value for key, value in data["log"].items() if key in Log.model_fields}
         return cls.model_validate(keys | {"metric": Metric(data["search"]["metric"], data["search"]["mode"])})
 
     @property
     def envs_left_for_evaluation(self) -> int:
-        """Beside those of the training, and no more than one for each episode."""
+        """The most envs that evaluation may open: what `max_open` leaves after training's, up to one per episode."""
         episodes, env = self.eval.episodes, self.env
         return min(env.max_open - env.n_envs, episodes) if env.max_open else episodes
 
@@ -55,7 +59,8 @@ class TrainConfig(TrainingKeys):
         data = self.to_data()
         data["eval"]["every"] = self.eval_every
         data["resources"].pop("max_concurrent", None)
-        # A built-in space sets these two, and they must not stand in the way of `--set env.n_envs=16` and the like.
+        # A built-in space sets `max_open` and `fold_normalize`. They must not block overrides like `--set
+        # env.n_envs=16`.
         if data["env"].pop("max_open", None):
             data["eval"]["n_envs"] = self.evaluation_envs(self.env.n_envs, self.envs_left_for_evaluation)
         if self.env.normalize is False:
@@ -64,14 +69,14 @@ class TrainConfig(TrainingKeys):
         return data | {"search": {"metric": self.metric.name, "mode": self.metric.mode}}
 
     def changed(self, **keys: Any) -> Self:
-        """A checked copy with other values. A mapping is laid over the section of that name."""
+        """A validated copy with these keys changed. A mapping is merged into the section of that name."""
         data = dict(self)
         for key, value in keys.items():
             data[key] = dict(data[key]) | value if isinstance(value, dict) else value
         return self.model_validate(data)
 
     def held_out(self) -> Self:
-        """A copy that is evaluated on the test's split."""
+        """A copy that is evaluated on the held-out split, `env.test_kwargs`."""
         return self.changed(env={"eval_kwargs": self.env.eval_kwargs | self.env.test_kwargs})
 
     def seeded(self, seed: int, eval_seed: int) -> Self:

@@ -32,6 +32,8 @@ _STRUCTURE = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.Constant, ast
 
 
 class Constraint:
+    """One parsed constraint. Raises SpecError if the text is not an allowed comparison."""
+
     def __init__(self, text: str, path: KeyPath) -> None:
         self.text, self.path = text, path
         self.names: set[str] = set()
@@ -47,7 +49,7 @@ class Constraint:
             raise self._error("compares nothing. Write a comparison, such as batch_size <= n_steps.")
 
     def holds(self, values: Mapping[str, Any]) -> bool:
-        """True also where a name has no value, because `when` has switched it off."""
+        """Whether the values satisfy the constraint. Also true if `when` has left a name without a value."""
         if not self.names <= values.keys():
             return True
         try:

@@ -11,7 +11,7 @@ from tunerl.spec.study import Study
 from tunerl.spec.study_space import StudySpace
 
 LEAST_TEST_SEEDS, MOST_TEST_SEEDS = 5, 20
-# Seeds beyond the least are taken while the whole test costs no more than this, on one core.
+# Test seeds beyond the minimum are added while the whole test takes no more than this, on one core.
 SECONDS_FOR_TEST = 240
 _TRIALS_FOR_EACH_CONFIRMATION = 5
 _LEAST_CONFIRMATIONS = 4
@@ -21,16 +21,19 @@ _MOST_FINALISTS = 6
 
 @dataclass(frozen=True)
 class Repeats:
-    """The sizes of confirmation and test."""
+    """The sizes of the confirm and test phases."""
 
     finalists: int = 1
     confirmations: int = 0
-    """The most trainings, of all finalists together."""
+    """The most trainings in the confirm phase, over all finalists."""
     test_seeds: int = 0
 
     @classmethod
     def usual(cls, spec: Spec, trials: int) -> "Repeats":
-        """For a search of so many trials. A time budget may shrink them, and grow those that are `auto`."""
+        """The default sizes for a search of `trials` trials.
+
+        A time budget may shrink them, and may grow those that are `auto`.
+        """
         if not (confirm := spec.confirm):
             return cls()
         scaled = 0 if trials == MAX_TRIALS else round(trials / _TRIALS_FOR_EACH_CONFIRMATION)
@@ -45,13 +48,16 @@ class Repeats:
 
 
 def finalists_for(confirmations: int) -> int:
-    """About as many configs as each gets seeds."""
+    """The number of finalists for this many confirm trainings: about the square root, up to a limit."""
     return min(max(math.ceil(math.sqrt(confirmations)), 1), _MOST_FINALISTS)
 
 
 @dataclass(frozen=True)
 class CostEstimate:
-    """Counts of trainings, each of one config on one seed for up to `total_timesteps`."""
+    """The number of trainings and steps in each phase of a search.
+
+    A training is one config on one seed, for up to `total_timesteps`.
+    """
 
     spec: Spec
 
@@ -110,7 +116,10 @@ class CostEstimate:
 
     @property
     def likely_steps(self) -> int:
-        """With ASHA the k-th trial to reach a rung passes with a chance near max(1 / k, 1 / factor)."""
+        """The expected env steps of all phases, allowing for pruning by ASHA.
+
+        The k-th trial to reach a rung passes with a probability near max(1 / k, 1 / factor).
+        """
         spec, scheduler = self.spec, self.spec.search.scheduler
         if not isinstance(scheduler, Asha):
             return self.most_steps
@@ -125,9 +134,9 @@ class CostEstimate:
 
 
 def with_trial_count(spec: Spec, *first: Params, of: Study | None = None) -> Spec:
-    """Settles `search.trials` where the space or the scheduler has a say in it.
+    """A copy of the spec with `search.trials` resolved from the space, searcher, scheduler and time budget.
 
-    `first` are the baseline, and the configs that follow it whatever the searcher is. `of` is the spec's study.
+    `first` holds the baseline and the configs that follow it whatever the searcher is. `of` is the spec's study.
     """
     search, space = spec.search, StudySpace(of or Study.of(spec))
     given = "trials" in search.model_fields_set
@@ -148,9 +157,9 @@ def with_trial_count(spec: Spec, *first: Params, of: Study | None = None) -> Spe
 
 
 def with_test_seeds(spec: Spec, seconds_of_pair: float) -> Spec:
-    """Settles `confirm.test_seeds: auto`, from the cost of one seed of winner and baseline.
+    """Resolves `confirm.test_seeds: auto` from the seconds that winner and baseline together take on one seed.
 
-    With a time budget, that is done as the test begins.
+    With a time budget the spec is unchanged, as the number is chosen when the test phase begins.
     """
     if not spec.confirm or spec.confirm.test_seeds != "auto" or spec.search.time_budget:
         return spec

@@ -66,7 +66,7 @@ class Range:
         return not self.whole or float(value).is_integer()
 
     def values(self) -> range | list[int] | None:
-        """Every value, or None where there is no end of them."""
+        """Every value in the range, or None if it is continuous."""
         if self.kind == "pow2":
             return [1 << n for n in range(int(self.low).bit_length() - 1, int(self.high).bit_length())]
         return range(int(self.low), int(self.high) + 1) if self.whole else None
@@ -77,6 +77,8 @@ class Range:
 
 @dataclass(frozen=True)
 class Choice:
+    """A categorical distribution over a list of options."""
+
     options: tuple[Any, ...]
     kind: Literal["choice"] = "choice"
 
@@ -103,6 +105,8 @@ Distribution = Range | Choice
 
 
 def parse_distribution(kind: Any, argument: Any, path: KeyPath) -> Distribution:
+    """Builds the distribution that a file writes as `{kind: argument}`. Raises SpecError if it is not valid."""
+
     def refuse(problem: str) -> SpecError:
         return SpecError(path, problem, {kind: argument})
 

@@ -1,4 +1,4 @@
-"""JSON for what it has no words for: infinite numbers, and the whole-number keys of an env's arguments."""
+"""JSON encoding for values that JSON lacks: infinity, NaN, and the integer keys of an env's arguments."""
 
 import json
 import re
@@ -8,7 +8,7 @@ _PAIRS = "$pairs"
 
 
 def valid(data: Any, nan: str = "null", **options: Any) -> str:
-    """As `json.dumps`, which by itself writes words that other readers refuse."""
+    """Like `json.dumps`, but writes infinity as 1e999 and NaN as `nan`, since strict parsers refuse Python's forms."""
     text = json.dumps(data, **options)
     # Python and JavaScript read a number past the largest as infinity.
     words = {"Infinity": "1e999", "NaN": nan}
@@ -18,7 +18,7 @@ def valid(data: Any, nan: str = "null", **options: Any) -> str:
 
 
 def dumps(data: Any) -> str:
-    """For the journal: one line, which `loads` reads back as it was."""
+    """Encodes data as one line for the journal, which `loads` reads back unchanged."""
     return valid(_with_pairs(data), nan="NaN", separators=(",", ":"))
 
 

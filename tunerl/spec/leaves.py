@@ -33,11 +33,12 @@ class Leaf:
 
 
 def is_scheduled(value: Any) -> bool:
-    """Whether a config's value is a start together with its schedule."""
+    """Whether a config's value is a `{value, schedule}` mapping: an initial value with its schedule."""
     return isinstance(value, dict) and value.keys() == {"value", "schedule"}
 
 
 def find_leaves(data: dict[str, Any]) -> Iterator[Leaf]:
+    """Yields every leaf in a spec's data. Raises SpecError for a distribution where none is allowed."""
     env = data["env"]
     containers: list[KeyPath] = [("env", "kwargs"), ("hyperparams",)]
     containers += [
@@ -90,7 +91,7 @@ def _walk(node: Any, path: KeyPath) -> Iterator[Leaf]:
 
 
 def _in_our_form(node: dict[Any, Any]) -> str | None:
-    """A distribution as W&B's sweeps or Optuna's configs have it, in the words of a space file."""
+    """Translates a W&B sweep or Optuna distribution into space file syntax. Returns None if it is neither."""
     if isinstance(options := node.get("values", node.get("choices")), list):
         return f"{{choice: {show(options, 1000)}}}"
     low, high = node.get("min", node.get("low")), node.get("max", node.get("high"))

@@ -24,6 +24,8 @@ SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Loaded:
+    """A loaded space file: its study, the source lines of its keys, its code root and any ready-made objects."""
+
     study: Study
     origin: Origin
     code: CodeRoot
@@ -31,7 +33,7 @@ class Loaded:
 
     @property
     def spec(self) -> Spec:
-        """Of the first algorithm on the first env."""
+        """The spec of the first algorithm on the first env."""
         return self.study.first
 
     def origin_of(self, algo: str, task: int) -> Origin:
@@ -40,7 +42,11 @@ class Loaded:
         )
 
     def plain(self, user: str) -> "Loaded":
-        """For what takes one algorithm on one env. Raises InputError for a file that is more, or leaves them open."""
+        """Narrows this to one algorithm on one env, for the command or function named `user`.
+
+        Raises InputError if the file has a list of envs, searches the algorithm, or leaves `total_timesteps` to
+        `auto`.
+        """
         if (file := self.study.file) is None:
             return self
         with self.origin.locating():
@@ -60,7 +66,7 @@ def load_spec(
 ) -> Loaded:
     """Reads and validates a space file or a dict.
 
-    `options` are the caller's own that stand for a key: by their names, the key and its value.
+    `options` maps the name of each of the caller's own options to the key that it sets and the value.
     """
     if isinstance(source, Mapping):
         origin, home, name, data = Origin("spec"), Path.cwd(), "search", source
@@ -106,7 +112,10 @@ def _apply(override: str, data: dict[str, Any], origin: Origin) -> None:
 
 
 def _copies_per_algo(path: KeyPath, data: dict[str, Any]) -> list[KeyPath]:
-    """Where every algorithm has a key of its own, as in a run's space file, setting the shared one sets those."""
+    """The `per_algo` paths that an override of the shared key at `path` must also set.
+
+    These exist where every algorithm has its own copy of the key, as in a run's space file.
+    """
     per_algo, algo = data.get("per_algo"), data.get("algo")
     algos = algo.get("choice") if isinstance(algo, dict) else [algo]
     if not (isinstance(per_algo, dict) and isinstance(algos, list) and len(per_algo) == len(algos)):

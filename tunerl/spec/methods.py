@@ -11,11 +11,13 @@ from tunerl.spec.values import Count, Number, lower_case
 
 SEARCHERS = ("auto", "tpe", "random", "grid")
 SCHEDULERS = ("asha", "auto", "median", "pbt", "pb2", "none")
-# Nearer to 1, listing the rungs takes ever longer, and they stop next to nothing.
+# With a factor nearer to 1, listing the rungs gets very slow, and they prune almost nothing.
 LEAST_REDUCTION_FACTOR = 1.001
 
 
 class Method(Section):
+    """A searcher, scheduler or stopper: its name and its options."""
+
     name: str
 
     @property
@@ -47,6 +49,8 @@ class Grid(Method):
 
 
 class SchedulerMethod(Method):
+    """The base of the schedulers' options."""
+
     changes_values: ClassVar[bool] = False
     """Whether a trial's values change while it trains, so that its model is not that of one config."""
     default_trials: ClassVar[int | None] = None
@@ -57,14 +61,16 @@ class SchedulerMethod(Method):
 
 
 class Asha(SchedulerMethod):
+    """Asynchronous successive halving (ASHA), which prunes weak trials at fixed evaluations."""
+
     name: Literal["asha", "auto"] = "asha"
     grace: Count = 2
     """Evaluations before a trial can be stopped."""
     reduction_factor: Annotated[Number, Field(gt=1)] = 3
-    """About one trial in so many passes each rung."""
+    """About one in this many trials passes each rung."""
 
     def rungs(self, evaluations: int) -> list[int]:
-        """grace x factor^k, rounded up to a whole evaluation, short of the last one."""
+        """The evaluations at which ASHA compares trials: grace x factor^k, rounded up, before the last evaluation."""
         rungs, rung = set(), float(self.grace)
         # Rounded first, as 10 x 1.1 is a little above 11.
         while rung < evaluations and (index := math.ceil(round(rung, 9))) < evaluations:
@@ -74,6 +80,8 @@ class Asha(SchedulerMethod):
 
 
 class Median(SchedulerMethod):
+    """The median stopping rule, which prunes trials that do worse than the median of the others."""
+
     name: Literal["median"]
     grace: Count = 2
     """Evaluations before a trial can be stopped."""
@@ -82,6 +90,8 @@ class Median(SchedulerMethod):
 
 
 class Population(SchedulerMethod):
+    """Population-based training: PBT or PB2."""
+
     changes_values = True
     default_trials = 8
 
@@ -97,7 +107,7 @@ class NoScheduler(SchedulerMethod):
 
 
 class ImportedClass(SchedulerMethod):
-    """`{class: module.Class, argument: value, ...}`."""
+    """A searcher, scheduler or stopper given by import path: `{class: module.Class, argument: value, ...}`."""
 
     name: Literal["class"]
     path: str
@@ -117,14 +127,17 @@ class ImportedClass(SchedulerMethod):
 
 
 def _named(*names: str) -> BeforeValidator:
-    """Takes a name, an import path, or a mapping with `name` or `class`. The first name is the default."""
+    """A validator that accepts a name, an import path, or a mapping with `name` or `class`.
+
+    The first of `names` is the default.
+    """
 
     def as_mapping(value: Any) -> Any:
         if isinstance(value, Section):
             return value
         options = value if isinstance(value, dict) else {"name": "none" if value in (None, False) else value}
         key = "class" if "class" in options else "name"
-        # `startup_trials` is TPE's option, and has always meant that searcher.
+        # `startup_trials` is an option of TPE only, so without a name it selects that searcher.
         name = options.get(key, "tpe" if "startup_trials" in options else names[0] if names else None)
         if isinstance(name, str) and ("." in name or ":" in name):
             return {

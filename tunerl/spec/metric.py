@@ -15,7 +15,7 @@ def info_metric(key: str) -> str:
 
 
 def automatic_reduction(key: str) -> str:
-    """How the values of a key that `log.info` does not list become one for each episode."""
+    """The default per-episode reduction ("mean" or "sum") for an info key that `log.info` does not list."""
     return "mean" if key.lower().endswith("count") else "sum"
 
 
@@ -28,11 +28,11 @@ class Metric:
 
     @property
     def info_key(self) -> str | None:
-        """The key of the step infos that it is made from. None for a metric of the episodes themselves."""
+        """The key of the step infos that this metric is computed from, or None for a built-in metric."""
         return self.name.removeprefix(_INFO_PREFIX) if self.name.startswith(_INFO_PREFIX) else None
 
     def label(self, reductions: Mapping[str, str] | str) -> str:
-        """Its name, and for a key of the step infos how an episode's values become one. Give it `log.info`."""
+        """The metric's display name, with the per-episode reduction for an info key. `reductions` is `log.info`."""
         if not (key := self.info_key):
             return self.name
         listed = {} if isinstance(reductions, str) else reductions

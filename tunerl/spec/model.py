@@ -30,9 +30,9 @@ MAX_EVALUATIONS = 10_000
 MOST_SIDE_BY_SIDE = 32
 MOST_TRIED_FIRST = 100
 MAX_SEEDS = 1000
-# The keys of `env` that hold its arguments. Each is laid over those before it.
+# The keys of `env` that hold its arguments. Each overrides those before it.
 ARGUMENT_LAYERS = ("kwargs", "eval_kwargs", "test_kwargs")
-# Of the winning config's models, those with the best evaluations play for the export.
+# At most this many of the winning config's models, those with the best evaluations, are compared for the export.
 MOST_MODELS_COMPARED = 9
 Objective = Literal["final", "best", "mean"]
 Reduction = Literal["sum", "mean", "min", "max", "last"]
@@ -43,6 +43,8 @@ def _one_or_more(kind: type) -> BeforeValidator:
 
 
 class Env(Section):
+    """The env, its wrappers and its preprocessing."""
+
     id: str | None = None
     """A Gymnasium id. "module:Id" imports the module first."""
     factory: str | None = None
@@ -50,25 +52,25 @@ class Env(Section):
     kwargs: dict[str, Any] = {}
     """Arguments of the env."""
     eval_kwargs: dict[str, Any] = {}
-    """Laid over `kwargs`, for evaluation only."""
+    """Arguments that override `kwargs`, for evaluation only."""
     test_kwargs: dict[str, Any] = {}
-    """A held-out split: laid over `eval_kwargs`, for the test phase and an export's metrics.json only."""
+    """A held-out split: overrides `eval_kwargs`, for the test phase and an export's metrics.json only."""
     wrappers: list[Component] = []
     """Gymnasium wrappers, from the inside to the outside."""
     n_envs: Any = 1
     """Envs that train side by side."""
     vec_env: Annotated[Literal["dummy", "subproc", "native"], Word] = "dummy"
-    """Whether the envs share the trial's process, get one each, or are one vector: an id's own, or a factory's."""
+    """How envs are vectorised: in the trial's process, in one process each, or as the id's or factory's own vector."""
     n_envs_kwarg: str | None = None
-    """For a factory that returns a vector env: this argument gets the number of envs that is wanted."""
+    """The argument that takes the number of envs, for a factory that returns a vector env."""
     normalize: Any = False
-    """true, false, or VecNormalize's arguments."""
+    """Whether to use VecNormalize: true, false, or its arguments."""
     fold_normalize: bool | None = None
     """Fold the statistics of `normalize` into an export's model, which then takes raw observations."""
     frame_stack: Any = None
     """Observations to stack."""
     index_kwarg: str | None = None
-    """This argument of the env gets a number that no other live env on the machine has."""
+    """The env argument that is given a number which no other live env on the machine has."""
     single_instance: bool = False
     """Never have two envs alive in one trial."""
     max_open: Annotated[Count, Field(ge=2)] | None = None
@@ -95,7 +97,7 @@ class Env(Section):
 
     @property
     def is_only_vector(self) -> bool:
-        """Whether evaluation has one too. An id also makes single envs."""
+        """Whether evaluation also uses a vector env. True only for a factory, as an id can also make single envs."""
         return self.is_vector and self.factory is not None
 
     @property
@@ -105,6 +107,8 @@ class Env(Section):
 
 
 class Eval(Section):
+    """How often and how a model is evaluated."""
+
     every: Count | None = None
     """Env steps between evaluations. A tenth of `total_timesteps` by default."""
     episodes: Annotated[Count, Field(le=MAX_EPISODES)] = 10
@@ -116,7 +120,7 @@ class Eval(Section):
     n_envs: Annotated[Count, Field(le=MAX_ENVS)] | None = None
     """Episodes that run side by side. By default up to 32, or as many as `env.n_envs` with subproc."""
     seed: Seed | None = None
-    """In a config: episode i is seeded with this plus i."""
+    """In a config: the evaluation seed. Episode i is seeded with this plus i."""
 
     @property
     def cut_episodes_warning(self) -> str:
@@ -127,10 +131,12 @@ class Eval(Section):
 
 
 class Search(Section):
+    """The search phase: its budget, searcher, scheduler and metric."""
+
     trials: Annotated[Count, Field(le=MAX_TRIALS)] = 40
     """Trials in the search phase, the baseline among them. With a time budget, by default as many as fit."""
     time_budget: Duration | None = None
-    """For the whole command, confirmation included."""
+    """The time limit for the whole command, confirmation included."""
     searcher: SearcherChoice = Auto()
     """How the next config is chosen."""
     scheduler: SchedulerChoice = Asha()
@@ -144,13 +150,13 @@ class Search(Section):
     objective: Annotated[Objective, Word] = "final"
     """Which of a trial's evaluations make its score."""
     target: Number | None = None
-    """The search phase ends once a completed trial scores this well."""
+    """A score that ends the search phase once a completed trial reaches it."""
     seeds_per_trial: Annotated[Count, Field(le=100)] = 1
-    """Seeds that each trial trains in step. Their mean is its result."""
+    """Seeds that each trial trains in lockstep. Their mean is its result."""
     seed: Seed = 0
-    """All other seeds derive from this one."""
+    """The seed from which all other seeds derive."""
     trial_timeout: Duration | None = None
-    """A trial that has worked this long is ended."""
+    """The time limit for one trial. A trial that has worked this long is ended."""
     try_first: Annotated[list[dict[str, Any]], Field(max_length=MOST_TRIED_FIRST), _one_or_more(dict)] = []
     """Configs that follow the baseline, each written as `baseline` is."""
     warm_start: Annotated[list[str], _one_or_more(str)] = []
@@ -169,7 +175,7 @@ class Search(Section):
 
 
 def _or_auto(count: Any) -> WrapValidator:
-    """Checked apart from `auto`, so that a wrong number gets a message about numbers."""
+    """A validator that accepts `auto` or a count. They are checked apart, so a bad number gets a numeric error."""
     number: TypeAdapter[int] = TypeAdapter(count)
     return WrapValidator(
         lambda value, _: "auto" if lower_case(value) == "auto" else number.validate_python(value)
@@ -181,10 +187,12 @@ _TestSeeds = Annotated[Count, Field(ge=2, le=MAX_SEEDS)]
 
 
 class Confirm(Section):
+    """The confirm and test phases, which choose the winner and score it on fresh seeds."""
+
     top: Annotated[Count | Literal["auto"], _or_auto(Count)] = "auto"
-    """Completed configs that are trained again. `auto` goes by the budget."""
+    """The number of finalists: completed configs that are trained again. `auto` goes by the budget."""
     seeds: Annotated[_Seeds | Literal["auto"], _or_auto(_Seeds)] = "auto"
-    """Fresh seeds for each of them. `auto` goes by the budget, and drops clear losers on the way."""
+    """Fresh seeds for each finalist. `auto` goes by the budget, and drops clear losers on the way."""
     test_seeds: Annotated[_TestSeeds | Literal["auto"], _or_auto(_TestSeeds)] = "auto"
     """Further seeds for the winner and for the baseline. `auto` takes 5 to 20, by what they cost."""
 
@@ -196,6 +204,8 @@ class Confirm(Section):
 
 
 class Resources(Section):
+    """The CPUs and GPUs of each trial, and how many trials run at a time."""
+
     cpus: Annotated[Number, Field(ge=0.01)] = 1
     """CPUs for each trial."""
     gpus: Annotated[Number, Field(ge=0)] = 0
@@ -215,6 +225,8 @@ class Resources(Section):
 
 
 class Log(Section):
+    """What a training records."""
+
     info: dict[str, Reduction] | Literal["auto"] = {}
     """Step infos to reduce for each episode, or `auto` for every numeric one."""
     info_skip: list[str] = []
@@ -224,6 +236,8 @@ class Log(Section):
 
 
 class Mlflow(Section):
+    """Where a search is logged in MLflow."""
+
     tracking_uri: str | None = None
     """The tracking server or database. By default MLFLOW_TRACKING_URI, else a database in the run folder."""
     experiment: str | None = None
@@ -231,7 +245,7 @@ class Mlflow(Section):
 
 
 def _on_or_off(off: Any) -> BeforeValidator:
-    """For a section that a switch may stand for: true takes its defaults."""
+    """A validator that lets a boolean stand for a section: true gives its defaults, and false gives `off`."""
 
     def as_section(value: Any) -> Any:
         if value in (True, "on"):
@@ -242,6 +256,8 @@ def _on_or_off(off: Any) -> BeforeValidator:
 
 
 class SearchLog(Log):
+    """What a search records, and the trackers that it is sent to."""
+
     wandb: Annotated[dict[str, Any] | None, _on_or_off(None)] = None
     """Send the search to Weights & Biases. These are wandb.init's arguments."""
     mlflow: Annotated[Mlflow | None, _on_or_off(None)] = None
@@ -251,7 +267,7 @@ class SearchLog(Log):
 
     @property
     def search_only_keys(self) -> list[str]:
-        """Those that are set, and that only a search can serve."""
+        """The dotted names of the `log` keys that are set and that apply only to a search."""
         keys = [key for key in SearchLog.model_fields if key not in Log.model_fields]
         return [f"log.{key}" for key in keys if getattr(self, key) not in (None, [])]
 
@@ -294,11 +310,11 @@ class TrainingKeys(Section):
         return math.ceil(self.total_timesteps / self.eval_every)
 
     def mark(self, index: int) -> int:
-        """The step count that evaluation `index`, counted from 1, waits for."""
+        """The step count at which evaluation `index`, counted from 1, is due."""
         return min(index * self.eval_every, self.total_timesteps)
 
     def evaluation_envs(self, training_envs: int, episodes: int) -> int:
-        """How many of so many episodes run side by side."""
+        """The number of envs that an evaluation of `episodes` episodes runs side by side."""
         usual = training_envs if self.env.vec_env == "subproc" else MOST_SIDE_BY_SIDE
         return (
             1
@@ -318,7 +334,7 @@ class Spec(TrainingKeys):
     constraints: Annotated[list[str], _one_or_more(str)] = []
     """Comparisons that every draw must satisfy."""
     baseline: dict[str, Any] = {}
-    """What the winner must beat, laid over the fixed values and SB3's defaults."""
+    """The config that the winner must beat. It overrides the fixed values and SB3's defaults."""
     search: Search = Search.model_validate({})
     confirm: Annotated[Confirm | Literal[False], _on_or_off(False)] = Confirm()
     """How the winner is chosen and tested on fresh seeds, or false."""

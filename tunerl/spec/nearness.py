@@ -1,4 +1,4 @@
-"""Nearness in a space: where a point lies, the point nearest to given values, and draws around a point."""
+"""Distances in a space: a point's coordinates, the nearest point to given values, and draws around a point."""
 
 import math
 import random
@@ -16,12 +16,12 @@ _ENVS, _STEPS = "env.n_envs", "hyperparams.n_steps"
 _TRAIN_FREQ, _UPDATES = "hyperparams.train_freq", "hyperparams.gradient_steps"
 _TRIES = 200
 _FEW = 3
-# Two options of a choice then lie as far apart as half of a range.
+# The scale of a choice's one-hot coordinates, which puts two options as far apart as half of a range.
 _OPTION = 0.5 / math.sqrt(2)
 
 
 def position(space: Space | StudySpace, params: Params) -> np.ndarray:
-    """Coordinates in which each range runs from 0 to 1. A value beyond a range lies outside of that.
+    """A point's coordinates, in which each range runs from 0 to 1. A value beyond a range falls outside [0, 1].
 
     For a study's space, give the values by key.
     """
@@ -48,7 +48,7 @@ def _unit(span: Range, value: Any) -> float:
 def fitted(space: Space, wanted: Params, otherwise: Params) -> Params | None:
     """The point nearest to `wanted`, or None if the constraints allow none nearby.
 
-    A parameter that `wanted` says nothing of goes by `otherwise`, or else takes the middle of its range.
+    A parameter missing from `wanted` takes its value from `otherwise`, or else the middle of its range.
     """
 
     def closest(values: Params) -> Params:
@@ -66,7 +66,10 @@ def fitted(space: Space, wanted: Params, otherwise: Params) -> Params | None:
 
 
 def _same_work(space: Space, wanted: Params, point: Params) -> Params:
-    """Values that keep the length of a rollout, or the updates for each env step, where other values had to give."""
+    """Rescales `n_steps` or `gradient_steps` where `point` has another `n_envs` or `train_freq` than `wanted`.
+
+    This keeps the wanted rollout length, or the wanted number of updates for each env step.
+    """
     config = space.config(point)
     more_envs = config.env.n_envs / wanted.get(_ENVS, 1)
     if family(config.algo) == "on_policy" and _STEPS in wanted:
@@ -99,7 +102,11 @@ def _size(value: Any) -> float | None:
 
 
 def draw_near(space: Space, centre: Params, rng: random.Random, spread: float) -> Params:
-    """A point with half of the centre's values changed, or all of a few, in a range by `spread` of its width."""
+    """Draws a random point near `centre`.
+
+    About half of the parameters change, or all of them if there are few. A value in a range moves by Gaussian noise
+    whose standard deviation is `spread` of the range's width.
+    """
     chance = max(0.5, _FEW / max(len(space.parameters), 1))
     for _ in range(_TRIES):
         changing = {name for name in space.parameters if rng.random() < chance}

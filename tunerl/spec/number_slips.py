@@ -1,4 +1,4 @@
-"""Refuses numbers that are typed as in much of Europe, and that YAML would read as something else."""
+"""Refuses numbers with European separators, such as 0,99 or 100.000, which YAML would misread."""
 
 import re
 
@@ -24,7 +24,10 @@ def refuse_number_slips(origin: Origin) -> None:
 
 
 def _has_decimal_commas(numbers: str) -> bool:
-    """YAML reads [0,9, 0,99] as four whole numbers, and [0,01] as two."""
+    """Whether a list of numbers seems to use decimal commas.
+
+    YAML reads [0,9, 0,99] as four whole numbers, and [0,01] as two.
+    """
     items = re.split(r",\s+", numbers.strip("[] "))
     split = [item for item in items if re.fullmatch(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?", item)]
     is_uneven = bool(split) and len(items) > 1 and all(item.count(",") < 2 for item in items)

@@ -1,4 +1,4 @@
-"""The configs with which the `auto` searcher opens: ones that did well together on other tasks.
+"""The openers of the `auto` searcher: a portfolio of configs that together did well on other envs.
 
 `benchmarks/build_portfolio.py` writes `portfolio.yaml` from recorded curves.
 """
@@ -12,7 +12,7 @@ from tunerl.spec.space import Params, Space
 from tunerl.spec.task import TaskKind
 
 _BUFFER = "hyperparams.buffer_size"
-# These learn alike, and take the same arguments.
+# Each of these uses the openers of a related algorithm, which learns alike and takes the same arguments.
 _RELATIVES = {
     "maskable_ppo": "ppo",
     "recurrent_ppo": "ppo",
@@ -26,16 +26,19 @@ _RELATIVES = {
 
 
 def kin_of(algo: str) -> str:
-    """Equal for algorithms whose settings carry over to each other."""
+    """The algorithm that represents this one's group. Settings carry over between the algorithms of a group."""
     return _RELATIVES.get(algo, algo)
 
 
 def portfolio(algo: str, task: TaskKind, steps: int) -> list[Params]:
-    """The best first, for trainings of so many steps. Empty for an algorithm of which nothing is known."""
+    """The portfolio's configs for this algorithm and task, best first, scaled to a training of `steps` steps.
+
+    Empty for an algorithm that has no portfolio.
+    """
     text = (resources.files("tunerl.spec") / "portfolio.yaml").read_bytes()
     known = yaml_io.parse(text, Origin("portfolio")).get(kin_of(algo), {})
     configs = known.get("continuous" if task.continuous else "discrete", [])
-    # What carries over to a longer training is the share of it that the buffer holds.
+    # The buffer size is scaled so that it holds the same share of the training.
     return [
         config | {_BUFFER: round(config[_BUFFER] * steps / known["steps"])} if _BUFFER in config else config
         for config in configs

@@ -1,4 +1,4 @@
-"""Faults in a spec, and where in the user's file they stand."""
+"""Errors in a spec, and their locations in the user's file."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ KeyPath = tuple[str | int, ...]
 
 
 class _Absent(Enum):
-    """Stands for a key that has no value at all, as None is a value."""
+    """The sentinel for a missing key. None can't serve, as it is a valid value."""
 
     ABSENT = "absent"
 
@@ -26,7 +26,7 @@ def dotted(path: KeyPath) -> str:
 
 
 def show(value: object, limit: int = 80) -> str:
-    """A value, much as the user would write it."""
+    """Formats a value for a message, much as the user would write it, in at most `limit` characters."""
     text = value if isinstance(value, str) and value.isprintable() and value else None
     text = text or json.dumps(value, default=repr, ensure_ascii=False)
     return text if len(text) <= limit else text[: limit - 3] + "..."
@@ -51,12 +51,12 @@ class Origin:
     name: str
     lines: dict[KeyPath, int] = field(default_factory=dict)
     words: dict[KeyPath, str] = field(default_factory=dict)
-    """The values that have no quotes, and the lists of numbers, as they were typed."""
+    """The source text of each unquoted value and each list of numbers."""
     overridden: list[KeyPath] = field(default_factory=list)
     options: dict[KeyPath, str] = field(default_factory=dict)
-    """The keys that an option of their own has set."""
+    """The keys that were set by a dedicated option, with that option's name."""
     in_file: Callable[[KeyPath], KeyPath] = field(default=tuple)
-    """Where a file holds several specs, the place of this one's key."""
+    """Maps a key's path in this spec to its path in the file. They differ where a file holds several specs."""
 
     def where(self, path: KeyPath) -> str:
         if path in self.options:
@@ -74,6 +74,7 @@ class Origin:
 
     @contextmanager
     def locating(self) -> Iterator[None]:
+        """A context that re-raises a SpecError as an InputError that names the file and line."""
         try:
             yield
         except SpecError as error:

@@ -1,4 +1,4 @@
-"""Turns a space that was given as a Python dict into what a file could hold."""
+"""Converts a space given as a Python dict into the plain data that a YAML file could hold."""
 
 import os
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from tunerl.spec import carrier, tune_domains
 from tunerl.spec.problems import KeyPath, SpecError
 from tunerl.spec.yaml_loader import check_size
 
-# The ready objects of a dict, by their key and by the import path that took their place.
+# The Python objects given in a dict, by their key path and the import path that replaced them.
 ReadyObjects = dict[tuple[KeyPath, str], Any]
 _METHODS = (("search", "searcher"), ("search", "scheduler"), ("search", "stopper"))
 _CALLBACKS = ("log", "tune_callbacks")

@@ -1,4 +1,4 @@
-"""The natural limits of a search's metric, past which no interval reaches."""
+"""The natural limits of a search's metric, to which confidence intervals are clipped."""
 
 import math
 
@@ -18,7 +18,7 @@ _BY_STEP = {
     "MountainCar-v0": (-1, 0, 200),
     "Pendulum-v1": (-16.2737, 0, 200),
 }
-# And for all versions of these, the least and the most return.
+# The lowest and highest return, for all versions of these envs.
 _BY_EPISODE = {
     "Blackjack": (-1, 1.5),
     "CliffWalking": (-_INF, 0),
@@ -33,7 +33,7 @@ _BY_EPISODE = {
 
 
 def score_range(spec: Spec) -> tuple[float, float]:
-    """`env.score_range`, or else what is known of the metric. An end that has no limit is infinite."""
+    """The metric's (low, high) limits: `env.score_range`, or else the known ones. An open end is infinite."""
     env, metric = spec.env, spec.metric.name
     if env.score_range is not None:
         return env.score_range[0], env.score_range[1]

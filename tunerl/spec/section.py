@@ -11,7 +11,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _leave_out_empty_keys(cls, data: Any) -> Any:
-        """A key with nothing after it, or an optional key set to `none`, takes its default.
+        """Drops keys with no value, and optional keys set to `none`, so that they take their defaults.
 
         `scheduler` is the exception: there it means no scheduler.
         """

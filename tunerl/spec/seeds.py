@@ -20,12 +20,14 @@ _STRIDE_BETWEEN_SEARCHES = 1_297_871_377
 
 
 def scoring_seed(eval_seed: int) -> int:
-    """For an export's `metrics.json`: episodes that no evaluation has seen."""
+    """The evaluation seed for an export's `metrics.json`, which gives episodes that no evaluation has seen."""
     return eval_seed + _EVALUATION_WIDTH // 2
 
 
 @dataclass(frozen=True)
 class SeedPlan:
+    """Derives the training and evaluation seeds of every phase from `search.seed`."""
+
     search_seed: int
 
     def _place(self, position: int) -> int:
@@ -38,14 +40,17 @@ class SeedPlan:
         return training, self._place(DEFAULT_EVAL_SEED)
 
     def repeat(self, phase: str, number: int, envs: int = 1) -> tuple[list[int], int]:
-        """The same for a config's repeat in confirm, test, or a set of seeds. Each has episodes of its own."""
+        """The training seeds and evaluation seed of one repeat of a config in confirm, test, or a set of seeds.
+
+        Each repeat is evaluated on episodes of its own.
+        """
         places = range(number * envs, (number + 1) * envs)
         training = [self._place(_FIRST_TRAINING_SEED[phase] + n * MAX_ENVS) for n in places]
         return training, self._place(_FIRST_EVALUATION_SEED[phase] + number * _EVALUATION_WIDTH)
 
     @property
     def selection(self) -> int:
-        """For the episodes on which the winning config's models are compared."""
+        """The seed of the episodes on which the winning config's models are compared."""
         return self._place(_SELECTION_SEED)
 
     @property

@@ -29,20 +29,22 @@ Params = dict[str, Any]
 
 @dataclass(frozen=True)
 class Parameter:
+    """One searched key of a space, with its distribution."""
+
     name: str
     path: KeyPath
     distribution: Distribution
     algo: str | None = None
-    """Where the algorithm is searched, the one that it belongs to."""
+    """The algorithm that it belongs to, if the algorithm is searched."""
 
     @property
     def key(self) -> str:
-        """Tells it from its namesakes of other algorithms."""
+        """Its name, prefixed with its algorithm if that is searched, so that it is unique in a study."""
         return self.name if self.algo is None else f"{self.algo}: {self.name}"
 
 
 def short_name(name: str) -> str:
-    """A parameter's name or key, for where there is little room."""
+    """A parameter's name or key without prefixes such as `hyperparams.`, for compact display."""
     algo, colon, name = name.rpartition(": ")
     return (
         algo + colon + name.removeprefix("hyperparams.").removeprefix("policy_kwargs.").removeprefix("env.")
@@ -50,6 +52,8 @@ def short_name(name: str) -> str:
 
 
 class Space:
+    """The search space of one spec: its parameters, conditions and constraints."""
+
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self._data = spec.to_data()
@@ -73,7 +77,7 @@ class Space:
         ]
 
     def draw(self, choose: Callable[[Parameter], Any]) -> Params:
-        """Asks `choose` for each parameter that its `when` leaves active. ABSENT leaves one out."""
+        """Builds a point by calling `choose` for each parameter whose `when` holds. ABSENT leaves a parameter out."""
         params: Params = {}
         for name, parameter in self.parameters.items():
             if self._is_active(name, params) and (value := choose(parameter)) is not ABSENT:
@@ -81,7 +85,7 @@ class Space:
         return params
 
     def samples(self, count: int) -> list[Params]:
-        """The same draws every time, for checks and estimates. None where nothing is searched."""
+        """`count` points from a fixed seed, for checks and estimates. Empty if nothing is searched."""
         rng = random.Random(0)
         return [self.sample(rng) for _ in range(count if self.parameters else 0)]
 
@@ -98,7 +102,7 @@ class Space:
 
     @property
     def constrained(self) -> set[str]:
-        """The names that a constraint speaks of."""
+        """The dotted names that appear in a constraint."""
         return {name for _, names in self._constraints for name in names.values()}
 
     def active(self, values: Params) -> Params:
@@ -159,7 +163,10 @@ class Space:
         return [point for point in points if self.allows(point)]
 
     def possible_values(self, path: KeyPath) -> list[Any]:
-        """What may stand at `path` in a trial: a fixed value, every choice, or both ends of a range."""
+        """The values that `path` may have in a trial: a fixed value, every choice, or both ends of a range.
+
+        Values from the baseline and `search.try_first` are included.
+        """
         if leaf := self._leaves.get(dotted(path)):
             values = leaf.distribution.extremes() if leaf.distribution else [leaf.value]
         else:
@@ -172,7 +179,7 @@ class Space:
         return self._completed(self._given[BASELINE], defaults)
 
     def written_out(self, defaults: Mapping[str, Any]) -> dict[KeyPath, Params]:
-        """The baseline and each config of `search.try_first`, completed alike, by their places in the file."""
+        """The baseline and each `search.try_first` config, completed with `defaults`, by their paths in the file."""
         return {at: self._completed(given, defaults) for at, given in self._given.items()}
 
     def _completed(self, given: Params, defaults: Mapping[str, Any]) -> Params:
@@ -194,7 +201,7 @@ class Space:
         return TrainConfig.of_file(self.filled(params))
 
     def filled(self, params: Params) -> dict[str, Any]:
-        """The data of that config, unchecked."""
+        """The data that `config` would validate for these values."""
         data = self._fill(self._data, (), params)
         for name, value in params.items():
             if name not in self._leaves and not _is_schedule(name):
@@ -222,7 +229,7 @@ class Space:
         return node
 
     def _unset(self, params: Params) -> Iterator[Parameter]:
-        """The active parts of a list or a `net_arch` that a baseline leaves to SB3."""
+        """The active parameters inside a list or a `net_arch` that `params` omits, as a baseline may."""
         return (p for p in self._parts if p.name not in params and self._is_active(p.name, params))
 
     def _value(self, name: str, params: Params) -> Any:
@@ -247,7 +254,7 @@ class Space:
             yield from self._fixed_values(child, (*path, key))
 
     def _full_name(self, name: str, at: KeyPath, value: object) -> str:
-        """The dotted name of which `name` is the end."""
+        """Expands a short name, such as `gamma`, to the dotted name that ends with it."""
         known = [*self._leaves, *self._fixed]
         for exact in (name, f"hyperparams.{name}", f"env.{name}"):
             if exact in known:
@@ -319,7 +326,10 @@ class Space:
 
 
 def _whole_value(path: KeyPath) -> KeyPath:
-    """The hyperparameter's list or `net_arch` that `path` is a part of. SB3 has no default for a part."""
+    """The path of the list or `net_arch` that contains `path`, or else `path` itself.
+
+    SB3 has a default for such a value as a whole, but none for a part of it.
+    """
     for length in range(2, len(path) if path[0] == "hyperparams" else 0):
         if isinstance(path[length], int) or path[length - 1] == "net_arch":
             return path[:length]

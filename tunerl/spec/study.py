@@ -9,21 +9,24 @@ from tunerl.spec.model import Spec
 
 ALGO = "algo"
 Data = dict[str, Any]
-# What checking a spec may settle, beside keys of `env`.
+# The top-level keys that the checks may fill in. They may also fill in keys of `env`.
 _SETTLED_KEYS = ("hyperparams", "constraints")
 
 
 @dataclass(frozen=True)
 class Study:
-    """Most files have one algorithm and one env, and are then just their spec."""
+    """All the specs of a space file, one for each algorithm on each env.
+
+    Most files have one algorithm and one env, and so a single spec.
+    """
 
     specs: dict[str, list[Spec]]
-    """By algorithm, the baseline's first, and then by env. All have as many evaluations, and the same `search`."""
+    """The specs by algorithm (the baseline's first), then by env. All share `search` and the number of evaluations."""
     env_names: list[str] = field(default_factory=list)
-    """Empty unless `env` is a list."""
+    """The name of each env. Empty unless `env` is a list."""
     searches_algo: bool = False
     file: Data | None = None
-    """The data of a file that is more than one spec."""
+    """The file's data, or None if the file is one plain spec."""
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
@@ -31,13 +34,14 @@ class Study:
 
     @classmethod
     def restored(cls, spec: Data, stored: Data | None) -> Self:
-        """From the first spec's data, and what `stored` gave."""
+        """Rebuilds a study from its first spec's data and the result of `stored`."""
         if stored is None:
             return cls.of(Spec.model_validate(spec))
         specs = {algo: list(map(Spec.model_validate, each)) for algo, each in stored["specs"].items()}
         return cls(specs, stored["env_names"], stored["searches_algo"], stored["file"])
 
     def stored(self) -> Data | None:
+        """The study as plain data for `restored`, or None if it is one plain spec."""
         if self.file is None:
             return None
         specs = {algo: [spec.to_data() for spec in each] for algo, each in self.specs.items()}
@@ -49,7 +53,7 @@ class Study:
 
     @property
     def on_each_env(self) -> list[Spec]:
-        """The first algorithm's."""
+        """The first algorithm's spec on each env."""
         return next(iter(self.specs.values()))
 
     @property
@@ -70,14 +74,14 @@ class Study:
 
     @property
     def n_evaluations(self) -> int:
-        """Of a whole trial, which meets the envs one after another."""
+        """The number of evaluations in a whole trial, which trains on the envs one after another."""
         return self.first.n_evaluations * len(self.on_each_env)
 
     def algo_of(self, params: Data) -> str:
         return params.get(ALGO, self.first.algo)
 
     def steps_of(self, algo: str) -> int:
-        """Of a whole trial, for each of its seeds."""
+        """The env steps of a whole trial of this algorithm, summed over the envs, for one seed."""
         return sum(spec.total_timesteps for spec in self.specs[algo])
 
     @property
@@ -94,7 +98,7 @@ class Study:
         return self.first.to_data() if self.file is None else copy.deepcopy(self.file)
 
     def with_shared(self, **keys: Any) -> Self:
-        """With other values for `root`, `confirm` or `search`, of which each spec keeps its own `try_first`."""
+        """A copy with new values for `root`, `confirm` or `search` in every spec. Each keeps its own `try_first`."""
 
         def changed(spec: Spec) -> Spec:
             search = keys.get("search", spec.search).model_copy(update={"try_first": spec.search.try_first})
@@ -108,7 +112,7 @@ class Study:
         return replace(study, file=self.file | {key: first[key] for key in keys})
 
     def settled(self, specs: dict[str, list[Spec]]) -> Self:
-        """With these specs in place of its own. What they add, such as a built-in space, goes into the file too."""
+        """A copy with these specs in place of its own. What they add, such as a built-in space, goes into `file`."""
         if self.file is None:
             return replace(self, specs=specs)
         file = self.to_data()

@@ -21,7 +21,7 @@ from tunerl.spec.values import AlgorithmName, Count, lower_case
 MOST_ENVS = 32
 STEPS = "total_timesteps"
 PER_ALGO_KEYS = (STEPS, "hyperparams", "constraints", "policy", "env", "engine", "init_from", "callbacks")
-# The others decide what a score means, which must be the same for all algorithms.
+# The `env` keys that `per_algo` may set. The others decide what a score means, so all algorithms share them.
 PER_ALGO_ENV_KEYS = ("n_envs", "normalize", "fold_normalize", "frame_stack", "max_open", "vec_env")
 # These stand in for `auto` until the env has been measured.
 _STAND_IN_ALGO, STAND_IN_STEPS = "ppo", 100_000
@@ -34,7 +34,7 @@ def is_auto(value: Any) -> bool:
 
 
 def read_study(data: Any, origin: Origin) -> Study:
-    """Raises InputError."""
+    """Validates a space file's data and builds its `Study`. Raises InputError."""
     is_plain = not isinstance(data, dict) or not (
         "per_algo" in data
         or isinstance(data.get("env"), list)
@@ -54,7 +54,7 @@ def read_study(data: Any, origin: Origin) -> Study:
 
 
 def _written(data: Data) -> Iterator[tuple[KeyPath, Any]]:
-    """The baseline and the configs to try first, with their places in the file once `try_first` is a list."""
+    """Yields the baseline and each `try_first` config with its key path, counting a lone `try_first` as a list."""
     yield BASELINE, data.get("baseline")
     configs = tree.get(data, _TRY_FIRST)
     for index, config in enumerate(configs if isinstance(configs, list) else [configs]):
@@ -62,7 +62,7 @@ def _written(data: Data) -> Iterator[tuple[KeyPath, Any]]:
 
 
 class StudyFile:
-    """The data of such a file, with its short forms written out. Raises SpecError."""
+    """The data of a file that is more than one plain spec, with its short forms expanded. Raises SpecError."""
 
     def __init__(self, data: Data, origin: Origin) -> None:
         self.data, self._origin = copy.deepcopy(data), origin
@@ -91,7 +91,7 @@ class StudyFile:
         return found
 
     def _read_algos(self) -> list[str]:
-        """The baseline's first."""
+        """The algorithms of the file, with the baseline's first."""
         given = self.data.get(ALGO)
         if is_auto(given):
             named = [self._algo_in(config, at, None) for at, config in _written(self.data)]
@@ -118,16 +118,20 @@ class StudyFile:
         return algo
 
     def algo_at(self, at: KeyPath) -> str:
-        """Of the baseline, or of a config to try first."""
+        """The algorithm of the baseline or `try_first` config at this path."""
         return self._algo_in(tree.get(self.data, at), at, None) or self.algos[0]
 
     @property
     def named_algos(self) -> list[str]:
-        """Those that the baseline and the configs to try first name."""
+        """The algorithms that the baseline and the `try_first` configs name."""
         return list(filter(None, (self._algo_in(config, at, None) for at, config in _written(self.data))))
 
     def steps(self, algo: str, task: int) -> int | None:
-        """None for `auto`. Where both the env and the algorithm have their own, each scales the file's."""
+        """The `total_timesteps` of this algorithm on env number `task`, or None for `auto`.
+
+        If the file, the env and the algorithm all set it, the env's value is scaled by the algorithm's over the
+        file's.
+        """
         places: list[KeyPath] = [(STEPS,), ("per_algo", algo, STEPS), ("env", task, STEPS)]
         shared, of_algo, of_env = (
             None if is_auto(value := tree.get(self.data, at)) else _checked(Count, value, at) for at in places
@@ -158,7 +162,7 @@ class StudyFile:
         return spec
 
     def origin_of(self, algo: str, task: int) -> Origin:
-        """Tells where in the file a key of that spec stands."""
+        """The `Origin` that maps the keys of one algorithm's spec on one env to their places in the file."""
         own = self.per_algo.get(algo, {})
 
         def in_file(path: KeyPath) -> KeyPath:
@@ -171,7 +175,7 @@ class StudyFile:
 
 
 def laid_over(under: Any, over: Any) -> Any:
-    """Mappings are merged key by key. A distribution, a list or any other value takes the place of the one below."""
+    """Merges `over` into `under`, key by key. A distribution, a list or any other value replaces the one below."""
     sides = under, over
     if not all(isinstance(side, dict) and side.keys().isdisjoint((*KINDS, "value")) for side in sides):
         return under if over is None and isinstance(under, dict) else over
@@ -204,7 +208,7 @@ def _checked(kind: Any, value: Any, at: KeyPath) -> Any:
 
 
 def _env_names(envs: list[Any]) -> list[str]:
-    """Each is also the name of a folder."""
+    """The validated name of each env. The names are also used for folders."""
     if not 1 <= len(envs) <= MOST_ENVS:
         raise SpecError(("env",), f"has {len(envs):,} envs. List from 1 to {MOST_ENVS}.")
     names: list[str] = []
@@ -224,7 +228,10 @@ def _env_names(envs: list[Any]) -> list[str]:
 
 
 def _evaluated_alike(specs: dict[str, list[Spec]]) -> dict[str, list[Spec]]:
-    """With as many evaluations for each as the first has, so that they mark equal shares of a training."""
+    """Gives all specs the same number of evaluations, so that these fall at equal fractions of each training.
+
+    That is the first spec's number, or the nearest below it that fits them all.
+    """
 
     def evaluated(spec: Spec, count: int) -> Spec:
         if spec.n_evaluations == count:
@@ -233,7 +240,7 @@ def _evaluated_alike(specs: dict[str, list[Spec]]) -> dict[str, list[Spec]]:
         return spec.model_copy(update={"eval": marks})
 
     every = [spec for each in specs.values() for spec in each]
-    # A few steps can't always be split into so many whole parts.
+    # A short training can't always be split into that many intervals of whole steps.
     counts = range(every[0].n_evaluations, 0, -1)
     count = next(n for n in counts if all(evaluated(spec, n).n_evaluations == n for spec in every))
     return {algo: [evaluated(spec, count) for spec in each] for algo, each in specs.items()}

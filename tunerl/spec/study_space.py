@@ -15,7 +15,11 @@ from tunerl.spec.study import ALGO, Study
 
 
 class StudySpace:
-    """A point has plain names, and `algo` if that is searched. `parameters` are by key, as algorithms share names."""
+    """The search space of a study, across its algorithms.
+
+    A point uses plain parameter names, plus `algo` if that is searched. `parameters` is indexed by `Parameter.key`,
+    as algorithms share names.
+    """
 
     def __init__(self, study: Study) -> None:
         self.study = study
@@ -36,14 +40,14 @@ class StudySpace:
         return self._spaces[self.study.algo_of(params)]
 
     def branch(self, params: Params) -> Space:
-        """That of the first env, whose parameters and constraints stand for all."""
+        """The space of a point's algorithm on the first env. Its parameters and constraints apply to all envs."""
         return self.on_each_env(params)[0]
 
     def config(self, params: Params, task: int = 0) -> TrainConfig:
         return self.on_each_env(params)[task].config(params)
 
     def of_algo(self, algo: str, params: Params) -> Params:
-        """A point of one algorithm's space, as a point of this one."""
+        """Converts a point of one algorithm's space to a point of the study's space."""
         return ({ALGO: algo} if self.study.searches_algo else {}) | params
 
     def draw(self, choose: Callable[[Parameter], Any]) -> Params:
@@ -68,7 +72,7 @@ class StudySpace:
 
     @property
     def constrained(self) -> set[str]:
-        """The keys that a constraint speaks of."""
+        """The keys of the parameters that appear in a constraint."""
         names = {algo: spaces[0].constrained for algo, spaces in self._spaces.items()}
         return {p.key for algo, own in self._by_name.items() for p in own.values() if p.name in names[algo]}
 
@@ -77,11 +81,11 @@ class StudySpace:
         return {own[name].key if name in own else name: value for name, value in params.items()}
 
     def point(self, by_key: dict[str, Any]) -> Params:
-        """From a value for each key, less those of other algorithms and those that a `when` switches off."""
+        """Builds a point from values by key, dropping those of other algorithms and those switched off by `when`."""
         return self.draw(lambda parameter: by_key.get(parameter.key, ABSENT))
 
     def leaf_of(self, parameter: Parameter) -> dict[str, Any]:
-        """As the file has it."""
+        """The mapping that defines this parameter in the file."""
         return tree.get(self._data, self.places_of(parameter)[0])
 
     @cached_property
@@ -89,7 +93,7 @@ class StudySpace:
         return self.study.to_data()
 
     def places_of(self, parameter: Parameter) -> list[KeyPath]:
-        """Where it stands in the study's file."""
+        """The key paths at which this parameter is defined in the study's file."""
         own = ("per_algo", parameter.algo or self.study.first.algo, *parameter.path)
         if tree.get(self.study.file, own) is not ABSENT:
             return [own]

@@ -1,4 +1,4 @@
-"""The kind of task that an env sets, as far as the choice of a space and of first configs depends on it."""
+"""Facts about an env: the kind of task, which selects the built-in space and openers, and how it behaves."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -9,17 +9,19 @@ _HARDEST_FIRST: tuple[Observations, ...] = ("dict", "image", "other", "floats")
 
 @dataclass(frozen=True)
 class TaskKind:
+    """The properties of an env that decide the built-in space, the openers and the cost estimates."""
+
     continuous: bool = False
-    """Whether the actions are."""
+    """Whether the action space is continuous."""
     observations: Observations = "floats"
     inputs: int = 8
-    """The numbers in one observation, with a one-hot vector for a discrete part."""
+    """The size of a flattened observation, with a discrete part counted as a one-hot vector."""
     is_slow: bool = False
     """Whether a step of the env takes half a millisecond or more."""
 
     @classmethod
     def common(cls, kinds: list["TaskKind"]) -> "TaskKind":
-        """One whose built-in space suits them all."""
+        """The kind whose built-in space suits all of `kinds`."""
         seen = {kind.observations for kind in kinds}
         hardest = next(each for each in _HARDEST_FIRST if each in seen)
         is_continuous, is_slow = all(kind.continuous for kind in kinds), any(kind.is_slow for kind in kinds)
@@ -35,13 +37,13 @@ class EnvBehaviour:
     varies: bool | None = None
     """Whether episodes differ at all."""
     fingerprint: dict[str, list[float]] = field(default_factory=dict)
-    """By what they measure, the sequences of numbers that did repeat."""
+    """The sequences of numbers that were reproducible, by the name of what they measure."""
     source: str | None = None
     """A checksum of the files that define the env and its wrappers."""
 
     @classmethod
     def together(cls, by_name: dict[str, "EnvBehaviour"]) -> "EnvBehaviour":
-        """Of several envs, as far as a resume compares it."""
+        """Merges the fingerprints of several envs, which a resume compares. The other fields are left unknown."""
         marks = {
             f"{what} of {name}": m for name, each in by_name.items() for what, m in each.fingerprint.items()
         }

@@ -6,6 +6,7 @@ from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted
 
 
 def get(tree: Any, path: KeyPath) -> Any:
+    """The value at `path`, or ABSENT."""
     for part in path:
         keys = range(len(tree)) if isinstance(tree, list) else tree if isinstance(tree, dict) else ()
         if part not in keys:
@@ -15,6 +16,7 @@ def get(tree: Any, path: KeyPath) -> Any:
 
 
 def put(tree: Any, path: KeyPath, value: Any) -> None:
+    """Sets the value at `path`, creating mappings on the way."""
     for depth, part in enumerate(path):
         if isinstance(tree, list) and not (isinstance(part, int) and part < len(tree)):
             problem = f"{dotted(path[:depth])} is a list of {len(tree)}. Name an item by its number, from 0."

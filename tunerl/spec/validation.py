@@ -1,4 +1,4 @@
-"""Builds a `Spec` from plain data, and words pydantic's findings for the user."""
+"""Builds a `Spec` from plain data, and rewords pydantic's errors for the user."""
 
 import typing
 from difflib import get_close_matches
@@ -59,7 +59,7 @@ def validate(data: Any, origin: Origin) -> Spec:
 
 
 def refuse_subproc(env: Env) -> None:
-    """For a factory that returns a vector env."""
+    """Refuses `vec_env: subproc`. Call it for a factory that returns a vector env."""
     if env.vec_env == "subproc":
         raise SpecError(
             ("env", "vec_env"), "does not apply to a factory's own vector env. Remove it.", env.vec_env
@@ -83,7 +83,7 @@ def check_vector_keys(env: Env) -> None:
 
 
 def check_combinations(spec: Spec) -> None:
-    """What no single key can show, and the keys that may hold a distribution."""
+    """Checks the rules that span several keys, and the values of keys that may hold a distribution."""
     space = Space(spec)
     check_vector_keys(spec.env)
     for key in ("n_envs", "frame_stack"):

@@ -1,4 +1,4 @@
-"""The kinds of single value that a spec holds: counts, durations, names."""
+"""The types and parsers of single values in a spec: counts, durations, names."""
 
 import math
 import re

@@ -17,14 +17,17 @@ _STEPS_OF_AN_EPISODE = 200
 
 
 class Work(NamedTuple):
-    """Counts that each take a roughly constant time. An algorithm of no known kind has only the first two."""
+    """Counts of the operations in one training, each of which takes a roughly constant time.
+
+    For an algorithm of no known kind, only the first two are counted.
+    """
 
     env_steps: float
     policy_calls: float
     passes: float = 0
-    """Through a network, in updates, each with a whole minibatch."""
+    """The network passes made in updates, each on a whole minibatch."""
     multiplications: float = 0
-    """In those passes."""
+    """The multiplications in those passes."""
 
 
 @cache
@@ -53,7 +56,7 @@ def work_of(space: Space, params: Params, task: TaskKind) -> Work:
 
 
 def _kindred(hyperparams: dict[str, Any]) -> Algorithm | None:
-    """What a class of the user's own is counted as, going by the arguments that it is given."""
+    """The built-in algorithm that a user's own class is costed as, guessed from its arguments, or None."""
     if hyperparams.keys() & {"train_freq", "gradient_steps", "learning_starts", "buffer_size"}:
         return ALGORITHMS["dqn" if any(key.startswith("exploration_") for key in hyperparams) else "sac"]
     return ALGORITHMS["ppo"] if "n_epochs" in hyperparams else None

@@ -27,9 +27,9 @@ def read(path: Path, origin: Origin, *, python_tags: bool = False) -> Any:
 
 
 def parse(content: str | bytes, origin: Origin, path: KeyPath = (), *, python_tags: bool = False) -> Any:
-    """The one document in `content`. The line of each key goes into `origin`.
+    """Parses the single YAML document in `content`, and records the line of each key in `origin`.
 
-    With `python_tags`, what PyYAML has written for a Python object is read as the data that stands there.
+    With `python_tags`, a node that PyYAML tagged as a Python object is read as plain data.
     """
     try:
         text = Reader(content).buffer.strip("\0\ufeff")
@@ -64,7 +64,7 @@ class OneLine(dict[Any, Any]):
 
 
 def dump(data: object, comments: Mapping[KeyPath, str] | None = None) -> str:
-    """`comments` stand at the ends of the lines of the keys that they name."""
+    """Formats data as YAML. `comments` maps key paths to comments for the ends of their lines."""
     text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=MAX_BYTES)
     if not comments:
         return text

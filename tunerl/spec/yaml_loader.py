@@ -13,7 +13,7 @@ MAX_DEPTH = 32
 MAX_NODES = 100_000
 TAG = "tag:yaml.org,2002:"
 _DIGITS = "[0-9]+(_[0-9]+)*"
-# What a word without quotes can be besides text. So a date stays text, which a journal can hold.
+# The types that an unquoted scalar can have besides str. A date stays a string, which the journal can store.
 _TYPES = {
     "null": "(?i:null|~|)|None",
     "bool": "(?i:true|false|yes|no)",
@@ -38,7 +38,7 @@ def check_size(nodes: int, path: KeyPath) -> None:
 
 
 class Loader(Composer, yaml.CSafeLoader):
-    """Follows the path of each node as it is read, so that a limit stops the work as soon as it is passed."""
+    """A YAML loader that tracks the key path of each node, and stops as soon as a size limit is passed."""
 
     def __init__(self, text: str, origin: Origin, path: KeyPath, python_tags: bool) -> None:
         # Text that was copied from a web page often has no-break spaces, which YAML takes for letters.
@@ -84,7 +84,7 @@ class Loader(Composer, yaml.CSafeLoader):
         return self._text[node.start_mark.index : node.end_mark.index]
 
     def _key(self) -> ScalarNode:
-        """A key is text as typed, or a whole number."""
+        """Reads a mapping's key, as an integer if it is one and else as the text that was typed."""
         if not self.check_event(ScalarEvent):
             raise SpecError(self._path, "a key must be a plain word. Check the brackets and colons here.")
         key = self.compose_scalar_node(None)
@@ -113,7 +113,7 @@ class Loader(Composer, yaml.CSafeLoader):
             self._refuse_duplicates(node)
 
     def _join_merges(self, node: MappingNode) -> None:
-        """Of several `<<` in a mapping the first prevails, as it does in a list of them."""
+        """Joins several `<<` merge keys into one. The first takes precedence, as it does in a list of merges."""
         if merges := [pair for pair in node.value if pair[0].value == "<<"]:
             sources = [s for _, v in merges for s in (v.value if isinstance(v, SequenceNode) else [v])]
             joined = merges[0][0], SequenceNode(f"{TAG}seq", sources, node.start_mark)
