@@ -1,6 +1,7 @@
-"""Puts the spaces that SB3 would misread into a form that it reads rightly.
+"""Converts the spaces that SB3 would misread into ones that it supports.
 
-SB3 counts discrete values from 0, takes them in one dimension, needs an axis in a Box, and gives only floats there.
+SB3 needs discrete spaces to start at 0 and have one dimension, and a Box to have at least one axis. Its Box actions are
+always floats.
 """
 
 from dataclasses import dataclass
@@ -12,13 +13,13 @@ from gymnasium import spaces
 
 from tunerl.fast.encoder import parts_of
 
-# On a wrapped env and on its saved model, where there is something to adapt: the env's own two spaces.
+# The attribute of an adapted env, and of its saved model, that holds the original observation and action spaces.
 ENV_SPACES = "env_spaces"
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """Between the values of one of the env's spaces, and those of the space that the model has for it."""
+    """Converts values between one of the env's spaces and the space that the model uses in its place."""
 
     env_space: Any
     model_space: Any
@@ -50,7 +51,10 @@ def _conversion(space: spaces.Space, is_action: bool) -> Conversion | None:
 
 
 class Adapter:
-    """The conversions for an env's spaces. Those of the observation are by a Dict's key, or else under None."""
+    """Converts an env's observations for the model, and the model's actions for the env.
+
+    `observations` holds the conversions by Dict key, or under None for any other observation space.
+    """
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         parts = parts_of(observation_space)
@@ -64,7 +68,7 @@ class Adapter:
 
     @classmethod
     def of(cls, model: object) -> "Adapter":
-        """The one that the model was trained with."""
+        """The adapter that the model was trained with."""
         return cls(*getattr(model, ENV_SPACES, None) or (spaces.Space(), spaces.Space()))
 
     def to_model(self, observation: Any) -> Any:

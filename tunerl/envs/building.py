@@ -63,7 +63,7 @@ class EnvBuilder:
         return Adapter(env.observation_space, env.action_space).wrap(env)
 
     def unadapted(self) -> gym.Env:
-        """With the user's wrappers, and the spaces that those give it."""
+        """Builds the env with the user's wrappers, without adapting its spaces for SB3."""
         self.code.enter()
         with registered(self.config.env):
             raw = RawEnv(self._bare_env())
@@ -90,7 +90,7 @@ class EnvBuilder:
                 env = gym.make(described.label, **{"disable_env_checker": True} | kwargs)
             else:
                 env = resolve(described.factory, _FACTORY)(**kwargs)
-            if is_vector(env):  # The checks find this, and write it into the config.
+            if is_vector(env):  # The checks detect a vector env and record that in the config.
                 resources.callback(env.close)
                 return FirstOfVector(source_of(env), resources.pop_all())  # type: ignore[arg-type]
             if not isinstance(env, gym.Env):
@@ -103,7 +103,7 @@ class EnvBuilder:
             return HoldsIndex(env, resources.pop_all()) if described.index_kwarg else env
 
     def vector(self, size: int, resources: ExitStack) -> VectorSource:
-        """The simulator's own vector env, of this size if it can be told one. `resources` will close it."""
+        """Builds the simulator's own vector env, with `size` envs if it accepts a size. `resources` will close it."""
         self.code.enter()
         described, kwargs = self.config.env, self._arguments(resources)
         with registered(described):
@@ -133,6 +133,7 @@ class EnvBuilder:
 
 
 def has_single_form(env: Env) -> bool:
+    """Whether the env can be built as a single env, and not only as a vector env."""
     if not env.is_vector:
         return True
     if env.is_only_vector:
@@ -142,7 +143,7 @@ def has_single_form(env: Env) -> bool:
 
 
 def registered_spec(env_id: str) -> EnvSpec:
-    """Of an id as `gym.make` takes it: after an optional module, and in its latest version if it names none."""
+    """Looks up an env id as `gym.make` does: it may have a `module:` prefix, and defaults to the latest version."""
     module, _, name = env_id.rpartition(":")
     if module:
         importlib.import_module(module)
@@ -161,7 +162,7 @@ def names_function(name: str, value: Any) -> bool:
 
 
 def _wrapper_arguments(arguments: dict[str, Any], at: KeyPath) -> dict[str, Any]:
-    """A copy for one wrapper, with what YAML has no word for: functions, and the tuple that a shape must be."""
+    """Copies a wrapper's arguments, turning import paths into functions and a `shape` list into a tuple."""
 
     def converted(name: str, value: Any) -> Any:
         if names_function(name, value):
@@ -172,6 +173,7 @@ def _wrapper_arguments(arguments: dict[str, Any], at: KeyPath) -> dict[str, Any]
 
 
 def vectorize(env_fns: Sequence[Callable[[], gym.Env]], kind: str) -> VecEnv:
+    """Builds a VecEnv: with a process for each env if `kind` is "subproc", and otherwise in this process."""
     if kind == "subproc":
         return SubprocessEnvs(env_fns)
     with ExitStack() as on_failure:
@@ -187,7 +189,7 @@ def vectorize(env_fns: Sequence[Callable[[], gym.Env]], kind: str) -> VecEnv:
 
 
 def training_envs(config: TrainConfig, code: CodeRoot) -> VecEnv:
-    """The vector of recorded envs, without the layers of `preprocessed`."""
+    """Builds the training VecEnv, which records episodes. `preprocessed` adds normalisation and frame stacking."""
     if config.env.is_vector:
         return VectorEnvs(
             partial(EnvBuilder(config, code, {}).vector, config.env.n_envs), InfoRules.of(config)
@@ -197,13 +199,16 @@ def training_envs(config: TrainConfig, code: CodeRoot) -> VecEnv:
 
 
 def preprocessed(envs: VecEnv, config: TrainConfig, gamma: float | None, stack_first: bool) -> VecEnv:
-    """Normalises and stacks frames. The normaliser discounts as the model does, unless told otherwise."""
+    """Wraps the envs in VecNormalize and VecFrameStack, as the config asks.
+
+    The normaliser uses the model's `gamma`, unless `env.normalize` sets its own.
+    """
     normalize = config.env.normalize
     if config.env.frames > 1 and stack_first:
         envs = VecFrameStack(envs, config.env.frames)
     if normalize is not False:
         discount: dict[str, Any] = {} if gamma is None else {"gamma": gamma}
-        # A linear layer can't clip, so a folded model would act otherwise than the one that was scored.
+        # A linear layer can't clip, so with clipping a folded model would differ from the one that was scored.
         unclipped: dict[str, Any] = {"clip_obs": math.inf} if config.env.fold_normalize else {}
         arguments = discount | unclipped | ({} if normalize is True else normalize)
         envs = _normalized(envs, arguments, has_replay=stack_first)
@@ -218,7 +223,7 @@ def _normalized(envs: VecEnv, arguments: dict[str, Any], has_replay: bool) -> Ve
     images = [key for key, part in parts.items() if is_image_space(part)]
     is_last = any(not is_image_space_channels_first(parts[key]) for key in images)
     if has_replay and is_last and not set(images) & set(scaled):
-        # SB3 would do this above the normaliser, and then fill its replay buffer from below.
+        # SB3 would transpose outside the normaliser, but fill its replay buffer with untransposed images.
         envs = VecTransposeImage(envs)
     normalizer = VecNormalize(envs, **arguments)
     # SB3 keeps the env's dtype, and its buffers would then round what has been normalised.

@@ -1,4 +1,4 @@
-"""Numbers that no two live envs on a machine share."""
+"""Gives each open env an index that is unique on this machine, for `env.index_kwarg`."""
 
 import socket
 from contextlib import ExitStack
@@ -13,7 +13,7 @@ _PORTS = range(28_000, 32_000)
 
 
 def claim_index() -> tuple[int, socket.socket]:
-    """The lowest free number. It stays taken until the socket is closed."""
+    """Claims the lowest free index. Returns it with a socket, which holds the claim until it is closed."""
     claim = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     for index, port in enumerate(_PORTS):
         try:
@@ -26,6 +26,8 @@ def claim_index() -> tuple[int, socket.socket]:
 
 
 class HoldsIndex(gym.Wrapper[Any, Any, Any, Any]):
+    """A wrapper that releases the env's index when the env is closed."""
+
     def __init__(self, env: gym.Env, claim: ExitStack) -> None:
         super().__init__(env)
         self._claim = claim

@@ -23,6 +23,8 @@ _INFOS_HELD = 256
 
 @dataclass(frozen=True, slots=True)
 class Episode:
+    """The record of one episode. `cut` means that an evaluation stopped it before the env ended it."""
+
     raw_return: float
     length: int
     success: bool | None
@@ -31,11 +33,11 @@ class Episode:
 
 
 class RawEnv(Monitor):
-    """Sits under the user's wrappers, where it sees the true rewards and the true resets."""
+    """The innermost wrapper: a Monitor that sees the rewards and resets before the user's wrappers change them."""
 
     resets = 0
     owns_generators = False
-    """Set for the class where a process has just one env, whose seed then also seeds the global generators."""
+    """Whether a seeded reset also seeds the global generators. Set on the class in a process with just one env."""
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         self.resets += 1
@@ -45,7 +47,7 @@ class RawEnv(Monitor):
 
 
 class WithoutEpisodeInfo(gym.Wrapper):
-    """Gymnasium's RecordEpisodeStatistics refuses an info in which Monitor has left its key."""
+    """Removes Monitor's "episode" key from the info, because Gymnasium's RecordEpisodeStatistics refuses it."""
 
     def step(self, action: Any) -> Step:
         step = self.env.step(action)
@@ -61,16 +63,17 @@ def layers(env: gym.Env) -> Iterator[gym.Env]:
 
 
 def step_limit_of(wrappers: Iterable[object]) -> int | None:
-    """That of the shortest TimeLimit among these, if there is one."""
+    """The step limit of the shortest TimeLimit among these wrappers, or None if there is none."""
     limits = (each._max_episode_steps for each in wrappers if isinstance(each, gym.wrappers.TimeLimit))
     return min(limits, default=None)
 
 
 class EpisodeRecorder(gym.Wrapper):
-    """Sits on top of the user's wrappers.
+    """The outermost wrapper, which records each episode's raw return, length, success and info values.
 
-    An episode is over when the top says so and the reset that follows reaches the bottom. So a time limit
-    among the wrappers ends one, and a wrapper that reports an end at each lost life does not.
+    An episode is over when the wrapped env reports an end and the next reset reaches the `RawEnv`. So a time limit
+    among the wrappers ends an episode, and a wrapper that reports an end at each lost life does not.
+
     `build` returns the wrapped env, with a `RawEnv` in it.
     """
 

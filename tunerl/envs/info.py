@@ -20,13 +20,15 @@ _COMBINE["last"] = lambda values: values[-1]
 
 @dataclass(frozen=True)
 class InfoRules:
+    """Which info keys to record, and how to reduce each one's values over an episode."""
+
     listed: dict[str, str] = field(default_factory=dict)
     auto: bool = False
     skipped: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, config: TrainConfig) -> "InfoRules":
-        """The config's `log.info`, and the key of its metric."""
+        """The rules for the config's `log.info`, plus the info key of its metric, if it has one."""
         listed: dict[str, str] = {} if config.log.info == "auto" else dict(config.log.info)
         if key := config.metric.info_key:
             listed.setdefault(key, automatic_reduction(key))
@@ -40,7 +42,10 @@ class InfoRules:
 
 
 class InfoReducer:
-    """Takes infos in batches, which is several times cheaper than key by key on every step."""
+    """Reduces the step infos of one episode at a time.
+
+    It takes infos in batches, which is several times faster than going key by key on every step.
+    """
 
     def __init__(self, rules: InfoRules) -> None:
         self._rules = rules
@@ -60,7 +65,7 @@ class InfoReducer:
                 self._running[key] = value, count
 
     def take(self) -> dict[str, float]:
-        """The episode's values. A key that no step gave is left out."""
+        """Returns the episode's reduced values and starts a new episode. Keys that no step gave are left out."""
         running, self._running = self._running, {}
         return {
             key: value / count if self._reductions[key] == "mean" else float(value)
@@ -69,7 +74,10 @@ class InfoReducer:
 
 
 def _numbers(key: str, infos: list[dict[str, Any]]) -> list[float]:
-    """As Python's numbers: a sum of float32 or uint8 would lose digits or wrap around."""
+    """The scalar values of `key` in these infos, as Python numbers.
+
+    A sum of float32 or uint8 values would lose digits or wrap around.
+    """
     try:
         values = list(map(itemgetter(key), infos))
     except KeyError:

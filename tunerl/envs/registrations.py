@@ -1,4 +1,4 @@
-"""Carries Gymnasium ids that only the calling program has registered to workers, resumes and exports."""
+"""Makes Gymnasium ids that only the calling program has registered available to workers, resumes and exports."""
 
 import runpy
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,7 @@ Registry = dict[str, EnvSpec]
 
 @cache
 def _gymnasiums_own() -> Registry:
-    """What a new process finds in the registry. Gymnasium keeps no list of that, so its module is run again."""
+    """The registry as a new process would find it. Gymnasium keeps no copy, so its `envs` module is run again."""
     present = dict(gym.registry)
     gym.registry.clear()
     try:
@@ -32,7 +32,7 @@ def _gymnasiums_own() -> Registry:
 
 
 def callers_registrations() -> Registry:
-    """The ids that a new process would lack. Ask before the space's own modules are imported."""
+    """The registrations that a new process would lack. Call it before the space's own modules are imported."""
     own = _gymnasiums_own()
     # Some of Gymnasium's entry points are functions, which are new objects each time that its module is run.
     return {
@@ -45,7 +45,7 @@ def callers_registrations() -> Registry:
 
 @contextmanager
 def noting_use(registrations: Registry) -> Iterator[list[str]]:
-    """Lists those of the ids that are made within the block, also by another env or by a factory."""
+    """Yields a list that collects which of these ids are made within the block, even by another env or a factory."""
     made: list[str] = []
 
     def noting(entry: EnvSpec) -> EnvSpec:
@@ -65,7 +65,10 @@ def noting_use(registrations: Registry) -> Iterator[list[str]]:
 
 
 def carried(registrations: Registry, used: Iterable[object]) -> str | None:
-    """An import path for those of the registrations that are named in `used`, with or without a version."""
+    """Pickles the registrations named in `used`, with or without a version, for the workers.
+
+    Returns an import path for them, or None if there are none.
+    """
     names = {name for name in used if isinstance(name, str)}
     needed = {n: each for n, each in registrations.items() if n in names or n.rpartition("-v")[0] in names}
     for name, each in needed.items():
@@ -83,7 +86,7 @@ def carried(registrations: Registry, used: Iterable[object]) -> str | None:
 
 @contextmanager
 def registered(env: Env) -> Iterator[None]:
-    """Puts an env's carried ids into Gymnasium's registry. What the program itself has there comes back after."""
+    """Adds the env's carried ids to Gymnasium's registry, and on exit restores any entries that they replaced."""
     ours: Registry = resolve(env.registrations, ("env", "registrations")) if env.registrations else {}
     theirs = {name: gym.registry[name] for name in ours if name in gym.registry}
     gym.registry.update(ours)

@@ -1,4 +1,4 @@
-"""SB3's subprocess envs, made to pass their errors on and to close whatever happened."""
+"""A SubprocVecEnv that passes its envs' errors on to the parent, and can always be closed."""
 
 import contextlib
 import multiprocessing
@@ -36,6 +36,8 @@ class EnvProcessError(Exception):
 
 
 class SubprocessEnvs(SubprocVecEnv):
+    """Runs each env in its own process. An error in an env is raised in the parent."""
+
     def __init__(self, env_fns: Sequence[Callable[[], gym.Env]]) -> None:
         self.waiting = self.closed = False
         can_fork = "forkserver" in multiprocessing.get_all_start_methods()
@@ -47,7 +49,7 @@ class SubprocessEnvs(SubprocVecEnv):
         if method == "forkserver":
             context.set_forkserver_preload(["tunerl.envs.building"])  # torch is then imported just once
         remotes, self.processes = [], []
-        # The fork server's own output goes to where this process's did when it first needed one.
+        # Pass on the current stdout and stderr: the fork server keeps those that this process had when it started.
         with _main_module_hidden(), Connection(os.dup(1)) as output, Connection(os.dup(2)) as errors:
             for env_fn in env_fns:
                 ours, theirs = context.Pipe()
@@ -65,7 +67,10 @@ class SubprocessEnvs(SubprocVecEnv):
             raise
 
     def close(self) -> None:
-        """SB3's own would wait for ever on an env that has died or hangs."""
+        """Closes the envs, and kills any process that does not exit in time.
+
+        SB3's `close` would wait for ever on an env that has died or hangs.
+        """
         if self.closed:
             return
         self.closed = True
@@ -81,7 +86,7 @@ class SubprocessEnvs(SubprocVecEnv):
 
 @contextlib.contextmanager
 def _main_module_hidden() -> Iterator[None]:
-    """Else each child would run the user's script again, and with it the search."""
+    """Hides `__main__`, so that child processes do not run the user's script, and with it the search, again."""
     main = sys.modules["__main__"]
     sys.modules["__main__"] = types.ModuleType("__main__")
     try:
@@ -112,7 +117,7 @@ def _serve(
 
 
 class _Failure:
-    """Raises in the parent, as the answer to its request is unpickled."""
+    """A reply that raises the env's error in the parent process when it is unpickled."""
 
     def __init__(self, error: BaseException) -> None:
         kept = next((kind for kind in (FloatingPointError, InputError) if isinstance(error, kind)), None)

@@ -1,4 +1,4 @@
-"""Runs work that opens the user's env in a child process, so that an exit, a crash or a hang in it has a message.
+"""Runs work that opens the user's env in a child process, so that an exit, a crash or a hang can be reported.
 
 The child is a fork: it needs no imports, and has all that the caller has registered or defined.
 """
@@ -36,7 +36,7 @@ _NO_FORK = "TUNERL_NO_FORK"
 
 
 class Call(IntEnum):
-    """What the child is waiting for."""
+    """The env call that the child process is in."""
 
     NOTHING = 0
     CONSTRUCTOR = 1
@@ -45,18 +45,18 @@ class Call(IntEnum):
     CLOSE = 4
 
 
-# Without `search.trial_timeout`. A simulator may take minutes to start.
+# The timeouts in seconds when `search.trial_timeout` is not set. A simulator may take minutes to start.
 _USUAL_TIMEOUTS = {Call.CONSTRUCTOR: 300, Call.RESET: 300, Call.STEP: 60, Call.CLOSE: 60}
-# The present call and the count of calls. In a child, its parent reads this memory.
+# The current call and the number of calls so far. In a child this is shared memory, which the parent reads.
 _calls: Any = [Call.NOTHING, 0]
 
 
 class OutOfTimeError(Exception):
-    """The work was sound, but was stopped at the time that its caller had set."""
+    """The work was stopped at its caller's time limit, without having failed."""
 
 
 def call_env(call: Call, function: Callable[..., T], *arguments: Any) -> T:
-    """Calls the function, and lets a supervising process know. Each call within it starts the time anew."""
+    """Calls `function`, and tells any supervising process which env call it is. A nested call restarts the timeout."""
     outer, _calls[0], _calls[1] = _calls[0], call, _calls[1] + 1
     try:
         return function(*arguments)
@@ -65,7 +65,10 @@ def call_env(call: Call, function: Callable[..., T], *arguments: Any) -> T:
 
 
 def is_supervised() -> bool:
-    """Whether this is such a child. It must keep to one thread, as OpenMP would wait for those of its parent."""
+    """Whether this process is a child started by `supervised`.
+
+    Such a child must use only one thread, as OpenMP would wait for the threads of its parent.
+    """
     return isinstance(_calls, memoryview)
 
 
@@ -77,11 +80,13 @@ def supervised(
     say: Callable[[str], None] | None = None,
     seconds: float | None = None,
 ) -> T:
-    """Returns what `work` does. Raises its TunerlError, and RunError for any other way in which it ends.
+    """Runs `work` in a forked child process where possible, and returns its result.
 
-    :param label: What the work is, to begin a sentence.
+    A TunerlError from `work` is raised again here. Any other failure raises RunError.
+
+    :param label: A name for the work, with which messages begin.
     :param timeout: The longest that one call of the env may take.
-    :param say: Is told now and then that the work goes on.
+    :param say: Called with a progress message every few seconds.
     :param seconds: The time after which to raise OutOfTimeError.
     """
     if is_supervised() or not _can_fork():
@@ -112,7 +117,7 @@ def supervised(
 
 
 def _can_fork() -> bool:
-    """CUDA, JAX and threads do not survive a fork, and a daemon may have no children."""
+    """Whether it is safe to fork. CUDA, JAX and threads do not survive a fork, and a daemon may have no children."""
     has_cuda = "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
     is_unfit = (
         has_cuda or "jax" in sys.modules or modules_with_threads or multiprocessing.current_process().daemon
@@ -152,9 +157,9 @@ def _wait(
     seconds: float | None,
     say: Callable[[str], None] | None,
 ) -> str | None:
-    """Returns when the child has answered or died, or else with the call that hangs."""
+    """Waits for the child's answer. Returns None once it can be read, or else a description of the crash or hang."""
     started = last_sign = time.monotonic()
-    # Time is counted in polls, so that a pause of the whole command is no hang.
+    # Time is counted in polls, so that suspending the whole command does not look like a hang.
     number = polls = 0
     while not answer.poll(_POLL_SECONDS):
         if not child.is_alive():
@@ -177,7 +182,7 @@ def _wait(
 
 
 def _end(child: Any) -> None:
-    """Lets it close its envs, and then kills it with all that it has started."""
+    """Stops the child: gives it time to close its envs, then kills it and every process that it started."""
     child.terminate()
     child.join(_SECONDS_TO_CLOSE)
     with suppress(ProcessLookupError):

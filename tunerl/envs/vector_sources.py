@@ -27,7 +27,7 @@ _REWARD_WRAPPERS = (
 
 
 class VectorStep(NamedTuple):
-    """Where an episode ends, its last observation is in the info."""
+    """The result of one step of a vector env. Where an episode ends, its last observation is in the info."""
 
     observations: Any
     rewards: np.ndarray
@@ -38,7 +38,10 @@ class VectorStep(NamedTuple):
 
 
 class VectorSource(ABC):
-    """The spaces are those of one env. Observations may be the vector's own arrays, which its next call overwrites."""
+    """A common interface to SB3's and Gymnasium's vector envs.
+
+    The spaces are those of one env. Observations may be the vector's own arrays, which its next call overwrites.
+    """
 
     observation_space: gym.Space
     action_space: gym.Space
@@ -67,14 +70,14 @@ class VectorSource(ABC):
 
     @abstractmethod
     def get(self, name: str) -> Sequence[Any]:
-        """An attribute of each env."""
+        """The value of an attribute in each env."""
 
     @abstractmethod
     def set(self, name: str, value: Any, indices: VecEnvIndices) -> None: ...
 
     @abstractmethod
     def call(self, method: str, *arguments: Any, indices: Indices = None, **named: Any) -> Sequence[Any]:
-        """A method's result for each of these envs, or for all."""
+        """Calls a method on the envs in `indices`, or on all, and returns a result for each."""
 
     def first_frame(self) -> Any:
         frames = self.vector.render()
@@ -86,7 +89,7 @@ def is_vector(value: object) -> bool:
 
 
 def _wrappers_of(vector: Any) -> list[Any]:
-    """From the outside in: those of the vector, and those of its first env if that is in this process."""
+    """The vector's layers from the outside in, then those of its first env if that is in this process."""
     attributes = vars(vector)
     if is_vector(inner := attributes.get("venv", attributes.get("env"))):
         return [vector, *_wrappers_of(inner)]
@@ -96,13 +99,14 @@ def _wrappers_of(vector: Any) -> list[Any]:
 
 
 def source_of(vector: VecEnv | VectorEnv) -> VectorSource:
+    """Wraps an SB3, Gymnasium or SuperSuit vector env in the VectorSource for its kind."""
     if not isinstance(vector, VecEnv):
         return _Gymnasium(vector)
     wrappers = _wrappers_of(vector)
     depth = next((i for i, each in enumerate(wrappers) if type(each).__name__ == "SB3VecEnvWrapper"), None)
     if depth is None:
         return _StableBaselines(vector)
-    # SuperSuit's wrapper for SB3 takes no seed, and hides which ends are time limits, so it is passed by.
+    # SuperSuit's wrapper for SB3 takes no seed, and hides which ends are time limits, so it is bypassed.
     for wrapper in (each for each in wrappers[:depth] if not isinstance(each, VecMonitor)):
         raise _refused(
             f"{type(wrapper).__name__} can't stand around SuperSuit's vector, which takes no seed through it. "
@@ -146,7 +150,10 @@ class _StableBaselines(VectorSource):
 
 
 def _completed(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: Infos) -> VectorStep:
-    """For a vector that has restarted its envs itself. Only after a time limit does the last observation count."""
+    """Builds the step of a vector that restarts its envs itself, filling in any missing terminal observation.
+
+    The terminal observation matters only after a time limit, so only then is a missing one an error.
+    """
     for index in np.flatnonzero(dones):
         if TERMINAL not in infos[index]:
             if infos[index].get(TIMED_OUT):
@@ -226,7 +233,7 @@ class _Gymnasium(VectorSource):
     def get(self, name: str) -> Sequence[Any]:
         inner = self.vector.unwrapped
         if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-            if not self.has(name):  # An error in an async env's process would end that.
+            if not self.has(name):  # An error in an async env's process would end that process.
                 raise AttributeError(f"The envs have no attribute {name}")
             return inner.call("get_wrapper_attr", name)
         return [getattr(inner, name)] * self.size
@@ -259,11 +266,15 @@ class _Gymnasium(VectorSource):
 
 
 def one_of(observations: Any, index: Any) -> Any:
+    """A copy of one env's observation from a batch."""
     return map_parts(lambda part: np.array(part[index]), observations)
 
 
 def _by_env(given: dict[str, Any], size: int) -> Infos:
-    """Gymnasium has an array for each key, and under `_key` whether each env gave it."""
+    """Splits Gymnasium's vector info into a dict for each env.
+
+    Gymnasium has an array for each key, and under `_key` whether each env gave it.
+    """
     infos: Infos = [{} for _ in range(size)]
     for key, values in given.items():
         if key.startswith("_") and key[1:] in given:

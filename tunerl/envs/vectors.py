@@ -1,4 +1,4 @@
-"""A simulator that is already a vector env: as SB3 trains on it, and as one env for the checks."""
+"""Adapts a simulator that is already a vector env: as a VecEnv for SB3, and as a single env for the checks."""
 
 import copy
 import math
@@ -20,15 +20,15 @@ from tunerl.fast.encoder import parts_of
 
 # Makes the vector, and leaves on the stack all that must be closed with it.
 OpenVector = Callable[[ExitStack], VectorSource]
-# In the info of a step that an env spent on its reset.
+# The info key that flags a step that an env spent on its reset.
 RESET_STEP = "reset_step"
 
 
 class VectorEnvs(VecEnv):
-    """Adapts the spaces and records whole episodes, as the wrappers around a single env do.
+    """A VecEnv over a simulator's own vector env, which adapts the spaces and records whole episodes.
 
-    A step that an env spends on its reset looks like an episode of that one step. `reset_steps` lists the envs of each
-    step that did so, for the training to take those out.
+    A step that an env spends on its reset looks like an episode of one step. For each step, `reset_steps` lists the
+    envs that did so, so that training can remove those transitions.
     """
 
     def __init__(self, open_vector: OpenVector, rules: InfoRules | None = None) -> None:
@@ -98,7 +98,7 @@ class VectorEnvs(VecEnv):
         return observations, rewards, dones, infos
 
     def _for_model(self, observations: Any) -> Any:
-        """A copy, with the types and shapes of the model's space."""
+        """A copy of the observations, with the dtypes and shapes of the model's space."""
         converted = {}
         for key, space in parts_of(self.observation_space).items():
             part = observations if key is None else observations[key]
@@ -116,7 +116,7 @@ class VectorEnvs(VecEnv):
         return Episode(raw_return, length, success, self._reducers[index].take() if self._rules else {}, cut)
 
     def cut_first_episodes(self, infos: Infos) -> None:
-        """Records what each env that has finished no episode has played so far. Reset the envs afterwards."""
+        """Records the episode so far of each env that has not finished one. Reset the envs afterwards."""
         for index, finished in enumerate(self._finished):
             if not finished:
                 finished.append(self._end_episode(index, infos[index], cut=True))
@@ -154,7 +154,7 @@ class VectorEnvs(VecEnv):
 
 
 def as_vec_env(vector: Any) -> VecEnv:
-    """An SB3 VecEnv or a Gymnasium VectorEnv as a tunerl agent sees it, for playing that agent.
+    """Wraps an SB3 VecEnv or a Gymnasium VectorEnv so that a model trained by tunerl can act in it.
 
     :param vector: What the space file's `env.factory` returns.
     :return: An SB3 VecEnv, with the spaces of the agent's model. Closing it closes `vector`.
@@ -168,7 +168,10 @@ def as_vec_env(vector: Any) -> VecEnv:
 
 
 class FirstOfVector(gym.Env[Any, Any]):
-    """The first env of a vector, while any others act at random. It is for checks, and for a vector of one env."""
+    """Presents the first env of a vector as a single env, while any others take random actions.
+
+    It is used by the checks, and for a vector of one env.
+    """
 
     def __init__(self, source: VectorSource, resources: ExitStack) -> None:
         self.source, self._resources = source, resources

@@ -1,1 +1,1 @@
-"""Export folders: choosing the model, and using one."""
+"""Export folders: choosing the model, writing the folder, and loading it."""

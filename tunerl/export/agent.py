@@ -57,7 +57,7 @@ class Agent:
 
 
 def _space_of(batch: Any, model_space: Any) -> spaces.Space:
-    """Enough of the env's space to stack frames as SB3 does, with no need for the env."""
+    """Infers enough of the env's observation space from a batch to stack frames as SB3 does, without the env."""
     if isinstance(batch, dict):
         return spaces.Dict({key: _space_of(part, model_space[key]) for key, part in batch.items()})
     if batch.dtype == np.uint8:

@@ -1,4 +1,4 @@
-"""An export on a changed env, for `evaluate --set`."""
+"""Applies the overrides of `evaluate --set` to an export, to score it on a changed env."""
 
 from dataclasses import replace
 from typing import Any
@@ -32,7 +32,10 @@ _OPTIONS = {"eval.episodes": "episodes", "eval.seed": "seed", "seed": "seed"}
 
 
 def with_overrides(export: Export, overrides: list[str]) -> Export:
-    """Refuses a key that could make no difference to a trained model's score."""
+    """The export with these overrides applied to its config.
+
+    Raises InputError for a key that could make no difference to a trained model's score.
+    """
     loaded = load_spec(export.path / CONFIG_FILE, overrides).plain("`evaluate`")
     for name in (dotted(path[:1] if path[0] == "root" else path[:2]) for path in loaded.origin.overridden):
         given = option("overrides", name)
@@ -52,7 +55,7 @@ def with_overrides(export: Export, overrides: list[str]) -> Export:
 
 
 def _uncovered(config: TrainConfig, overridden: list[KeyPath]) -> TrainConfig:
-    """Without the file's arguments that would be laid over the ones that were just set."""
+    """The config without those env arguments from the file that would take precedence over the overrides."""
     layers: dict[str, dict[str, Any]] = {}
     set_below: set[str] = set()
     for layer in ARGUMENT_LAYERS:

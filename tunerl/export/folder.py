@@ -22,13 +22,15 @@ if TYPE_CHECKING:
 
 
 def export_folders(state: RunState, trial: Trial, to: Path) -> list[Path]:
-    """Where a trial's config is exported: to this folder, or to one in it for each env that the trial has met."""
+    """The export folders for a trial's config: `to`, or with several envs a subfolder for each one it reached."""
     met = 1 + ((trial.curve[-1].task or 0) if trial.curve else 0)
     return [to / env.name for env in state.envs[:met]] or [to]
 
 
 @dataclass(frozen=True)
 class Export:
+    """An opened export folder, with its config and metrics."""
+
     path: Path
     config: TrainConfig
     origin: Origin
@@ -61,6 +63,7 @@ class Export:
         return cls(path.resolve(), config, loaded.origin, loaded.code, metrics)
 
     def runner(self) -> "PolicyRunner":
+        """Loads the model, with its normaliser and frame stacking."""
         from tunerl.training.snapshots import Snapshot
 
         with self.code.entered(), self.origin.locating():

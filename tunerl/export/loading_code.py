@@ -74,19 +74,19 @@ def loading_code(config: TrainConfig, runner: PolicyRunner) -> str:
 
 
 class _Code(str):
-    """Stands in generated code as it is."""
+    """A string whose repr has no quotes, so that it appears in generated code as an expression."""
 
     __repr__ = str.__str__
 
 
 def _has_whole_images(runner: PolicyRunner) -> bool:
-    """Whether images pass the normaliser as they are, in which case their channels come first below it."""
+    """Whether images pass through the normaliser unscaled, in which case they are transposed before they reach it."""
     space: Any = runner.normalizer and runner.normalizer.observation_space
     return any(map(is_image_space, parts_of(space).values()))
 
 
 def _adapting_code(adapter: Adapter) -> list[str]:
-    """Gymnasium's wrappers that do what the adapter does."""
+    """The lines of code that do the adapter's conversions with Gymnasium's wrappers."""
     lines = []
     if parts := adapter.observations:
         values = {

@@ -1,4 +1,4 @@
-"""Adds policy.onnx to an export, once it has given the same actions as `predict`."""
+"""Adds policy.onnx to an export, after checking that it gives the same actions as `predict`."""
 
 import io
 import warnings
@@ -32,6 +32,7 @@ def require_onnx() -> None:
 
 
 def write_onnx(export: Export) -> Path:
+    """Traces and checks the export's policy, writes policy.onnx and a README section, and returns the file's path."""
     require_onnx()
     from tunerl.checks.env_arguments import check_env_arguments
     from tunerl.envs.building import EnvBuilder
@@ -89,7 +90,10 @@ def _traced(graph: "PolicyGraph") -> bytes:
 
 
 def _check(model: bytes, graph: "PolicyGraph", agent: "Agent", env: "gym.Env", export: Export) -> None:
-    """Plays the env with `predict`, and gives the graph the same observations, in a batch of two."""
+    """Plays the env with `predict`, and raises InputError if the graph's actions differ.
+
+    The graph gets the same observations, in a batch of two.
+    """
     import numpy as np
 
     run = _runner(model)
@@ -145,7 +149,7 @@ def _runner(model: bytes) -> Any:
 
 
 def _inputs_kept(model: bytes) -> set[str]:
-    """The tracer drops an input that no output depends on."""
+    """The names of the ONNX model's inputs. The tracer drops any input that no output depends on."""
     import onnx
 
     return {each.name for each in onnx.load_from_string(model).graph.input}

@@ -1,4 +1,4 @@
-"""All that lies between a raw observation and the action, as one torch module that can be traced."""
+"""The whole path from a raw observation to the env's action, as one torch module that can be traced."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,20 +20,20 @@ Naming = Callable[[str], str]
 
 @dataclass(frozen=True)
 class Input:
-    """`shape` leaves out the batch, which is the first axis of every input and output."""
+    """An input of the ONNX graph. `shape` leaves out the batch, which is the first axis of every input and output."""
 
     name: str
     shape: tuple[int, ...]
     dtype: str
     start: Any = 0
-    """What a discrete space counts from."""
+    """The lowest value of a discrete space."""
 
     def zeros(self, batch: int) -> np.ndarray:
         return np.zeros((batch, *self.shape), self.dtype)
 
 
 class _Part:
-    """The observation, or one key of a Dict observation."""
+    """Preprocesses the observation, or one key of a Dict observation."""
 
     def __init__(
         self, key: str | None, env_space: spaces.Space, runner: PolicyRunner, name_for: Naming
@@ -56,7 +56,7 @@ class _Part:
         self._statistics = None
         if normalizer and normalizer.norm_obs and (key is None or key in (normalizer.norm_obs_keys or ())):
             running = own(normalizer.obs_rms)
-            # In two parts, as float32 would lose a small spread around a large mean.
+            # The mean is split in two parts, as float32 would lose a small spread around a large mean.
             mean = running.mean.astype(np.float32)
             arrays = mean, running.mean - mean, np.sqrt(running.var + normalizer.epsilon)
             self._statistics = [torch.tensor(array, dtype=torch.float32) for array in arrays]
@@ -94,7 +94,10 @@ class _Part:
 
 
 class PolicyGraph(torch.nn.Module):
-    """Gives the deterministic action, then the next value of each of `states`, which start as zeros."""
+    """The policy with its pre- and postprocessing, as a module to trace.
+
+    It returns the deterministic action, then the next value of each of `states`, which start as zeros.
+    """
 
     def __init__(self, runner: PolicyRunner, raw_space: spaces.Space) -> None:
         super().__init__()
@@ -104,7 +107,7 @@ class PolicyGraph(torch.nn.Module):
         self.takes_dict = keys != [None]
 
         def name_for(name: str) -> str:
-            """The graph's own inputs and outputs give way to the keys of the observation."""
+            """A name for one of the graph's own inputs or outputs that clashes with no observation key."""
             return name_for(f"{name}_") if name in keys else name
 
         self._conversion = Adapter.of(runner.model).action

@@ -24,6 +24,7 @@ def score_export(
     on_step: Callable[[VecEnv], None] | None = None,
     **env_kwargs: Any,
 ) -> dict[str, Any]:
+    """Plays `episodes` episodes with the export's model on its held-out env, and returns their metrics."""
     config = export.config
     with export.code.entered(), export.origin.locating(), compute_settings(config.resources.threads):
         check_env_arguments(config)
@@ -32,7 +33,7 @@ def score_export(
 
 
 def check_model_fits(export: Export) -> None:
-    """Holds a changed env to the contract, and to the sizes of what the model sees and does."""
+    """Checks that a changed env passes the env checks, and that its observations and actions still fit the model."""
     config, runner = export.config, export.runner()
     with export.code.entered(), export.origin.locating():
         check_env_arguments(config)

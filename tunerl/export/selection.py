@@ -41,7 +41,7 @@ def export_trials(
 ) -> dict[Path, dict[str, Any]]:
     """Exports the best model of these trials, which share a config. Returns the metrics of each export, by its folder.
 
-    With several envs, each that the first trial has met gets one.
+    With several envs, there is an export for each env that the first trial reached.
     """
     places = export_folders(state, trials[0], to)
     return {place: _export(folder, state, code, trials, task, place) for task, place in enumerate(places)}
@@ -88,7 +88,10 @@ def has_model(folder: RunFolder, state: RunState, trial: Trial) -> bool:
 def replayed(
     folder: RunFolder, state: RunState, code: CodeRoot, trial: Trial
 ) -> tuple[Evaluation, float] | None:
-    """A trial's best evaluation, and the mean return of the same model on the same episodes now."""
+    """Scores a trial's best model again on the same episodes.
+
+    Returns the model's recorded evaluation and its new mean return, or None if the trial has no intact model.
+    """
     for model in (model for model in _models(folder, trial, 0) if model.snapshot.is_whole):
         config = state.space.config(trial.params)
         config = config.held_out() if state.is_held_out(trial) else config
@@ -112,7 +115,7 @@ def _gain(state: RunState, evaluation: Evaluation) -> float:
 
 
 def _peak(state: RunState, model: _Model) -> Evaluation:
-    """The evaluation whose model it is."""
+    """The evaluation at which this model was saved: its seed's best, or the last in a held-out trial."""
     own = [evaluation for evaluation in model.trial.evaluations if evaluation.seed == model.seed]
     if state.is_held_out(model.trial):
         return own[-1]
@@ -154,7 +157,7 @@ def _best_on_common_episodes(models: list[_Model], state: RunState, code: CodeRo
 
 
 def schedule(state: RunState, trial: Trial, index: int) -> list[dict[str, Any]]:
-    """The values under which a population member's model at evaluation `index` was trained, over time."""
+    """The history of parameter values that trained a population member's model, up to evaluation `index`."""
     steps = []
     while exploit := next((e for e in reversed(trial.exploits) if e.index < index), None):
         steps.append({"timesteps": exploit.timesteps, "trial": trial.id, "params": exploit.params})

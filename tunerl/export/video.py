@@ -25,7 +25,7 @@ _USUAL_FPS = 30
 _ENCODINGS: dict[str, dict[str, Any]] = {
     # H.264 needs even sides.
     ".mp4": {"output_params": ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-preset", "veryfast"]},
-    # A palette for each frame, as one for the whole recording would hold every frame in memory.
+    # Each frame gets its own palette, as one for the whole recording would hold every frame in memory.
     ".gif": {
         "codec": "gif",
         "pix_fmt_out": "pal8",
@@ -66,7 +66,7 @@ def record(export: Export, episodes: int, seed: int, path: Path) -> dict[str, An
 
 
 class _Recording:
-    """Streams frames to ffmpeg. The file gets its name only once it is whole."""
+    """Streams frames to ffmpeg, into a temporary file that is renamed once it is complete."""
 
     def __init__(self, path: Path, env_label: str, resources: ExitStack) -> None:
         self._path, self._env_label, self._resources = path, env_label, resources
@@ -138,7 +138,10 @@ class _Recording:
 
 
 def _offscreen_gl() -> dict[str, str]:
-    """The variable that makes MuJoCo draw here. Tried in another process, as a missing driver may abort one."""
+    """Finds an OpenGL backend with which MuJoCo can render here, and returns the environment variable for it.
+
+    Each backend is tried in a subprocess, as a missing driver may abort the process.
+    """
     chosen = os.environ.get("MUJOCO_GL")
     if sys.platform != "linux":
         return {}
@@ -159,5 +162,5 @@ def _offscreen_gl() -> dict[str, str]:
 
 
 def _variables(**values: str) -> AbstractContextManager[None]:
-    """Sets those that the user has not, for a while."""
+    """Temporarily sets these environment variables, except any that the user has set."""
     return environment(**{name: value for name, value in values.items() if name not in os.environ})

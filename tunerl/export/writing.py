@@ -41,7 +41,7 @@ def metrics_of(score: Score, seed: int, config: TrainConfig) -> dict[str, Any]:
 def write_export(
     folder: Path, snapshot: Snapshot, config: TrainConfig, code: CodeRoot, about: dict[str, Any]
 ) -> dict[str, Any]:
-    """Makes the folder, or replaces an export's own files in it. Returns its metrics, into which `about` goes."""
+    """Writes an export to `folder`, replacing the files of any earlier one. Returns its metrics, including `about`."""
     partial = partial_of(folder)
     remove(partial)
     try:
@@ -53,7 +53,10 @@ def write_export(
 
 
 def _move_into(folder: Path, written: Path) -> None:
-    """A folder without `metrics.json` is no export, so that goes first and comes last."""
+    """Moves a finished export into `folder`.
+
+    A folder without `metrics.json` is not an export, so that file is removed first and moved in last.
+    """
     if not folder.exists():
         os.replace(written, folder)
         return
@@ -65,7 +68,7 @@ def _move_into(folder: Path, written: Path) -> None:
 
 
 def traits(behaviour: EnvBehaviour, config: TrainConfig) -> dict[str, bool | None]:
-    """What an export's metrics say of how far its episodes can be trusted."""
+    """The entries of an export's metrics that say whether its episodes vary, and whether a seed repeats them."""
     varies = behaviour.varies if config.eval.deterministic else True
     return {"episodes_vary": varies, "episodes_repeat": behaviour.repeats}
 
@@ -73,6 +76,7 @@ def traits(behaviour: EnvBehaviour, config: TrainConfig) -> dict[str, bool | Non
 def fill_export(
     folder: Path, snapshot: Snapshot, config: TrainConfig, code: CodeRoot, about: dict[str, Any]
 ) -> dict[str, Any]:
+    """Writes the model, config, metrics and README straight into `folder`, and returns the metrics."""
     about = about | ({"warning": _INEXACT_FOLD} if snapshot.folds_badly(config) else {})
     snapshot = snapshot.exported(config)
     # The model is written first: should the env fail now, the training is not lost with it.
@@ -91,5 +95,5 @@ def fill_export(
 
 
 def model_keeper(config: TrainConfig, code: CodeRoot) -> KeepModel:
-    """Writes each model that `log.checkpoint_every` asks for as an export."""
+    """A function that writes each model that `log.checkpoint_every` asks for as an export."""
     return lambda folder, snapshot, steps: write_export(folder, snapshot, config, code, {"timesteps": steps})

@@ -40,7 +40,7 @@ class Samples:
         return self.scorer.score()
 
     def backward(self, ent_coef: float) -> None:
-        """From the loss's derivatives by the log-probabilities and by the values."""
+        """Backpropagates through both networks, from the loss's derivatives by the log-probabilities and values."""
         self.scorer.chain(-ent_coef / len(self.table))
         self.actor.backward()
         self.critic.backward()
@@ -55,6 +55,8 @@ def _distribution(model: Any, parameters: Parameters) -> Distribution:
 
 
 class ActorCritic(Learner):
+    """The base of PPO's and A2C's learners: the actor, the critic, their optimiser and the action distribution."""
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         policy, buffer = model.policy, model.rollout_buffer
@@ -77,7 +79,7 @@ class ActorCritic(Learner):
         return self._samples[size]
 
     def split(self, table: np.ndarray) -> list[np.ndarray]:
-        """Features, actions, masks if there are any, and the four columns from OLD_VALUE to RETURN."""
+        """Splits a table into features, actions, masks (if any), and the four columns from OLD_VALUE to RETURN."""
         return np.split(table, np.cumsum(self.widths[:-1]), axis=1)
 
     def predict(self, observations: Observations, masks: np.ndarray | None = None) -> np.ndarray:
@@ -107,9 +109,10 @@ class ActorCritic(Learner):
         dones: np.ndarray,
         is_scored: bool,
     ) -> None:
-        """Fill in the rest of a buffer that holds rewards, episode starts and any masks.
+        """Fills in the rest of a rollout buffer that holds rewards, episode starts and any masks.
 
-        One that `is_scored` keeps its values and log-probabilities: a callback has changed weights since.
+        With `is_scored`, the buffer keeps its values and log-probabilities, because a callback has changed the weights
+        since they were computed.
         """
         for key, stored in parts_of(buffer.observations).items():
             stored[...] = parts_of(observations)[key].reshape(stored.shape)
@@ -131,7 +134,7 @@ class ActorCritic(Learner):
         buffer.pos, buffer.full = buffer.buffer_size, True
 
     def table(self, buffer: Any) -> np.ndarray:
-        """A row for each transition, in SB3's order, with the columns of `split`."""
+        """The rollout as one array, with a row for each transition in SB3's order and the columns of `split`."""
         n_rows = buffer.buffer_size * buffer.n_envs
 
         def in_order(array: np.ndarray) -> np.ndarray:
@@ -144,7 +147,7 @@ class ActorCritic(Learner):
         return np.concatenate([features, *map(in_order, others)], axis=1, dtype=np.float32)
 
     def record_fit(self, model: Any, table: np.ndarray) -> None:
-        """Log what PPO and A2C both log."""
+        """Logs the values common to PPO and A2C: explained variance, update count and any action std."""
         model.logger.record("train/explained_variance", _explained_variance(table[:, -4:]))
         model.logger.record("train/n_updates", model._n_updates, exclude="tensorboard")
         if self.distribution.log_std is not None:

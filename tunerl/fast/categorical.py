@@ -17,7 +17,7 @@ _MASKED = np.float32(-1e8)
 
 
 class Categorical(Distribution):
-    """One or more choices, each with its own run of logits z.
+    """One or more categorical distributions, each over its own slice of the logits z.
 
     p = softmax(z).  d log p[a] / dz = onehot(a) - p.  dH / dz = -p (log p + H).
     """
@@ -55,7 +55,7 @@ class Categorical(Distribution):
 
 
 class _TermsScorer(Scorer):
-    """`terms` holds the derivatives by the logits: of the log-probability, and of the entropy."""
+    """A scorer that stores in `_terms` the derivatives of the log-probability and the entropy by the logits."""
 
     def __init__(self, run: Pass) -> None:
         super().__init__(run)
@@ -79,13 +79,16 @@ class _CategoricalScorer(_TermsScorer):
 
 
 class Bernoulli(Distribution):
-    """Independent switches.  p = 1 / (1 + exp(-z)).  d log p(a) / dz = a - p.  dH / dz = -z p (1 - p)."""
+    """Independent binary actions, for a MultiBinary space.
+
+    p = 1 / (1 + exp(-z)).  d log p(a) / dz = a - p.  dH / dz = -z p (1 - p).
+    """
 
     def __init__(self, space: spaces.MultiBinary) -> None:
         self._count = space.shape[0]
 
     def start_rollout(self, n_steps: int, n_envs: int, sde_sample_freq: int) -> np.ndarray:
-        # A logistic number lies below z with a chance of p.
+        # A logistic sample lies below z with probability p.
         self._thresholds = np.random.logistic(size=(n_steps, n_envs, self._count))
         self._actions = np.zeros(self._thresholds.shape, np.float32)
         return self._actions
@@ -135,7 +138,7 @@ def _largest(logits: np.ndarray, sample: int, start: int, end: int) -> np.float3
 def _draw(
     logits: np.ndarray, edges: np.ndarray, uniform: np.ndarray, step: int, actions: np.ndarray
 ) -> float:
-    """Invert each choice's cumulative distribution. Returns the sum of the logits."""
+    """Samples each action by inverting its cumulative distribution. Returns the sum of the logits, to detect NaN."""
     checksum = 0.0
     for i in range(len(logits)):
         for choice in range(len(edges) - 1):

@@ -15,7 +15,7 @@ from tunerl.fast.support import obstacle, untested_release
 
 _NAMES = ", ".join(entry.name for entry in COVERED)
 
-# The engine saves dispatch, which large products dwarf, and it has one thread. Work is the number of
+# The engine saves call overhead, which large matrix products dwarf, and it has one thread. Work is the number of
 # multiplications in one network's forward pass over one minibatch.
 _MOST_WORK = 2**30
 _MOST_WORK_AGAINST_THREADS = 2**27
@@ -32,7 +32,7 @@ class EngineChoice:
     fast: bool
     reason: str
     untested_release: str | None = None
-    """The installed library, where that is the reason."""
+    """The installed library's name and version, if the engine is off because it is untested with that release."""
 
     @property
     def algorithm(self) -> type[BaseAlgorithm]:
@@ -56,7 +56,7 @@ def choose(
     n_envs: int,
     threads: int = 1,
 ) -> EngineChoice:
-    """The fast engine where it applies and is quicker, else `algorithm` itself.
+    """Chooses the fast engine where it applies and is quicker, and otherwise plain `algorithm`.
 
     `kwargs` are the constructor's arguments, and `threads` is how many threads torch would get.
     """

@@ -85,9 +85,9 @@ def kernel(signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def bind(compiled: Any, *arrays: np.ndarray) -> Callable[..., Any]:
-    """A kernel with its arrays filled in, to be called with the numbers that follow them.
+    """Binds a kernel's array arguments, and returns a function of its remaining scalar arguments.
 
-    Numba's look at the arguments' types takes longer than a small kernel, so it is done here, once.
+    Numba's check of the argument types takes longer than a small kernel, so it is done here, once.
     """
     (signature,) = compiled.signatures
     wanted = [kind for kind in signature if isinstance(kind, numba.types.Array)]

@@ -15,6 +15,8 @@ from tunerl.fast.parameters import Optimizer
 
 
 class ContinuousLearner(Learner):
+    """The base of SAC's, TQC's and TD3's learners: the critics, their targets and the scaling of actions."""
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         policy, space = model.policy, model.action_space
@@ -30,7 +32,7 @@ class ContinuousLearner(Learner):
 
     @abstractmethod
     def act(self, observations: Observations, deterministic: bool) -> np.ndarray:
-        """The actor's actions, in [-1, 1]. They are the caller's to keep."""
+        """The actor's actions in [-1, 1], as a new array."""
 
     def predict(self, observations: Observations) -> np.ndarray:
         return self._unscale(self.act(observations, deterministic=True))
@@ -49,9 +51,10 @@ class ContinuousLearner(Learner):
 
 
 class Critics:
-    """The passes of all critics over a minibatch, whose estimate is the smallest of theirs.
+    """The forward and backward passes of all critics over a minibatch. The Q estimate is their minimum.
 
-    `next_log_probs` are those of `batch.next_actions`. The actor climbs the `judges`, by default all critics.
+    `next_log_probs` are the log-probabilities of `batch.next_actions`. `judges` are the critics whose estimate the
+    actor maximises, by default all of them.
     """
 
     def __init__(
@@ -74,7 +77,7 @@ class Critics:
         self._negated_smallest = bind(_negated_smallest, self._judges.outputs, self._judges.output_gradient)
 
     def fit(self, model: Any, alpha: float, weight: float) -> float:
-        """One step on the critics' loss, which it returns."""
+        """Takes one gradient step on the critics, and returns their loss."""
         self._target.forward()
         self._online.forward()
         loss = self._critic_loss(model, alpha, weight)
@@ -84,7 +87,7 @@ class Critics:
         return loss
 
     def judge(self, actions: np.ndarray) -> float:
-        """-mean(the estimate) for these actions in place of the minibatch's own. Sets `d_actions`."""
+        """Returns -mean(Q) with these actions in place of the minibatch's own, and sets `d_actions`."""
         self._batch.actions[...] = actions
         self._judges.forward()
         loss = self._actor_loss()
@@ -120,7 +123,10 @@ def _squared_errors(
     alpha: float,
     weight: float,
 ) -> float:
-    """`weight` times the sum, over critics, of mean((Q - y)^2), for y = r + discount (min Q' - alpha log p')."""
+    """Returns the critics' loss, and writes its gradient to `d_values`.
+
+    `weight` times the sum, over critics, of mean((Q - y)^2), for y = r + discount (min Q' - alpha log p').
+    """
     loss, share = 0.0, weight / np.float32(len(values))
     for i in range(len(values)):
         smallest = next_values[i, 0]
@@ -137,7 +143,7 @@ def _squared_errors(
 
 @kernel("f8(f4[:, :], f4[:, :])")
 def _negated_smallest(values: np.ndarray, d_values: np.ndarray) -> float:
-    """Where critics tie, only the first gets the gradient."""
+    """Returns -mean(min Q), and writes its gradient to `d_values`. Where critics tie, the first gets the gradient."""
     total, share = 0.0, -1 / len(values)
     for i in range(len(values)):
         smallest = 0

@@ -1,4 +1,4 @@
-"""What PPO and A2C ask of an action distribution over the outputs of their actor."""
+"""The interface of the action distributions that PPO and A2C put on their actor's outputs."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -9,7 +9,7 @@ from tunerl.fast.mlp import Pass
 
 
 class Scorer(ABC):
-    """Log-probabilities of one minibatch's actions, and the way back from them to the actor."""
+    """Computes the log-probabilities of a minibatch's actions, and backpropagates them to the actor's outputs."""
 
     def __init__(self, run: Pass) -> None:
         self.log_probs, self.d_log_probs = np.zeros((2, len(run.outputs)), np.float32)
@@ -24,13 +24,16 @@ class Scorer(ABC):
 
 
 class Distribution(ABC):
-    """`masks` has a row of allowed choices for each env, or is None."""
+    """An action distribution over the actor's outputs.
+
+    `masks` has a row of allowed choices for each env, or is None.
+    """
 
     log_std: Any = None
 
     @abstractmethod
     def start_rollout(self, n_steps: int, n_envs: int, sde_sample_freq: int) -> np.ndarray:
-        """The array that `sample` fills, step by step."""
+        """Prepares a rollout, and returns the array of actions that `sample` fills step by step."""
 
     @abstractmethod
     def sample(self, run: Pass, step: int, masks: Any = None) -> np.ndarray:
@@ -42,4 +45,4 @@ class Distribution(ABC):
 
     @abstractmethod
     def scorer(self, run: Pass, actions: np.ndarray, masks: np.ndarray) -> Scorer:
-        """Over arrays that each minibatch is copied into. Here `masks` has no columns if there are none."""
+        """A scorer bound to the arrays that each minibatch is copied into. Without masks, `masks` has no columns."""

@@ -77,7 +77,7 @@ class DqnLearner(Learner):
 
 @kernel("f8(f4[:, :], i8[::1])")
 def _best_actions(values: np.ndarray, actions: np.ndarray) -> float:
-    """Returns the sum of the values."""
+    """Writes the greedy actions to `actions`. Returns the sum of the values, to detect NaN."""
     checksum = 0.0
     for i in range(len(values)):
         actions[i] = 0

@@ -11,7 +11,7 @@ Observations = Any
 
 
 def parts_of(observations: Any) -> dict[Any, Any]:
-    """A dict's arrays, or a Dict's spaces, by their keys. Anything else is under None."""
+    """A dict observation's arrays, or a Dict space's subspaces, by key. Anything else goes under the key None."""
     if isinstance(observations, np.ndarray):  # The usual case, and a test for a Dict space is slow.
         return {None: observations}
     if isinstance(observations, dict):
@@ -20,6 +20,7 @@ def parts_of(observations: Any) -> dict[Any, Any]:
 
 
 def map_parts(function: Callable[[np.ndarray], np.ndarray], observations: Observations) -> Observations:
+    """Applies a function to an array, or to each array of a dict observation."""
     if isinstance(observations, dict):
         return {key: function(part) for key, part in observations.items()}
     return function(observations)
@@ -30,7 +31,10 @@ def batch_size(observations: Observations) -> int:
 
 
 class Encoder:
-    """Each part is flattened, with categories one-hot, and a Dict's parts stand side by side in its order."""
+    """Turns a batch of observations into rows of features.
+
+    Each part is flattened, with discrete values one-hot, and a Dict's parts are concatenated in its order.
+    """
 
     def __init__(self, space: spaces.Space) -> None:
         self._parts: list[tuple[Any, slice, np.ndarray | None]] = []

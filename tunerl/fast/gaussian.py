@@ -139,7 +139,11 @@ def _shift_and_clip(
 def _score_gaussian(
     means: np.ndarray, log_std: np.ndarray, actions: np.ndarray, log_probs: np.ndarray, terms: np.ndarray
 ) -> float:
-    """`terms` gets the log-probability's derivatives by the mean and by log std, which may have one row."""
+    """Fills `log_probs`, and returns the mean entropy.
+
+    `terms` gets the log-probability's derivatives by the mean and by log std. `log_std` has a row for each sample, or
+    one for all.
+    """
     entropies = 0.0
     for i in range(len(means)):
         log_probs[i] = 0
@@ -160,7 +164,7 @@ def _score_gaussian(
 def _chain_gaussian(
     terms: np.ndarray, d_log_probs: np.ndarray, d_means: np.ndarray, d_log_std: np.ndarray, d_entropy: float
 ) -> None:
-    """`d_log_std` has a row for each sample, or one for all."""
+    """Writes the loss's derivatives by the means and by log std. `d_log_std` has a row per sample, or one for all."""
     for row in range(len(d_log_std)):
         for j in range(d_log_std.shape[1]):
             d_log_std[row, j] = 0

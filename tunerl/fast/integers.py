@@ -15,7 +15,7 @@ _WORDS = 2**32
 
 
 def random_below(high: int, size: int) -> np.ndarray:
-    """`np.random.randint(0, high, size)`, which leaves the generator in the same state too."""
+    """A faster `np.random.randint(0, high, size)`, with the same results and the same generator state afterwards."""
     if not 1 < high < _WORDS:
         return np.random.randint(0, high, size)
     generator, numbers = np.random.mtrand.get_bit_generator(), np.empty(size, np.int64)
@@ -26,7 +26,7 @@ def random_below(high: int, size: int) -> np.ndarray:
 
 @functools.lru_cache(maxsize=1)
 def _addresses(generator: Any) -> tuple[int | None, int]:
-    """Of the C function that draws 32 bits, and of its state."""
+    """The addresses of the generator's C function that draws 32 bits, and of its state."""
     interface = generator.ctypes
     return ctypes.cast(interface.next_uint32, ctypes.c_void_p).value, interface.state_address
 

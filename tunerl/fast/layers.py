@@ -35,7 +35,7 @@ _WIDEST = len(TILE_ROWS)
 
 
 class Matrix(NamedTuple):
-    """Element (r, c) is at `start + r * stride + c * step` in one of the four arrays."""
+    """A matrix within one of the four flat arrays. Element (r, c) is at `start + r * stride + c * step`."""
 
     array: int = 0
     start: int = 0
@@ -44,7 +44,7 @@ class Matrix(NamedTuple):
 
 
 class Operation(NamedTuple):
-    """Writes `target`, which has `rows` and `columns`.
+    """One matrix operation for `execute`. It writes `target`, which has `rows` and `columns`, according to `kind`.
 
     MULTIPLY: left @ right, plus the bias at that position of the weights, if any. Only `left` may have a step.
     MULTIPLY_ROWS: left @ right.T, where both have `depth` columns, a multiple of LANES.
@@ -75,7 +75,10 @@ def table_of(operations: Iterable[Operation]) -> np.ndarray:
 
 
 def _tanh_fraction(depth: int) -> tuple[tuple[np.float32, ...], ...]:
-    """P and Q, highest power first, for which x P(x^2) / Q(x^2) = x / (1 + x^2 / (3 + x^2 / (5 + ...)))."""
+    """The coefficients of a rational approximation of tanh.
+
+    P and Q, highest power first, for which x P(x^2) / Q(x^2) = x / (1 + x^2 / (3 + x^2 / (5 + ...))).
+    """
     square = np.poly1d([1.0, 0.0])
     numerator, denominator = np.poly1d([0.0]), np.poly1d([1.0])
     for term in range(2 * depth - 1, 0, -2):
@@ -89,7 +92,7 @@ _TANH_LIMIT = np.float32(9)
 
 @inlined
 def _tanh(x: np.float32) -> np.float32:
-    """Lambert's continued fraction: within 4e-7 of tanh and, unlike the C library's, it vectorises."""
+    """tanh by Lambert's continued fraction. It is accurate to 4e-7 and, unlike the C library's, it vectorises."""
     x = _TANH_LIMIT if x > _TANH_LIMIT else x
     x = -_TANH_LIMIT if x < -_TANH_LIMIT else x
     square = x * x
@@ -199,6 +202,7 @@ def execute(
     block: np.ndarray,
     activation: int,
 ) -> None:
+    """Runs a table of operations in order: the whole of a forward or backward pass."""
     use_widest_vectors(())
     arrays = (weights, gradients, inputs, block)
     for index in range(len(operations)):

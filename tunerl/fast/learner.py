@@ -1,4 +1,4 @@
-"""What every algorithm's compiled half has in common."""
+"""The base class of the learners, which do an algorithm's acting and updates with compiled kernels."""
 
 import functools
 import math
@@ -21,10 +21,10 @@ def require_finite(value: float, what: str) -> None:
 
 
 class Learner(ABC):
-    """Networks and optimisers over a model's own tensors.
+    """Runs an algorithm's networks and optimisers in kernels, directly on the model's own tensors.
 
-    Whatever lasts from one call to the next is in those tensors, so a learner can be rebuilt at any time.
-    It is handed the model and does not keep it, because a reference cycle would delay freeing the buffers.
+    All lasting state is in those tensors, so a learner can be rebuilt at any time. It is handed the model and does not
+    keep it, because a reference cycle would delay freeing the buffers.
     """
 
     # The collection loops reach it through here, because their modules must not import Numba.
@@ -41,7 +41,10 @@ class Learner(ABC):
 
     @functools.cached_property
     def counts_alike(self) -> bool:
-        """False for a loaded state in which some tensors sat out updates: the kernel has one step count."""
+        """Whether all tensors of each optimiser have the same step count, as the kernel requires.
+
+        It is False for a loaded state in which some tensors were frozen for some updates.
+        """
         return all(getattr(part, "counts_alike", True) for part in self.shared)
 
     def forward(self, network: "Mlp", observations: Observations) -> "Pass":
@@ -57,4 +60,4 @@ class Learner(ABC):
 
     @abstractmethod
     def train(self, model: Any, *args: Any, **kwargs: Any) -> None:
-        """What the algorithm's own `train` does."""
+        """Updates the model, as the SB3 algorithm's `train` does."""

@@ -16,7 +16,7 @@ from tunerl.fast.normalization import normalized
 
 
 class Minibatch:
-    """Transitions whose target is `rewards + discounts * value of following`.
+    """Reusable arrays for a minibatch of transitions. The TD target is `rewards + discounts * value of following`.
 
     `current` and `following` each hold features and then actions, which is a critic's input.
     """
@@ -32,7 +32,7 @@ class Minibatch:
         self._finished: tuple[object, np.ndarray] | None = None
 
     def draw(self, model: Any) -> None:
-        """Takes the transitions that `model.replay_buffer.sample` would."""
+        """Fills the arrays with the transitions that `model.replay_buffer.sample` would draw."""
         buffer, normalizer = model.replay_buffer, model._vec_normalize_env
         kind = None if buffer.optimize_memory_usage else type(buffer)
         if kind in (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer):
@@ -62,7 +62,7 @@ class Minibatch:
         return before, map_parts(lambda part: _take(part, self._last_rows), buffer.next_observations)
 
     def _read_outcomes(self, model: Any, rows: np.ndarray) -> None:
-        """All but the observations. Rows count through all envs of a step, and then on to the next step."""
+        """Reads the actions, rewards and discounts at `rows`, where a row is `step * n_envs + env`."""
         buffer, normalizer = model.replay_buffer, model._vec_normalize_env
         n_steps, gamma = (
             (buffer.n_steps, buffer.gamma) if type(buffer) is NStepReplayBuffer else (1, model.gamma)
@@ -80,7 +80,7 @@ class Minibatch:
             self.actions[...] = _take(buffer.actions, rows)
 
     def _read_with_hindsight(self, model: Any) -> tuple[Observations, Observations]:
-        """Real transitions, and after them those whose goal is one that their episode reached."""
+        """Draws a HER minibatch: real transitions, then ones relabelled with a goal that their episode reached."""
         buffer, normalizer = model.replay_buffer, model._vec_normalize_env
         finished, n_virtual = self._finished_rows(buffer), int(buffer.her_ratio * self.size)
         drawn = finished[random_below(len(finished), self.size)]
@@ -100,12 +100,12 @@ class Minibatch:
         return before, after
 
     def _finished_rows(self, buffer: HerReplayBuffer) -> np.ndarray:
-        """Those of whole episodes. Until the buffer is full, they change only when an episode ends."""
+        """The rows that belong to finished episodes. Until the buffer is full, they change only when one ends."""
         stage = weakref.ref(buffer), buffer._current_ep_start.tolist(), buffer.full
         if buffer.full or self._finished is None or self._finished[0] != stage:
             self._finished = stage, np.flatnonzero(buffer.ep_length[: buffer.size()] > 0)
         if not len(self._finished[1]):
-            buffer.sample(self.size)  # It says what is wrong.
+            buffer.sample(self.size)  # Raises SB3's own error.
         return self._finished[1]
 
     def _copy(self, drawn: Any, gamma: float) -> None:

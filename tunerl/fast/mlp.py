@@ -1,4 +1,4 @@
-"""The one network of the engine: a stack of linear layers with the same activation between them."""
+"""The engine's only kind of network: an MLP, with the same activation between all of its linear layers."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -42,7 +42,10 @@ def _padded(count: int) -> int:
 
 
 def _stride(count: int) -> int:
-    """Rows that lie a large power of two apart would compete for the same few lines of the cache."""
+    """The distance between rows of `count` elements, padded to whole vectors.
+
+    Rows that lie a large power of two apart would compete for the same few lines of the cache.
+    """
     return _padded(count) + (16 if _padded(count) % 128 == 0 else 0)
 
 
@@ -79,22 +82,23 @@ class Mlp:
 
     @classmethod
     def alone(cls, modules: Iterable[nn.Module], activation: type[nn.Module]) -> "Mlp":
-        """The networks in these modules, with a `Parameters` to themselves."""
+        """Builds an Mlp from these modules, with a new `Parameters` that holds only their tensors."""
         stacks = [linear_layers(module) for module in modules]
         return cls(Parameters(tensor for stack in stacks for tensor in tensors_of(stack)), stacks, activation)
 
     def sized(self, size: int) -> "Pass":
-        """The pass, with inputs of its own, that all who act on so many observations share."""
+        """The cached pass for batches of `size` observations. It has its own input array, and all callers share it."""
         if size not in self._passes:
             self._passes[size] = Pass(self, Columns(size, self.shapes[0][0].n_in))
         return self._passes[size]
 
 
 class Pass:
-    """A network's activations and gradients for the first units of `inputs`, seen as (sample, unit) arrays.
+    """The forward and backward passes of a network at one batch size, with their activations and gradients.
 
-    Several networks have their outputs, and their inputs' gradients, side by side. `latent` is the input of the first
-    one's last layer. Write `output_gradient` before going backward. Only the last `n_steered` inputs get a gradient.
+    It reads the first units of `inputs`, and its arrays are (sample, unit) views. Several networks have their outputs,
+    and their inputs' gradients, side by side. `latent` is the input of the first network's last layer. Write
+    `output_gradient` before going backward. Only the last `n_steered` inputs get a gradient.
     """
 
     def __init__(self, network: Mlp, inputs: Columns, n_steered: int = 0) -> None:
@@ -136,7 +140,7 @@ class Pass:
         )
 
     def backward_with(self, latent_gradient: np.ndarray) -> None:
-        """`backward` for a single network, and a loss that also reads `latent`."""
+        """Like `backward`, for a single network whose loss also has this gradient by `latent`."""
         last_layer, others = self._split_backward
         last_layer()
         if len(self._shapes[0]) > 1:

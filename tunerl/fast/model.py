@@ -17,14 +17,14 @@ _OWN_STATE = ("_learner", "_wiring", "_is_left_alone", "handed_over")
 
 
 class FastModel(BaseAlgorithm):
-    """Comes before the SB3 algorithm among a subclass's bases."""
+    """A mixin that makes an SB3 algorithm train on the fast engine. List it before the algorithm among the bases."""
 
     entry: ClassVar[Covered]
     _learner: Any = None
     _wiring: Wiring | None = None
     # Whether SB3's own methods have taken over, for good.
     handed_over = False
-    # Within a `learn()` whose callback changes nothing, where looking for changes would take a tenth of the time.
+    # True within a `learn()` whose callbacks change nothing. It skips checks that would take a tenth of the time.
     _is_left_alone = False
 
     def __init_subclass__(cls) -> None:
@@ -56,7 +56,7 @@ class FastModel(BaseAlgorithm):
             self._is_left_alone = False
 
     def quick_predict(self, observations: Observations, **masks: Any) -> np.ndarray:
-        """`predict(observations, deterministic=True)[0]` for a batch, with `action_masks` where that takes them.
+        """A faster `predict(observations, deterministic=True)[0]` for a batch. MaskablePPO takes `action_masks`.
 
         It always uses the current weights, draws no random numbers, and raises FloatingPointError on NaN.
         """
@@ -71,7 +71,10 @@ class FastModel(BaseAlgorithm):
         return self._learner
 
     def _hand_over_if_changed(self) -> None:
-        """The tensors are torch's too, so SB3 can go on from any point where the kernels would be wrong."""
+        """Switches to plain SB3 if the model was changed in a way that the kernels would ignore.
+
+        The kernels work on torch's own tensors, so SB3 can take over at any point.
+        """
         if self.handed_over or self._is_left_alone:
             return
         self._wiring = self._wiring or Wiring(self)

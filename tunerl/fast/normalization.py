@@ -21,7 +21,7 @@ def stepper(env: VecEnv) -> Callable[[np.ndarray], Any]:
 
 
 def normalized(normalizer: Any, observations: Observations, update: bool = False) -> Observations:
-    """`normalizer.normalize_obs`, of a batch that may first be added to the statistics."""
+    """A faster `normalizer.normalize_obs`. With `update`, the batch is first added to the running statistics."""
     if type(normalizer) is not VecNormalize:
         return normalizer.normalize_obs(observations)
     statistics = parts_of(normalizer.obs_rms) if normalizer.norm_obs else {}

@@ -18,13 +18,18 @@ _PLAIN_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
 
 
 def _takes_plain_rows(buffer: Any) -> bool:
-    """`load_replay_buffer` can bring a buffer of any kind. HER has more to do once it overwrites episodes."""
+    """Whether a transition can be written straight into this buffer's arrays.
+
+    `load_replay_buffer` can bring a buffer of any kind. HER has more to do once it overwrites episodes.
+    """
     if type(buffer) is HerReplayBuffer:
         return not (buffer.full or buffer.copy_info_dict)
     return type(buffer) in _PLAIN_BUFFERS and not buffer.optimize_memory_usage
 
 
 class FastOffPolicy(FastModel, OffPolicyAlgorithm):
+    """The base of the fast off-policy algorithms, which replaces their collection loop."""
+
     def collect_rollouts(
         self,
         env: VecEnv,
@@ -35,7 +40,7 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
         learning_starts: int = 0,
         log_interval: int | None = None,
     ) -> RolloutReturn:
-        """SB3's loop, which also draws the same random numbers.
+        """Collects transitions as SB3's loop does, with the same random numbers.
 
         Callbacks read the local variables by name, so those names are SB3's.
         """
@@ -107,7 +112,7 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
         for stored, observations in ((buffer.observations, before), (buffer.next_observations, after)):
             for key, store in parts_of(stored).items():
                 part = observations if key is None else observations[key]
-                store[row] = part[:, None] if part.ndim == 1 else part  # It has an axis for a Discrete part.
+                store[row] = part[:, None] if part.ndim == 1 else part  # A Discrete part needs an axis.
         buffer.actions[row], buffer.rewards[row] = actions.reshape(len(rewards), -1), rewards
         if type(buffer) is HerReplayBuffer:
             buffer.ep_start[row] = buffer._current_ep_start
@@ -117,7 +122,7 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
 
 
 class FastEpsilonGreedy(FastOffPolicy):
-    """DQN and QR-DQN, whose target network and exploration rate change with the env's steps."""
+    """The base of fast DQN and QR-DQN, which update their target network and exploration rate by env steps."""
 
     _n_calls: int
     target_update_interval: int

@@ -15,6 +15,8 @@ from tunerl.fast.model import FastModel, count_skipped_steps, needs_steps
 
 
 class FastOnPolicy(FastModel, OnPolicyAlgorithm):
+    """The base of the fast on-policy algorithms, which replaces their rollout loop."""
+
     takes_masks = False
 
     def collect_rollouts(
@@ -25,7 +27,7 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
         n_rollout_steps: int,
         use_masking: bool = True,
     ) -> bool:
-        """SB3's loop, except that values and log-probabilities are computed in batches at the end.
+        """Collects a rollout as SB3 does, but computes values and log-probabilities in batches at the end.
 
         Callbacks read the local variables by name, so those names are SB3's.
         """

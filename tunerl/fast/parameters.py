@@ -40,16 +40,16 @@ class Parameters:
         self._addresses = list(map(torch.Tensor.data_ptr, self.tensors))
 
     def part(self, flat: np.ndarray, tensor: torch.Tensor) -> np.ndarray:
-        """The view that belongs to `tensor` of any array laid out like `values`."""
+        """The view of `flat`, an array laid out like `values`, that belongs to `tensor`."""
         start = self.positions[tensor]
         return flat[start : start + tensor.numel()].reshape(tensor.shape)
 
     def is_shared(self) -> bool:
-        """False once a tensor has been given other memory, as `load_from_vector` does."""
+        """Whether all tensors still use this array. `load_from_vector`, for one, gives them other memory."""
         return list(map(torch.Tensor.data_ptr, self.tensors)) == self._addresses
 
     def following(self, source: "Parameters") -> Callable[[float], None]:
-        """Polyak averaging, as a function of tau: values = (1 - tau) values + tau source."""
+        """A function of tau that does a Polyak update: values = (1 - tau) values + tau source."""
         return bind(_blend, self.values, source.values)
 
 
@@ -84,7 +84,7 @@ class Optimizer:
         )
 
     def is_shared(self) -> bool:
-        """False once `load_state_dict` has replaced the torch optimiser's state."""
+        """Whether the torch optimiser still uses this state, which `load_state_dict` replaces."""
         return self._original.state is self._state
 
     def step(self, max_grad_norm: float = math.inf) -> None:
@@ -112,7 +112,7 @@ def _step(
     max_norm: float,
     corrected: bool,
 ) -> np.float32:
-    """Returns the summed magnitude of the new values, which is finite only if they all are."""
+    """Takes one optimiser step. Returns the summed magnitude of the new values, which is finite only if all are."""
     use_widest_vectors(())
     scale = np.float32(1)
     if max_norm < math.inf:

@@ -81,7 +81,7 @@ class PpoLearner(ActorCritic):
         self.record_fit(model, table)
 
     def _bound(self, size: int) -> tuple[Samples, Callable[..., Any], Callable[..., Any]]:
-        """The samples of this size, and their two kernels."""
+        """The minibatch arrays for this size, with the advantage normalisation and loss kernels bound to them."""
         if size not in self._by_size:
             samples = self.samples(size)
             scorer, critic = samples.scorer, samples.critic
@@ -107,7 +107,7 @@ def _loss(
     clip_range_vf: float,
     vf_coef: float,
 ) -> tuple[float, float, float, float]:
-    """Returns the policy loss, the value loss, the share of clipped ratios and the KL estimate."""
+    """Writes the loss's gradients. Returns the policy loss, the value loss, the clip fraction and the KL estimate."""
     share = 1 / len(targets)
     policy_loss = value_loss = clipped = divergence = 0.0
     for i in range(len(targets)):

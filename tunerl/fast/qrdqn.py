@@ -23,7 +23,7 @@ class QrDqnLearner(DqnLearner):
         self._n_quantiles = model.policy.n_quantiles
 
     def action_values(self, outputs: np.ndarray) -> np.ndarray:
-        """The sums, which rank as the means do."""
+        """The sum of each action's quantiles, which ranks the actions as their mean does."""
         return np.add.reduce(outputs.reshape(len(outputs), self._n_quantiles, -1), axis=1)
 
     def loss(self, batch: Minibatch, online: Pass, target: Pass) -> Callable[[], float]:

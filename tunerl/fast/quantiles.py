@@ -10,12 +10,15 @@ from tunerl.fast.compiler import bind, kernel
 from tunerl.fast.tiles import use_widest_vectors
 
 _ZERO, _HALF, _ONE = map(np.float32, (0, 0.5, 1))
-# So many quantiles meet all their targets before the next ones do, so that they stay in the cache.
+# Quantiles are paired with their targets in blocks of this size, so that a block stays in the cache.
 _AT_ONCE = 1024
 
 
 class QuantileLoss:
-    """Write `quantiles` and `targets`, call it, and read `gradient`. All are (sample, unit) arrays."""
+    """The quantile Huber loss and its gradient, for one batch size.
+
+    Write `quantiles` and `targets`, call it, and read `gradient`. All are (sample, unit) arrays.
+    """
 
     def __init__(self, size: int, n_quantiles: int, n_networks: int, n_targets: int) -> None:
         n_units = n_quantiles * n_networks
@@ -28,7 +31,7 @@ class QuantileLoss:
         self._sizes = size, n_targets
 
     def __call__(self, weight: float) -> float:
-        """The sum over all pairs, times the weight."""
+        """Returns the loss summed over all pairs, times `weight`, and sets `gradient`."""
         return self._sum(*self._sizes, weight)
 
 
@@ -42,7 +45,10 @@ def _sum_over_pairs(
     n_targets: int,
     weight: float,
 ) -> float:
-    """The targets are repeated, and slid past the quantiles a unit at a time. So the inner loop is always long."""
+    """Sums the weighted loss over all pairs of a quantile and a target, and writes its gradient.
+
+    The targets are repeated, and slid past the quantiles a unit at a time, so that the inner loop is always long.
+    """
     use_widest_vectors(())
     first_targets, repeated = targets[: n_targets * size], targets[n_targets * size :]
     for start in range(0, len(repeated), len(first_targets)):

@@ -13,14 +13,14 @@ _DISCRETE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def load(path: str) -> Any:
-    """What "module.Name" stands for in this package."""
+    """Imports and returns the object that "module.Name" names in this package."""
     module, name = path.split(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)
 
 
 @dataclass(frozen=True)
 class Covered:
-    """An algorithm, with its fast subclass and that one's learner as "module.Name"."""
+    """An algorithm that the engine covers. `subclass` and `learner` name its fast classes as "module.Name"."""
 
     package: str
     name: str
@@ -52,7 +52,7 @@ COVERED = (
 
 
 def covering(algorithm: type) -> Covered | None:
-    """The entry of exactly this class. A subclass may compute anything."""
+    """The entry for exactly this class, or None. Subclasses are not covered, as they may compute anything."""
     named = algorithm.__module__.partition(".")[0], algorithm.__name__
     entries = (entry for entry in COVERED if (entry.package, entry.name) == named)
     return next((entry for entry in entries if entry.algorithm is algorithm), None)

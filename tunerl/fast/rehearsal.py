@@ -33,7 +33,7 @@ class _Stage(gymnasium.Env):
 
 @functools.cache
 def fault(algorithm: type) -> str | None:
-    """What goes wrong when a covered algorithm trains on the engine, or None.
+    """Trains a covered algorithm on the engine for a few steps. Returns the error as one line, or None if it works.
 
     This compiles or loads its kernels, and draws from the global random generators.
     """

@@ -32,7 +32,7 @@ _LEAST_LOG_STD, _MOST_LOG_STD = np.float32(LOG_STD_MIN), np.float32(LOG_STD_MAX)
 
 
 class _Draw:
-    """Actions with independent noise: u = mean + std e. The network gives the mean and log std."""
+    """Samples actions with independent noise: u = mean + std e. The network gives the mean and log std."""
 
     def __init__(self, run: Pass, actions: np.ndarray) -> None:
         self.run, self.actions = run, actions
@@ -42,12 +42,12 @@ class _Draw:
         self._squash = bind(_squash_noise, run.outputs, self._noise, actions, self.log_probs)
 
     def sample(self) -> float:
-        """Fills `actions` and `log_probs`, and returns the mean of those."""
+        """Fills `actions` and `log_probs`, and returns the mean log-probability."""
         self._redraw()
         return self._squash()
 
     def connect(self, d_actions: np.ndarray) -> None:
-        """Names the array from which `backward` reads the derivatives by the actions."""
+        """Sets the array from which `backward` reads the derivatives by the actions."""
         run = self.run
         self._chain = bind(
             _chain_noise, run.outputs, self._noise, self.actions, d_actions, run.output_gradient
@@ -82,7 +82,10 @@ class _SdeDraw:
         self._d_actions = d_actions.reshape(len(d_actions), -1, self.actions.shape[1])
 
     def backward(self, weight: float) -> None:
-        """log Normal(u) = -(u - mean)^2 / (2 variance) - log(variance) / 2 - a constant."""
+        """Backpropagates the actor's loss through the actions, their log-probabilities and the noise.
+
+        log Normal(u) = -(u - mean)^2 / (2 variance) - log(variance) / 2 - a constant.
+        """
         run, slope = self.run, 1 - np.square(self.actions)
         pull = self._offset / self._variance
         d_recovered = weight * (2 * self.actions * slope / (slope + 1e-6) - pull)
@@ -94,12 +97,12 @@ class _SdeDraw:
 
 
 def _squash(u: np.ndarray) -> np.ndarray:
-    """tanh, rounded correctly as NumPy's float32 one is not: near -1 and 1, log p depends on the last bit."""
+    """tanh, correctly rounded to float32. NumPy's is not, and near -1 and 1 log p depends on the last bit."""
     return np.tanh(u, dtype=np.float64).astype(np.float32)
 
 
 class _Update(NamedTuple):
-    """All that a gradient step of one batch size works on."""
+    """The arrays and passes for gradient steps at one batch size."""
 
     batch: Minibatch
     draw: _Draw | _SdeDraw
@@ -211,7 +214,10 @@ def _slope(action: np.float32) -> float:
 def _squash_noise(
     outputs: np.ndarray, noise: np.ndarray, actions: np.ndarray, log_probs: np.ndarray
 ) -> float:
-    """`noise` comes standard, and is left scaled. Returns the mean log-probability."""
+    """Fills `actions` and `log_probs`, and returns the mean log-probability.
+
+    `noise` must be standard normal, and is scaled by std in place.
+    """
     total, n_actions = 0.0, actions.shape[1]
     for i in range(len(actions)):
         log_prob = -_LOG_SQRT_2PI * n_actions
@@ -239,7 +245,10 @@ def _chain_noise(
     d_outputs: np.ndarray,
     weight: float,
 ) -> None:
-    """log Normal(u) = -e^2 / 2 - log std - a constant, which adds -w to the derivative by log std."""
+    """Writes the derivatives of the actor's loss by the mean and by log std to `d_outputs`.
+
+    log Normal(u) = -e^2 / 2 - log std - a constant, which adds -w to the derivative by log std.
+    """
     n_actions = actions.shape[1]
     for j in range(n_actions):
         for i in range(len(actions)):

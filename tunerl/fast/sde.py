@@ -13,6 +13,8 @@ from tunerl.fast.parameters import Parameters
 
 
 class StateDependentNoise:
+    """gSDE's exploration matrices, with the noise, variance and gradients that follow from them."""
+
     def __init__(self, policy: Any, parameters: Parameters) -> None:
         self._distribution = policy.action_dist
         self._log_std = parameters.part(parameters.values, policy.log_std)

@@ -52,7 +52,7 @@ _CLASSES = {
 
 
 def untested_release(package: str = "stable_baselines3") -> str | None:
-    """The installed release by name, if the engine has not been compared with it."""
+    """The package's name and installed version if the engine has not been tested with it, and otherwise None."""
     version = importlib.import_module(package).__version__
     title = "sb3-contrib" if package == "sb3_contrib" else "Stable-Baselines3"
     return None if ".".join(version.split(".")[:2]) in RELEASES[package] else f"{title} {version}"
@@ -66,7 +66,7 @@ def obstacle(
     action_space: spaces.Space,
     device: str | torch.device,
 ) -> str | None:
-    """The first thing here that the engine does not support, as a noun phrase, or None."""
+    """The first of these settings that the engine does not support, as a noun phrase, or None."""
     if get_device(device).type != "cpu":
         return f"the device {get_device(device)}"
     alias = "MultiInputPolicy" if isinstance(observation_space, spaces.Dict) else "MlpPolicy"

@@ -22,7 +22,7 @@ from tunerl.fast.parameters import Optimizer
 
 
 class _Update:
-    """All that a gradient step of one batch size works on."""
+    """The arrays and passes for gradient steps at one batch size."""
 
     def __init__(self, learner: "Td3Learner", size: int) -> None:
         self.batch = batch = Minibatch(learner.encoder, learner.n_actions, size)

@@ -41,7 +41,7 @@ class _Emitter:
         return self.builder.gep(pointer, [self.builder.mul(index, step)])
 
     def indices(self, count: int, available: Any) -> list[Any]:
-        """0, 1, ... count - 1, where a tile that overhangs its matrix repeats the last index."""
+        """The indices 0 to count - 1, clamped to `available` - 1 for a tile that overhangs its matrix."""
         last = self.builder.sub(available, cgutils.intp_t(1))
         wanted = [cgutils.intp_t(index) for index in range(count)]
         return [self.builder.select(self.builder.icmp_signed("<", i, last), i, last) for i in wanted]
@@ -102,14 +102,14 @@ def _tile(emit: Callable[..., None]) -> Any:
 
 @_tile
 def use_widest_vectors(code: _Emitter) -> None:
-    """For the calling kernel's own loops. On Intel's processors LLVM would keep to half of AVX-512's width."""
+    """Makes LLVM vectorise the calling kernel's loops at full width. On Intel it would use half of AVX-512's."""
     # llvmlite's own `add` knows only the attributes that have no value.
     set.add(code.builder.function.attributes, f'"prefer-vector-width"="{32 * LANES}"')
 
 
 @_tile
 def product_tile(code: _Emitter, rows: Any, vectors: Any, *arguments: Any) -> None:
-    """Takes the code for a tile of so many rows and vectors. `_emit_product` explains the other arguments."""
+    """Computes one tile of a product, `rows` high and `vectors` wide. `_emit_product` explains the other arguments."""
     builder = code.builder
     for n_vectors, most_rows in enumerate(TILE_ROWS, 1):
         for n_rows in (FEW_ROWS, most_rows):
@@ -152,11 +152,11 @@ def _emit_product(code: _Emitter, rows: int, vectors: int, *arguments: Any) -> N
 
 @_tile
 def transposed_tile(code: _Emitter, *arguments: Any) -> None:
-    """Copies a square of LANES rows and columns, with the two exchanged."""
+    """Copies a square tile of LANES rows and columns, transposed."""
     array, source, source_stride, result, target, target_stride = arguments
     half = LANES // 2
     rows = [code.load(code.address(code.address(array, source), row, source_stride)) for row in range(LANES)]
-    # Each riffle of the upper rows with the lower turns an element's position by one bit.
+    # Each interleaving of the upper rows with the lower rotates the bits of an element's position by one.
     riffles = [[first + i + side for i in range(half) for side in (0, LANES)] for first in (0, half)]
     for _ in range(LANES.bit_length() - 1):
         rows = [code.shuffle(rows[i], rows[i + half], lanes) for i in range(half) for lanes in riffles]

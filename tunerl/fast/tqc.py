@@ -1,7 +1,7 @@
 """TQC's update: SAC's, with critics that give quantiles.
 
 The target critics' quantiles are pooled and the largest dropped. Each of the rest gives a target, as min Q does in SAC.
-The critics minimise the mean of the loss in `quantiles`, and the actor climbs the mean of all their quantiles.
+The critics minimise the mean of the loss in `quantiles`, and the actor maximises the mean of all their quantiles.
 """
 
 from typing import Any
@@ -15,6 +15,8 @@ from tunerl.fast.sac import SacLearner
 
 
 class QuantileCritics(Critics):
+    """TQC's critics, which replace SAC's losses with those over quantiles."""
+
     _regression: QuantileLoss | None = None
 
     def _critic_loss(self, model: Any, alpha: float, weight: float) -> float:
@@ -44,7 +46,10 @@ class TqcLearner(SacLearner):
 
 @kernel("void(f4[:, ::1], i8)")
 def _move_largest_last(rows: np.ndarray, count: int) -> None:
-    """In each column. So many rounds of a bubble sort run along whole rows, and the others' order does not matter."""
+    """Moves the `count` largest values of each column to the last rows. The order of the others does not matter.
+
+    It runs `count` rounds of a bubble sort, on whole rows at a time.
+    """
     for last in range(len(rows) - 1, len(rows) - 1 - count, -1):
         for row in range(last):
             upper, lower = rows[row], rows[row + 1]

@@ -13,7 +13,7 @@ _IMMUTABLE = frozenset({bool, int, float, str, type(None), np.bool_, np.int64, n
 
 
 class FastVecEnv(DummyVecEnv):
-    """Steps its envs one after another. As with DummyVecEnv, the caller owns all that a step returns."""
+    """A faster DummyVecEnv. As with that class, the caller owns all that a step returns."""
 
     def step_wait(self) -> VecEnvStepReturn:
         actions, rewards = self.actions, self.buf_rews

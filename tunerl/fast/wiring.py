@@ -33,7 +33,7 @@ class Wiring:
         self._optimizers = [part for part in self._parts if isinstance(part, torch.optim.Optimizer)]
 
     def change(self, model: Any) -> str | None:
-        """What has changed, as a clause, or None."""
+        """Describes what has changed since the model was built, as a clause for a message, or returns None."""
         if not all(map(_is_trained, self._tensors)):
             return "a parameter is frozen"
         if (

@@ -1,1 +1,1 @@
-"""From one config and one seed to a trained agent. Needs no Ray."""
+"""Trains and evaluates one config on one seed. Needs no Ray."""

@@ -50,7 +50,10 @@ def check_names(target: Any, arguments: dict[str, Any], at: KeyPath, hidden: tup
 
 
 def as_annotated(value: Any, parameter: inspect.Parameter | None, at: KeyPath) -> Any:
-    """The value as the parameter's type, where YAML spells that another way: 1e6 for an int, a list for a tuple."""
+    """Converts a YAML value to the parameter's annotated type, such as 1e6 to an int or a list to a tuple.
+
+    Raises SpecError if it does not fit. Values for other than the plain built-in types are returned unchanged.
+    """
     annotation = Any if parameter is None else parameter.annotation
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     members = typing.get_args(annotation) if is_union else (annotation,)

@@ -14,14 +14,20 @@ _SHARE_OF_TRAINING_TIME = 0.05
 
 
 class BufferStore:
-    """Saves a buffer beside the checkpoints, not in them, so its file may be older than the latest one."""
+    """Saves a replay buffer to a file beside the checkpoints.
+
+    The file is not part of a checkpoint, so it may be older than the latest one.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._next_save_at = 0.0
 
     def save(self, buffer: Any, train_seconds: float, force: bool) -> None:
-        """Unless forced, a save waits until training has taken twenty times as long as the next one will."""
+        """Saves the buffer if a save is due, or if `force` is set.
+
+        A save is due once training since the last one has taken twenty times as long as the save is expected to.
+        """
         if not force and train_seconds < self._next_save_at:
             return
         started = time.perf_counter()
@@ -42,7 +48,7 @@ def write_buffer(buffer: Any, path: Path) -> None:
 
 
 def read_buffer(path: Path) -> SavedBuffer | None:
-    """None where there is no whole file."""
+    """Reads a saved buffer. Returns None if the file is missing or damaged."""
     try:
         with path.open("rb") as file:
             return pickle.load(file)
@@ -51,6 +57,7 @@ def read_buffer(path: Path) -> SavedBuffer | None:
 
 
 def refill(buffer: Any, saved: SavedBuffer) -> None:
+    """Copies saved transitions into a new buffer, and ends the episodes that were under way."""
     for name, array in _arrays(buffer).items():
         array[: len(saved["arrays"][name])] = saved["arrays"][name]
     buffer.pos, buffer.full = saved["pos"], saved["full"]
@@ -74,7 +81,10 @@ def _arrays(buffer: Any) -> dict[tuple[str, Any], np.ndarray]:
 
 
 def end_open_episodes(buffer: Any) -> None:
-    """Before the envs are reset: n-step returns and hindsight goals must not run on into a new episode."""
+    """Marks the buffer's unfinished episodes as truncated, for when the envs are reset.
+
+    Otherwise n-step returns and hindsight goals would run on into the next episode.
+    """
     if isinstance(buffer, HerReplayBuffer):
         with warnings.catch_warnings(action="ignore"):
             buffer.truncate_last_trajectory()

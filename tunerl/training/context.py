@@ -15,9 +15,9 @@ class TrialContext:
     folder: Path
     """Where its logs are written."""
     id: str | None = None
-    """The trial's. None in `train` and `check`."""
+    """The trial's id. None in `train` and `check`."""
     phase: str | None = None
-    """search, confirm or test. None outside a search."""
+    """The phase: search, confirm or test. None outside a search."""
     params: dict[str, Any] = field(default_factory=dict)
     """The searched values, by dotted name."""
 

@@ -29,6 +29,8 @@ OnStep = Callable[[VecEnv], None] | None
 
 @dataclass(frozen=True)
 class Score:
+    """The episodes of one evaluation, and their metrics."""
+
     episodes: list[Episode]
 
     def summary(self) -> dict[str, Any]:
@@ -66,7 +68,7 @@ class Score:
 
 
 class Evaluator:
-    """Owns the evaluation envs. Episode i of a score is seeded with its seed plus i."""
+    """Scores policies on evaluation envs that it owns. Episode i is seeded with the evaluation's seed plus i."""
 
     def __init__(
         self,
@@ -86,7 +88,7 @@ class Evaluator:
     def of(
         cls, config: TrainConfig, code: CodeRoot, episodes: int | None = None, **env_kwargs: Any
     ) -> "Evaluator":
-        """`episodes` is the most that one score will have, if that is not the config's."""
+        """The evaluator for a config. `episodes` is the most that one `score` will play, by default `eval.episodes`."""
         n_envs = config.evaluation_envs(config.env.n_envs, episodes or config.eval.episodes)
         builder = EnvBuilder.for_evaluation(config, code, **env_kwargs)
         return (VectorEvaluator if config.env.is_only_vector else cls)(
@@ -100,12 +102,15 @@ class Evaluator:
 
     @classmethod
     def beside_training(cls, config: TrainConfig, code: CodeRoot) -> "Evaluator":
-        """With no more envs than `env.max_open` leaves, and no more than it takes to play in as few rounds."""
+        """An evaluator to use while the training envs are open.
+
+        It stays within `env.max_open`, and opens the fewest envs that play the episodes in the fewest rounds.
+        """
         episodes, room = config.eval.episodes, config.envs_left_for_evaluation
         return cls.of(config, code, math.ceil(episodes / math.ceil(episodes / room)))
 
     def score(self, runner: PolicyRunner, episodes: int, seed: int, on_step: OnStep = None) -> Score:
-        """`on_step` is called with the envs before each of their steps."""
+        """Plays `episodes` episodes with the policy. `on_step` is called with the envs before each step."""
         if self._envs is None:
             env_fns = [partial(EpisodePlayer, self._build, self._rules, self._cap)] * self._n_envs
             with Generators(seed).active():
@@ -134,17 +139,17 @@ class Evaluator:
         return call_env(Call.STEP, envs.step, runner.act(observations, starts, self._deterministic, masks))
 
     def close(self) -> None:
-        """The next score opens new envs."""
+        """Closes the envs. The next `score` opens new ones."""
         envs, self._envs = self._envs, None
         if envs is not None:
             call_env(Call.CLOSE, envs.close)
 
 
 class VectorEvaluator(Evaluator):
-    """For a simulator that is only a vector env, which takes one seed for all its envs.
+    """The evaluator for a simulator that exists only as a vector env, and takes one seed for all its envs.
 
     It plays in rounds, each from a reset with the seed of its first episode. Only each env's first episode counts, as
-    those that end sooner would otherwise count more often.
+    short episodes would otherwise be over-represented.
     """
 
     _build: EnvBuilder

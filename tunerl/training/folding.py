@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
-# Saved with a folded model, as plain lists, so that `init_from` can take the statistics out again.
+# The attribute in which a folded model saves the statistics, as plain lists, so that `init_from` can unfold it.
 STATISTICS = "folded_statistics"
 # The linear layers of SB3's MLP policies that observations go into. A critic's has the action in its last columns.
 _FIRST_LAYER = re.compile(
     r"(mlp_extractor\.(policy|value)_net|(q|quantile)_net(_target)?\.\w+"
     r"|actor(_target)?\.(latent_pi|mu)|critic(_target)?\.qf\d+)\.0"
 )
-# In deviations of an observation.
+# The largest acceptable rounding error, in standard deviations of the observation.
 _TOLERATED_ROUNDING = 0.02
 # Nearer to 0, the statistics can't tell a constant from a blurred observation.
 _FAR_FROM_ZERO = 1e4
@@ -34,7 +34,7 @@ def loses_precision(statistics: RunningMeanStd) -> bool:
 
 
 def fold(policy: torch.nn.Module, mean: Any, deviation: Any) -> None:
-    """Changes the policy in place, from one of (observation - mean) / deviation to one of the observation."""
+    """Changes a policy that takes (observation - mean) / deviation, in place, into one that takes the observation."""
     mean, deviation = (torch.from_numpy(np.array(each, np.float64).ravel()) for each in (mean, deviation))
     modules = dict(policy.named_modules())
     if "actor.latent_pi" in modules:  # then `mu` is the last layer, and not the whole actor as in TD3
@@ -47,5 +47,6 @@ def fold(policy: torch.nn.Module, mean: Any, deviation: Any) -> None:
 
 
 def unfold(policy: torch.nn.Module, mean: Any, deviation: Any) -> None:
+    """Undoes `fold`, so that the policy takes normalised observations again."""
     mean, deviation = np.array(mean), np.array(deviation)
     fold(policy, -mean / deviation, 1 / deviation)

@@ -43,7 +43,10 @@ _NOISES = {"normal": NormalActionNoise, "ornstein_uhlenbeck": OrnsteinUhlenbeckA
 def constructor_kwargs(
     hyperparams: dict[str, Any], algorithm: type, policy: type, action_space: spaces.Space
 ) -> dict[str, Any]:
-    """New objects throughout, as SB3 writes into the dicts that it is given."""
+    """Checks `hyperparams` and converts them to the algorithm's keyword arguments.
+
+    All dicts and lists are copied, as SB3 writes into the dicts that it is given.
+    """
     at = ("hyperparams",)
     known, _ = parameters_of(algorithm)
     for name, value in hyperparams.items():

@@ -49,7 +49,7 @@ def _install(states: tuple[Any, ...]) -> None:
 
 @contextmanager
 def compute_settings(threads: int) -> Iterator[None]:
-    """Holds torch and BLAS to a trial's share of the cores.
+    """Limits torch and BLAS to a trial's number of threads within the block.
 
     Also drops the argument checks of torch's distributions, which cost plain SB3 up to a third of its
     speed. They are what would raise on NaN, so `Training` looks for that itself.

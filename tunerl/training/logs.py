@@ -22,13 +22,13 @@ from tunerl.spec.metric import info_metric
 from tunerl.training.evaluation import Score
 from tunerl.training.tensorboard import TensorBoardOutput
 
-# An .npz can't be appended to. Written anew only as it grows by this share, its cost stays linear.
+# An .npz can't be appended to. Rewriting it only when it has grown by this fraction keeps the cost linear.
 _GROWTH_BETWEEN_ARCHIVES = 0.05
 
 
 @dataclass(frozen=True)
 class HistoryRow:
-    """What the logs hold of one evaluation."""
+    """The logged data of one evaluation."""
 
     index: int
     timesteps: int
@@ -37,12 +37,13 @@ class HistoryRow:
     successes: list[bool]
     success_known: bool
     progress: dict[str, Any]
-    """Its row of progress.csv."""
+    """The evaluation's row of progress.csv."""
     episode_bytes: int
-    """The length of episodes.jsonl after it."""
+    """The size of episodes.jsonl after this evaluation."""
 
 
 def rows_of_format_1(history: dict[str, Any]) -> list[HistoryRow]:
+    """Converts the history that a checkpoint held in journal format 1 to rows."""
     columns = (history[name] for name in ("evaluations", "returns", "lengths", "successes", "progress"))
     return [
         HistoryRow(
@@ -60,7 +61,10 @@ def rows_of_format_1(history: dict[str, Any]) -> list[HistoryRow]:
 
 
 def read_history(file: Path, last_index: int) -> list[HistoryRow]:
-    """The rows up to a checkpoint's evaluation. A log is no reason to fail a trial, so damage only ends them."""
+    """Reads the history rows up to evaluation `last_index`.
+
+    Reading stops at a damaged line without an error, as a log is no reason to fail a trial.
+    """
     rows = []
     with suppress(ValueError, TypeError):
         for line in whole_lines(file):
@@ -69,9 +73,10 @@ def read_history(file: Path, last_index: int) -> list[HistoryRow]:
 
 
 class Logs:
-    """Goes on from the `earlier` rows, and drops whatever its files hold beyond them.
+    """Writes one training's logs: episodes.jsonl, progress.csv, evaluations.npz and TensorBoard events.
 
-    Each row is also appended to `history_file`, from which a resumed training gets its earlier ones.
+    It continues from the `earlier` rows, and drops whatever its files hold beyond them. Each row is also appended to
+    `history_file`, from which a resumed training gets its earlier rows.
     """
 
     def __init__(

@@ -36,7 +36,7 @@ from tunerl.training.snapshots import Snapshot, pretrained
 _STEPS_BETWEEN_FLUSHES = 10_000
 
 
-# Is given the folder, the model and its steps, for `log.checkpoint_every`.
+# Saves a model for `log.checkpoint_every`, given the folder, the model and its step count.
 KeepModel = Callable[[Path, Snapshot, int], object]
 
 
@@ -45,7 +45,7 @@ class Training:
 
     :param context: Its folder, and what its callbacks can learn of its trial.
     :param keep_model: Writes the models that `log.checkpoint_every` asks for. Without it, none is kept.
-    :param keeps_last: Whether its latest model counts as its best, for evaluations that must decide nothing.
+    :param keeps_last: Whether the latest model counts as the best, so that evaluation scores do not select it.
     :param saved: The checkpoint to go on from.
     :param history_file: Where its logs keep what they need to go on after a resume.
     """
@@ -135,7 +135,7 @@ class Training:
         return self._best or self._snapshot()
 
     def train_to(self, mark: int, until: float = math.inf) -> None:
-        """Trains to the first update at or after `mark` steps, or after the Unix time `until`.
+        """Trains until the first update at or after `mark` steps, or after the Unix time `until`.
 
         Raises FloatingPointError on divergence.
         """
@@ -162,14 +162,14 @@ class Training:
                 return
 
     def _train_stretch(self, mark: int, until: float) -> None:
-        """Up to the mark, or to a model that `log.checkpoint_every` wants kept."""
+        """Trains until `mark` steps, the time `until`, or the next model that `log.checkpoint_every` asks for."""
         model, single = self.model, self.config.env.single_instance
         if single:
             self._reopen_envs()
         start = model.num_timesteps
         next_flush = start + _STEPS_BETWEEN_FLUSHES
         keeps_models = self._keep_model is not None and self.config.log.checkpoint_every is not None
-        # The fast engine looks for NaN itself. Elsewhere one tensor shows it before an action carries it out.
+        # The fast engine looks for NaN itself. On plain SB3, watch one tensor to catch it before the env does.
         is_plain = self.engine == "sb3"
         watched = next((each for each in weights(model) if each.requires_grad), None) if is_plain else None
 
@@ -191,7 +191,7 @@ class Training:
             self._envs.env_method("close")
 
     def _reopen_envs(self) -> None:
-        """The episode that was under way went with the closed env, so training goes on from a new one."""
+        """Reopens the training envs and starts new episodes, as those under way were lost when the envs closed."""
         self._envs.env_method("reopen")
         if not self._started:
             return
@@ -228,7 +228,10 @@ class Training:
             self._keep_model(folder, self._snapshot(), steps)
 
     def evaluate(self, index: int) -> tuple[Evaluation, float]:
-        """Evaluation `index` and its metric. A rollout that passes several marks is scored just once."""
+        """Runs and logs evaluation `index`, and returns it with its score.
+
+        If one rollout passes several evaluation steps, the episodes are played only once.
+        """
         started, progress, config = time.perf_counter(), self.progress, self.config
         repeated = self._score is not None
         if self._score is None:
@@ -278,13 +281,13 @@ class Training:
         return self._current
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Writes what a restore needs, but for the best model and the replay buffer."""
+        """Writes the current model and the progress to a checkpoint, but not the best model or the replay buffer."""
         self._snapshot().write(checkpoint.current(self.seed))
         self.progress.write(checkpoint.progress(self.seed))
 
     @property
     def buffer(self) -> Any:
-        """The replay buffer, while there is one that further training would need."""
+        """The replay buffer, or None if the algorithm has none or training has finished."""
         return None if self.finished else getattr(self.model, "replay_buffer", None)
 
     def _end_learning(self) -> None:
@@ -308,10 +311,10 @@ def make_callbacks(config: TrainConfig) -> list[BaseCallback]:
 def advance(
     trainings: list[Training], index: int, until: float | None = None
 ) -> list[tuple[Evaluation, float]]:
-    """Takes a config's seeds in step to evaluation `index`, counted from 1.
+    """Trains each of a config's seeds to evaluation `index`, counted from 1, and evaluates them.
 
-    When there is nothing to tell the later marks apart, because one rollout used the whole budget or a
-    callback ended training, this evaluation is the last and gets the last index.
+    If one rollout used the whole budget or a callback ended training, later evaluations would be the same. This one is
+    then the last, and gets the last index.
     """
     config = trainings[0].config
     for training in trainings:

@@ -35,7 +35,7 @@ def algorithm_class(config: TrainingKeys) -> type[BaseAlgorithm]:
 def is_off_policy(config: TrainConfig) -> bool:
     """Whether the algorithm has a replay buffer.
 
-    That stores what goes into the normaliser, so for these algorithms frames are stacked before it.
+    The buffer stores the normaliser's input, so for these algorithms frames are stacked before they are normalised.
     """
     return issubclass(algorithm_class(config), OffPolicyAlgorithm)
 
@@ -60,17 +60,18 @@ def policy_class(config: TrainingKeys, observation_space: spaces.Space) -> type:
 
 
 def device_of(config: TrainConfig) -> str:
-    """Never `auto`: a trial that was given no GPU can still see them all."""
+    """The torch device to train on. Never `auto`, because a trial that was given no GPU can still see them all."""
     return "cuda" if config.resources.gpus else "cpu"
 
 
 def engine_fault(algorithm: type[BaseAlgorithm]) -> str | None:
+    """The error from a short test of the fast engine with this algorithm, or None if it works."""
     with Generators(0).active():
         return fast.fault(algorithm)
 
 
 def load_kernels(config: TrainingKeys) -> None:
-    """Compiles or loads now what the fast engine would need on first use. It imports none of the user's code."""
+    """Compiles or loads the fast engine's kernels ahead of their first use. It imports none of the user's code."""
     if config.algo in ALGORITHMS:
         engine_fault(algorithm_class(config))
 
@@ -84,7 +85,7 @@ def _stepping_aside(cause: str) -> str:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All that a model's constructor needs."""
+    """Everything needed to build a model: the algorithm, its constructor arguments and the engine."""
 
     algorithm: type[BaseAlgorithm]
     policy: type
@@ -118,7 +119,7 @@ class Blueprint:
         return replace(self, engine="sb3")
 
     def rehearsed(self) -> "Blueprint":
-        """On plain SB3, with a warning, if the fast engine does not work here."""
+        """Tests the fast engine. Returns this blueprint, or one for plain SB3 with a warning if the test fails."""
         fault = engine_fault(self.algorithm) if self.engine == "fast" else None
         if fault is None:
             return self
@@ -134,7 +135,10 @@ class Blueprint:
 
 
 def gradient_steps(model: Any) -> int:
-    """On-policy models count epochs in `_n_updates`, so for them the optimiser is asked."""
+    """The number of gradient steps that the model has taken.
+
+    On-policy models count epochs in `_n_updates`, so for them the optimiser's step count is used.
+    """
     optimizer = getattr(model.policy, "optimizer", None)
     if hasattr(model, "rollout_buffer") and (states := getattr(optimizer, "state", None)):
         return int(max(state.get("step", 0) for state in states.values())) or model._n_updates
@@ -142,7 +146,7 @@ def gradient_steps(model: Any) -> int:
 
 
 def weights(model: Any) -> Iterable[torch.Tensor]:
-    """Empty for a policy that is not built on torch."""
+    """The policy's parameters. Empty for a policy that is not built on torch."""
     return model.policy.parameters() if isinstance(model.policy, torch.nn.Module) else ()
 
 

@@ -1,7 +1,7 @@
-"""Runs a model's one `learn()` call in stretches.
+"""Runs a model's single `learn()` call so that it can be paused and continued.
 
-Calling `learn()` once for each stretch would restart schedules, action noise and callbacks. So it runs in a
-greenlet, which is left between an update and the next rollout. That works for any SB3 algorithm.
+Calling `learn()` again after each pause would restart schedules, action noise and callbacks. So it runs in a greenlet,
+which pauses between an update and the next rollout. That works for any SB3 algorithm.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 
 class PausableLearning:
-    """Also holds `learn()` back just before its callbacks' end of training, so that the last evaluation comes first."""
+    """A `learn()` call that can be paused between updates.
+
+    It also pauses just before the callbacks' `on_training_end`, so that the last evaluation comes first.
+    """
 
     def __init__(self, model: BaseAlgorithm, total_timesteps: int, callbacks: list[BaseCallback]) -> None:
         self._pauser, self._callbacks = _Pauser(model), callbacks
@@ -24,7 +27,7 @@ class PausableLearning:
 
     @property
     def finished(self) -> bool:
-        """Whether it has made its last update."""
+        """Whether `learn()` has made its last update."""
         return self._pauser.at_end or self._greenlet.dead
 
     @property
@@ -39,7 +42,7 @@ class PausableLearning:
             self._enter(self._greenlet.switch)
 
     def end(self) -> None:
-        """Gives the callbacks their end of training, and frees `learn()`'s frames, which hold model and buffers."""
+        """Calls the callbacks' `on_training_end`, and frees `learn()`'s frames, which hold the model and buffers."""
         if self.is_open and self._pauser.at_end:
             self._enter(self._greenlet.switch)
         elif self.is_open:
@@ -51,7 +54,7 @@ class PausableLearning:
 
     def _enter(self, how: Callable[[], object]) -> None:
         self._greenlet.parent = getcurrent()
-        # torch's switch belongs to the thread, and ARS is left with it off.
+        # torch's grad mode is per thread, not per greenlet, and ARS pauses with it off.
         with torch.set_grad_enabled(self._gradients_enabled):
             how()
             self._gradients_enabled = torch.is_grad_enabled()
@@ -68,8 +71,8 @@ class _Pauser(BaseCallback):
         self._counters = {"num_timesteps": model.num_timesteps, "_episode_num": model._episode_num}
 
     def _on_training_start(self) -> None:
-        # A resumed model is told the whole budget and then set forward, so that every schedule is one line
-        # over it. `reset_num_timesteps=False` would not do that for ARS.
+        # A resumed model is told the whole budget and then its counters, so that every schedule spans that
+        # budget. `reset_num_timesteps=False` would not do that for ARS.
         vars(self.model).update(self._counters)
 
     def _on_rollout_start(self) -> None:

@@ -1,4 +1,4 @@
-"""A model together with all that lies between an env's raw observations and it."""
+"""Runs a model on an env's raw observations, with normalisation, frame stacking and recurrent state."""
 
 import copy
 import inspect
@@ -40,7 +40,7 @@ class PolicyRunner:
 
     @classmethod
     def in_training(cls, model: BaseAlgorithm) -> "PolicyRunner":
-        """For a live model, as the layers of its own training env prescribe."""
+        """A runner for a model in training, with the normaliser and frame stacking of its training env."""
         stack: list[VecEnv] = []
         layer: Any = model.get_env()
         while layer is not None:
@@ -52,12 +52,16 @@ class PolicyRunner:
         return cls(model, normalizer, stacker.stacked_obs.n_stack if stacker else 1, on_top)
 
     def begin(self, batch_size: int, raw_space: Any) -> None:
+        """Clears the stacked frames and recurrent state, for a new batch of envs."""
         self._state = self._stack = None
         if self.frames > 1:
             self._stack = StackedObservations(batch_size, self.frames, self.frame_space(raw_space))
 
     def frame_space(self, raw_space: Any) -> Any:
-        """The space of one stacked frame. It decides the axis: a normalised image is no longer an image."""
+        """The space of one frame in the stack.
+
+        It decides the stacking axis, as SB3 no longer treats a normalised image as an image.
+        """
         return (
             raw_space
             if self.normalizer is None or self.normalize_stack
@@ -67,7 +71,7 @@ class PolicyRunner:
     def act(
         self, observations: Any, starts: np.ndarray, deterministic: bool, masks: Any = None
     ) -> np.ndarray:
-        """`starts` marks the observations that open an episode."""
+        """The actions for a batch of raw observations. `starts` flags those that begin an episode."""
         if self.normalizer is not None and not self.normalize_stack:
             observations = self.normalizer.normalize_obs(observations)
         if self._stack is not None:
@@ -91,7 +95,10 @@ class PolicyRunner:
 
     @contextmanager
     def own_action_space(self, seed: int) -> Iterator[None]:
-        """DQN explores by sampling its action space, whose generator belongs to training."""
+        """Gives the model a seeded copy of its action space within the block.
+
+        DQN explores by sampling its action space, and an evaluation must not draw from training's generator.
+        """
         training_space = self.model.action_space
         self.model.action_space = copy.deepcopy(training_space)
         self.model.action_space.seed(seed)

@@ -22,9 +22,10 @@ _REPLAY_ARRAYS = ("observations", "next_observations", "actions", "rewards", "do
 
 
 class ResetStepRemover(BaseCallback):
-    """Before each update, it overwrites their rows in the model's buffer with true transitions, drawn at random.
+    """A callback that overwrites reset steps in the model's buffer with random real transitions, before each update.
 
-    Such a vector steps all its envs at once, so one of them can't be reset while the others wait for their actions.
+    Reset steps occur in a vector env that steps all its envs at once, so that one can't be reset while the others wait
+    for their actions.
     """
 
     needs_steps = False

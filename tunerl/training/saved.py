@@ -1,4 +1,4 @@
-"""One training's share of a checkpoint."""
+"""The state that a checkpoint holds for one training."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -12,16 +12,16 @@ from tunerl.training.snapshots import Snapshot
 
 @dataclass
 class Progress:
-    """The part of a checkpoint that is neither the model nor its normaliser."""
+    """A training's counters and best scores, which a checkpoint holds beside the model and its normaliser."""
 
     index: int = 0
-    """The last evaluation."""
+    """The index of the last evaluation."""
     train_seconds: float = 0.0
     eval_seconds: float = 0.0
     episodes: int = 0
     kept_models: int = 0
     best_value: float | None = None
-    """In the config's metric, which need not be the return."""
+    """The best score so far, in the config's metric, which need not be the return."""
     best_timesteps: int = 0
     best_mean_reward: float | None = None
 
@@ -31,14 +31,17 @@ class Progress:
 
 @dataclass(frozen=True)
 class SavedTraining:
-    """Held in memory, as Tune may remove its copy of a checkpoint as soon as that has been loaded."""
+    """One training's state, read from a checkpoint.
+
+    It is held in memory, as Tune may remove its copy of a checkpoint as soon as that has been loaded.
+    """
 
     current: Snapshot
     best: Snapshot
     progress: Progress
     buffer: SavedBuffer | None
     history: list[HistoryRow] | None
-    """The rows of its logs, which checkpoints held in journal format 1."""
+    """The log rows, if the checkpoint is of journal format 1, which stored them. Otherwise None."""
 
     @classmethod
     def read(cls, checkpoint: Checkpoint, seed: int, buffer_file: Path) -> "SavedTraining":

@@ -1,4 +1,4 @@
-"""A model and its normaliser at one step: taking them, and going on from them."""
+"""Takes snapshots of a model and its normaliser, and loads, exports or resumes from them."""
 
 import copy
 import io
@@ -35,6 +35,8 @@ _NO_REPLAY |= {"n_steps": 1}
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A model and its normaliser at one step, as the bytes of model.zip and vecnormalize.pkl."""
+
     model: bytes
     normalizer: bytes | None
 
@@ -59,12 +61,12 @@ class Snapshot:
 
     @property
     def is_whole(self) -> bool:
-        """False for a file that was cut off."""
+        """Whether the model and the normaliser are complete, and not read from a truncated file."""
         has_normalizer = self.normalizer is None or self.normalizer.endswith(pickle.STOP)
         return zipfile.is_zipfile(self._archive()) and has_normalizer
 
     def exported(self, config: TrainConfig) -> "Snapshot":
-        """As an export holds it."""
+        """The snapshot to export: with the normaliser folded into the model if `env.fold_normalize` is set."""
         return self._folded(config) if config.env.fold_normalize else self
 
     def folds_badly(self, config: TrainConfig) -> bool:
@@ -82,7 +84,7 @@ class Snapshot:
         return io.BytesIO(self.model)
 
     def runner(self, config: TrainConfig) -> PolicyRunner:
-        """On plain SB3 and the CPU, as a user of the export would have it."""
+        """Loads the model with plain SB3 on the CPU, as a user of the export would, and returns its runner."""
         off_policy = is_off_policy(config)
         replaced = _NO_REPLAY if off_policy else None
         with Generators(0).active():  # loading reseeds the global generators
@@ -91,7 +93,7 @@ class Snapshot:
         return PolicyRunner(model, normalizer, config.env.frames, normalize_stack=off_policy)
 
     def _folded(self, config: TrainConfig) -> "Snapshot":
-        """A model that acts on raw observations as this one does on normalised ones, and no normaliser."""
+        """A snapshot with the normaliser folded into the model, which then takes raw observations."""
         normalizer = pickle.loads(self.normalizer) if self.normalizer else None
         if normalizer is None or not normalizer.norm_obs:
             return Snapshot(self.model, None)
@@ -104,7 +106,7 @@ class Snapshot:
         return Snapshot.of(model)
 
     def resume(self, blueprint: Blueprint, config: TrainConfig, seed: int) -> BaseAlgorithm:
-        """A model that goes on from this one, under the blueprint's hyperparameters.
+        """Builds a model that continues training from this snapshot, with the blueprint's hyperparameters.
 
         SB3's `load` would keep some old values alive, such as a fixed entropy coefficient and the discount of
         an n-step buffer. So a new model is built, and what was learnt is copied in. That takes knowing where
@@ -130,7 +132,9 @@ class Snapshot:
     def settings(self, source: str | None) -> dict[str, Any]:
         """The attributes that SB3 has saved beside the weights."""
         try:
-            with warnings.catch_warnings(action="ignore"):  # of a schedule that another Python has pickled
+            with warnings.catch_warnings(
+                action="ignore"
+            ):  # SB3 warns of a schedule pickled by another Python
                 return load_from_zip_file(self._archive(), device="cpu")[0] or {}
         except Exception as error:
             raise SpecError(
@@ -138,7 +142,7 @@ class Snapshot:
             ) from None
 
     def initialise(self, model: Any, source: str) -> None:
-        """Gives a new model these weights and statistics, and leaves its optimiser and counters new."""
+        """Copies the weights and normaliser statistics into a new model, but not the optimiser or the counters."""
         if not list(weights(model)):
             problem = "needs a policy whose weights are PyTorch's, and this algorithm's are not. Remove it."
             raise SpecError(("init_from",), problem, source)
@@ -154,7 +158,7 @@ class Snapshot:
         _refresh_flat_weights(model)
 
     def _unfold_into(self, model: Any) -> None:
-        """A folded model takes raw observations, so one that is to train on normalised ones needs it undone."""
+        """Undoes any folding in the loaded weights, if `model` is to train on normalised observations."""
         normalizer = model.get_vec_normalize_env()
         if normalizer is None or not normalizer.norm_obs:
             return
@@ -176,7 +180,7 @@ class Snapshot:
 
 
 def pretrained(init_from: str | None) -> Snapshot | None:
-    """The model in this folder or file. An export's model.zip brings the statistics that lie beside it."""
+    """Reads the `init_from` model from a folder or file. An export's model.zip comes with the normaliser beside it."""
     if init_from is None:
         return None
     path = Path(init_from).expanduser()
@@ -189,6 +193,6 @@ def pretrained(init_from: str | None) -> Snapshot | None:
 
 
 def _refresh_flat_weights(model: Any) -> None:
-    """ARS trains a flat copy of its policy's weights."""
+    """Updates the flat copy of the policy's weights that ARS trains."""
     if isinstance(getattr(model, "weights", None), torch.Tensor):
         model.weights = torch.nn.utils.parameters_to_vector(model.policy.parameters()).detach()

@@ -35,11 +35,14 @@ class TensorBoardOutput(TensorBoardOutputFormat):
         self._summary_writer: SummaryWriter | None = None
         self._params: dict[str, Any] = {}
         self.params_are_final = True
-        """HParams are written only if so, as TensorBoard would keep showing the first."""
+        """Whether HParams may be written yet. TensorBoard keeps showing the first set that it reads."""
 
     @property
     def writer(self) -> SummaryWriter:  # type: ignore[override]
-        """Made on first use. It then takes all events, as a running TensorBoard follows only the newest file."""
+        """The SummaryWriter for callbacks, created on first use.
+
+        From then on it takes all events, as a running TensorBoard follows only the newest file.
+        """
         if self._summary_writer is None:
             self._summary_writer = SummaryWriter(str(self._folder), filename_suffix=_file_suffix())
         return self._summary_writer
@@ -83,7 +86,7 @@ class TensorBoardOutput(TensorBoardOutputFormat):
 
 
 def _file_suffix() -> str:
-    """Keeps a file from overwriting one that was begun within the same second."""
+    """A unique suffix, so that an event file does not overwrite one that was created in the same second."""
     return f".{time.time_ns()}"
 
 
