@@ -24,7 +24,7 @@ _BYTES_OF_LOGS = 40_000
 
 
 def planned(loaded: Loaded, say: Callable[[str], None] | None = None) -> "Plan":
-    """Makes every check of a search that needs SB3 or the env, and settles what the file left open."""
+    """Runs every check of a search that needs SB3 or the env, and resolves what the space file left open."""
     if loaded.spec.search.scheduler.name == "pb2" and find_spec("sklearn") is None:
         raise missing_extra("The scheduler pb2", "pb2")
     with loaded.origin.locating():
@@ -37,7 +37,7 @@ def planned(loaded: Loaded, say: Callable[[str], None] | None = None) -> "Plan":
 
 
 def prepared(loaded: Loaded) -> "Preflight":
-    """The checks of `planned`, for a space with one algorithm and one env."""
+    """Runs the checks of `planned` on a space with one algorithm and one env, and returns their result."""
     return planned(loaded).first
 
 

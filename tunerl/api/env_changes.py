@@ -25,13 +25,18 @@ _LEAST_EPISODES = 5
 
 @dataclass(frozen=True)
 class Change:
+    """A change in an env's behaviour, with the evidence for it."""
+
     evidence: str
     behaviour: EnvBehaviour
-    """As it is now."""
+    """The env's behaviour as it is now."""
 
 
 def changed_env(journal: Journal, code: CodeRoot, say: Callable[[str], None]) -> Change | None:
-    """Call it within `code.entered()`. An env that fails now, or failed then, is compared as far as it came."""
+    """How the env has changed since the run began, or None if no change is found.
+
+    Call it within `code.entered()`. An env that fails now, or failed then, is compared up to the failure.
+    """
     state, spec = journal.state, journal.state.spec
     if not state.has_results:
         return None
@@ -59,7 +64,10 @@ def changed_env(journal: Journal, code: CodeRoot, say: Callable[[str], None]) ->
 
 
 def _by_random_policy(state: RunState, now: EnvFacts) -> str | None:
-    """For an env that ignores its seed, and for a run that has no fingerprint."""
+    """Evidence of a change from the random policy's score, or None.
+
+    This covers an env that ignores its seed, and a run that has no fingerprint.
+    """
     before = state.random_policy.get(state.metric.name)
     values = now.random_score.by_episode(state.metric) if now.random_score else []
     is_exact = now.behaviour.repeats and len(values) == state.spec.eval.episodes and not now.kind.is_slow
@@ -78,7 +86,10 @@ def _by_random_policy(state: RunState, now: EnvFacts) -> str | None:
 
 
 def _by_best_model(journal: Journal, code: CodeRoot) -> str | None:
-    """Random actions may never reach what an edit has changed, such as a goal's reward."""
+    """Evidence of a change from scoring the best model again, or None.
+
+    Random actions may never reach what an edit has changed, such as a goal's reward.
+    """
     state, spec = journal.state, journal.state.spec
     # A callback may have changed the env, and a population's best model may have had other values.
     if spec.callbacks or spec.search.scheduler.changes_values or not (leaders := ranking.leaders(state)):

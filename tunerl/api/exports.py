@@ -1,4 +1,4 @@
-"""Using an export folder."""
+"""Loads and evaluates exports."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast

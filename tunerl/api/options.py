@@ -42,7 +42,7 @@ def _is_left_by_a_failed_start(path: Path) -> bool:
 
 
 def new_folder(name: str, directory: Path) -> Path:
-    """Makes one under `results/`, for a command without `--out`."""
+    """Creates a timestamped folder under `results/`, for a command without `--out`."""
     safe = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)[:80]
     stem = directory / "results" / f"{safe}-{datetime.now():%Y%m%d-%H%M%S}"
     for number in count(1):
@@ -54,6 +54,7 @@ def new_folder(name: str, directory: Path) -> Path:
 
 
 def whole_number(argument: str, value: int | None, low: int, high: int) -> int | None:
+    """Returns an optional argument as an int. Raises InputError unless it is whole and within the bounds."""
     if value is not None and not (isinstance(value, Integral) and low <= int(value) <= high):
         raise InputError(f"{option(argument, value)}: must be a whole number from {low:,} to {high:,}.")
     return None if value is None else int(value)

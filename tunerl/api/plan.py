@@ -19,9 +19,11 @@ from tunerl.spec.task import EnvBehaviour, TaskKind
 
 @dataclass(frozen=True)
 class Plan:
+    """A checked study, with its first configs, warnings and automatic choices."""
+
     study: Study
     checked: dict[str, list[Preflight]]
-    """By algorithm, and then by env."""
+    """The results of the preflight checks, by algorithm and then by env."""
     given: list[Params]
     """The baseline, and the configs to try first."""
     warm_start: list[EarlierRun]
@@ -30,7 +32,7 @@ class Plan:
 
     @property
     def on_each_env(self) -> list[Preflight]:
-        """The first algorithm's."""
+        """The first algorithm's preflight results, one for each env."""
         return next(iter(self.checked.values()))
 
     @property
@@ -39,7 +41,10 @@ class Plan:
 
     @property
     def first_configs(self) -> list[Params]:
-        """Those that follow the baseline whatever the searcher is. `auto` has a warm start's among its openers."""
+        """The configs to try right after the baseline, whatever the searcher.
+
+        With `auto`, a warm start's configs are among the openers instead.
+        """
         search = self.study.first.search
         earlier = [] if search.has_openers else in_turns(*(run.configs for run in self.warm_start))
         room = min(math.ceil(search.trials / 3), search.trials - len(self.given))
@@ -47,14 +52,14 @@ class Plan:
 
     @property
     def openers(self) -> list[Params]:
-        """The algorithms take turns."""
+        """The configs that the `auto` searcher tries first, with the algorithms interleaved."""
         space = StudySpace(self.study)
         usual = ([space.of_algo(algo, each) for each in own[0].openers] for algo, own in self.checked.items())
         return warm_openers(self.warm_start, in_turns(*usual)) if self.study.first.search.has_openers else []
 
     @property
     def engine(self) -> tuple[str, str]:
-        """Its name and the reason for it, or where algorithms differ, those of each."""
+        """The engine's name and the reason for it. If algorithms differ, the reason lists those of each."""
         each = {algo: (own[0].engine, own[0].engine_reason) for algo, own in self.checked.items()}
         if len(set(each.values())) == 1:
             return each[self.study.first.algo]
@@ -76,7 +81,7 @@ class Plan:
 
     @property
     def warnings(self) -> list[str]:
-        """One that does not hold for all algorithms or envs says for which it does."""
+        """All warnings of the checks. One that applies to only some algorithms or envs names them."""
         names = self.study.env_names or [""]
         places: dict[str, list[tuple[str, str]]] = {}
         for algo, own in self.checked.items():
@@ -108,7 +113,7 @@ class Plan:
         ]
 
     def of_the_envs(self) -> dict[str, Any]:
-        """The fields of the journal's first line that describe them."""
+        """The fields of the journal's header that describe the envs."""
         first, envs = self.first, self.listed_envs
         if not envs:
             return {

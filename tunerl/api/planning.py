@@ -26,7 +26,10 @@ from tunerl.spec.study_space import StudySpace
 
 
 class Planner:
-    """Use it within `loaded.code.entered()` and `loaded.origin.locating()`."""
+    """Turns a loaded space file into a `Plan`.
+
+    Use it within `loaded.code.entered()` and `loaded.origin.locating()`.
+    """
 
     def __init__(
         self, loaded: Loaded, earlier: dict[Path, RunState], say: Callable[[str], None] | None
@@ -75,7 +78,7 @@ class Planner:
         return found
 
     def _with_its_place(self, error: SpecError, algo: str, task: int) -> SpecError:
-        """A key that all algorithms or envs share may be wrong for only one."""
+        """The error, with the algorithm or env that it is about: a shared key may be wrong for only one."""
         study, problem = self._loaded.study, error.problem
         if self._loaded.origin_of(algo, task).in_file(error.path) == error.path:
             if len(study.specs) > 1 and error.path[0] in ("hyperparams", "policy", "init_from", "engine"):
@@ -129,7 +132,10 @@ class Planner:
 
     @staticmethod
     def _workers(spec: Spec) -> int:
-        """A cluster's size is not known yet, and this machine may be too small for one trial."""
+        """An estimate of the number of workers, which is at least 1.
+
+        A cluster's size is not known yet, and this machine may be too small for one trial.
+        """
         try:
             return spec.resources.max_concurrent or machine.local_workers(spec.resources)
         except InputError:

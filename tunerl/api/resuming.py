@@ -129,7 +129,10 @@ def _resume(
 
 
 def _failed_trials(state: RunState) -> list[str]:
-    """A divergence would happen again, and a search that has met its target needs no more trials."""
+    """The ids of the crashed and timed-out trials to retry.
+
+    A divergence would happen again, and a search that has met its target needs no more trials.
+    """
     failed = [trial for trial in state.trials.values() if trial.state in ("crashed", "timed_out")]
     return [trial.id for trial in failed if trial.phase != "search" or not state.target_reached]
 

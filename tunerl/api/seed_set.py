@@ -16,13 +16,14 @@ from tunerl.spec.loading import Loaded
 from tunerl.spec.model import Search, Spec
 from tunerl.spec.study import Study
 
-# Of the keys under `search`, those that say how a training is scored.
+# The keys under `search` that say how a training is scored.
 _SCORING = {"metric", "mode", "objective", "trial_timeout"}
 
 
 def train_seeds(
     loaded: Loaded, path: Path | None, seeds: int, address: str | None, dashboard: bool, terminal: Terminal
 ) -> TrainedSeeds:
+    """Trains a config on `seeds` seeds as a new run, and returns their scores."""
     started = time.monotonic()
 
     from tunerl.execution.venue import venue_for

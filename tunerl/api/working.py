@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 
 def open_command(journal: Journal, event: events.Opened) -> None:
+    """Records the start of a command, with the journal format, the package versions and the hardware."""
     from tunerl.checks import machine
 
     journal.record(
@@ -38,6 +39,7 @@ def open_command(journal: Journal, event: events.Opened) -> None:
 
 
 def work(journal: Journal, slots: Slots, terminal: Terminal, venue: "Venue", notes: list[str]) -> None:
+    """Runs the trials, exports the winner and writes the report. `notes` are recorded as warnings first."""
     from tunerl.execution.session import run_trials
 
     state, folder = journal.state, journal.folder

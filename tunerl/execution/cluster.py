@@ -26,7 +26,7 @@ _SECONDS_FOR_STORAGE_CHECK = 120
 
 
 def check_address(address: str) -> None:
-    """Ray itself would try a dead address for minutes."""
+    """Raises InputError for a malformed or unreachable address, which Ray itself would retry for minutes."""
     if address == "auto":
         return
     host, _, port = address.rpartition(":")
@@ -44,7 +44,7 @@ def check_address(address: str) -> None:
 
 @contextmanager
 def joined(address: str, code: CodeRoot) -> Iterator[None]:
-    """Ships tunerl and the user's folder to the nodes."""
+    """Connects to the cluster for the block, and ships tunerl and the user's folder to its nodes."""
     runtime_env = {
         "working_dir": str(code.root),
         "py_modules": [str(_PACKAGE)],
@@ -67,7 +67,7 @@ def joined(address: str, code: CodeRoot) -> Iterator[None]:
 
 
 def excluded_patterns(root: Path) -> list[str]:
-    """What is left out of the user's folder: results, runs and virtual environments, as gitignore patterns."""
+    """Gitignore patterns for what is not shipped from the user's folder: results, runs and virtual environments."""
     markers = ("*/journal.jsonl", "*/*/journal.jsonl", "*/pyvenv.cfg")
     patterns = ["/results/"]
     for folder in (path.parent.relative_to(root) for marker in markers for path in root.glob(marker)):
@@ -99,7 +99,10 @@ def can_grow() -> bool:
 
 
 def workers(need: Resources, growing: bool, trial_bytes: int = 0) -> int:
-    """How many trials to ask Ray for at a time. It is waiting ones that make a cluster grow."""
+    """How many trials to ask Ray for at a time.
+
+    If the cluster can grow, that may be more than fit, as waiting trials are what makes it grow.
+    """
     nodes = _live_nodes()
     # Ray's figure is what was free as the node started, which on a busy laptop is far less than can be had.
     memories = (
@@ -115,12 +118,16 @@ def workers(need: Resources, growing: bool, trial_bytes: int = 0) -> int:
 
 
 def refuse_need(need: Resources) -> SpecError:
+    """The error for a trial that needs more resources than the cluster's largest node has."""
     largest = max(map(_supply, _live_nodes()), key=lambda supply: supply[::-1] if need.gpus else supply)
     return too_large(need, *largest, "the cluster's largest node")
 
 
 def check_storage(folder: RunFolder, need: Resources) -> None:
-    """Each node that can take a trial must read and write the run folder. Tune would find out much later."""
+    """Raises InputError unless each node that can take a trial can write to the run folder.
+
+    Tune would find out much later.
+    """
     nodes = [node for node in _live_nodes() if trials_that_fit(need, *_supply(node))]
     sign = folder.scratch / f"reach-{secrets.token_hex(8)}"
     sign.mkdir(parents=True)

@@ -28,7 +28,7 @@ _VITAL_PROCESSES = ("raylet", "gcs_server")
 
 
 def hold(cpus: int, gpus: int, dashboard: bool, answer_to: int) -> None:
-    """Writes a line of JSON to that file descriptor, and returns when standard input closes.
+    """Starts Ray, writes its address or an error to `answer_to` as a JSON line, and waits for stdin to close.
 
     If a process dies that Ray can't do without, its name follows on a second line.
     """
@@ -68,7 +68,7 @@ def _start(stack: ExitStack, cpus: int, gpus: int, dashboard: bool) -> dict[str,
 
 
 def _behind_proxy(closed_port: int) -> Callable[[Callable[[], None]], None]:
-    """Starts a process whose requests to other hosts all end at a closed port on loopback."""
+    """A wrapper for starting a process, so that its requests to other hosts end at a closed loopback port."""
     proxy, local = f"http://127.0.0.1:{closed_port}", "127.0.0.1,localhost"
 
     def start_behind_proxy(start: Callable[[], None]) -> None:

@@ -17,7 +17,10 @@ MARKER = "TUNERL_RAY_FOLDER"
 
 
 def _marked(folder: str) -> list[psutil.Process]:
-    """The marker is in the environment that Ray was started with, so an env's own children have it too."""
+    """The processes that have this Ray's marker in their environment.
+
+    Ray was started with the marker, so an env's own child processes have it too.
+    """
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
@@ -27,6 +30,7 @@ def _marked(folder: str) -> list[psutil.Process]:
 
 
 def clean(folder: str) -> None:
+    """Kills the processes of the Ray that uses this temp folder, and removes the folder."""
     deadline = time.monotonic() + 3
     while (processes := _marked(folder)) and time.monotonic() < deadline:
         for process in processes:

@@ -24,7 +24,7 @@ _SECONDS_TO_CLOSE = 60
 
 
 class JobRunner:
-    """Trains a job on one env after another, and on each env's seeds in step. Nothing is opened before the first step.
+    """Trains a job on each env in turn, with that env's seeds in lockstep. Nothing opens before the first step.
 
     :param configs: One for each env. The job's seeds are shared out among them in order.
     :param job_file: In a search, the file that the driver removes to take the job back.

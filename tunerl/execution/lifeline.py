@@ -14,7 +14,7 @@ _SECONDS_TO_LEAVE = 6
 
 @contextmanager
 def watching(head: LocalHead, last_words: Callable[[str], None]) -> Iterator[threading.Event]:
-    """Gives an event that is set on Ray's death, after which the block should end. It then raises RunError.
+    """Yields an event that is set if Ray dies. The block should then end, after which RunError is raised.
 
     A call into a dead Ray may never return. Then `last_words` gets the message, and the process exits.
     """

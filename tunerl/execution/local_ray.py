@@ -1,7 +1,7 @@
 """A local Ray that stays on loopback. Every local Ray of the project starts here.
 
 Another process starts it, and this one joins it as it would a cluster. So the start overlaps with this process's
-own imports and checks, and the end needs none of Ray's gentle and slow way with each of its processes.
+own imports and checks, and the end skips Ray's slow, graceful shutdown of each of its processes.
 """
 
 import json
@@ -44,10 +44,12 @@ _HOLD = (
 
 @dataclass(frozen=True)
 class LocalRay:
+    """How to reach a local Ray that has started."""
+
     address: str
     dashboard_url: str | None
     token: str | None
-    """What Ray's dashboard asks for. None where the user has set up Ray's authentication."""
+    """The token that Ray's dashboard asks for. None if the user has set up Ray's authentication."""
 
 
 @contextmanager
@@ -97,7 +99,7 @@ class LocalHead:
 
     @cached_property
     def started(self) -> LocalRay:
-        """Waits for it. Raises RunError if it does not start."""
+        """The running Ray, after waiting for it to start. Raises RunError if it does not."""
         answer = json.loads(
             self._answer.readline() or '{"error": "Ray did not start. See why with --verbose."}'
         )
@@ -108,7 +110,7 @@ class LocalHead:
 
     @contextmanager
     def joined(self) -> Iterator[LocalRay]:
-        """Makes this process its driver."""
+        """Connects this process to the Ray as its driver, for the block."""
         started = self.started
         with ExitStack() as stack:
             stack.enter_context(driver_settings(loopback=True))
@@ -121,7 +123,7 @@ class LocalHead:
             yield started
 
     def dead_process(self, seconds: float = 0) -> str | None:
-        """Once it has started: the name of a process of Ray's that has died, after waiting so long for one."""
+        """The name of a Ray process that has died, or None after waiting `seconds`. Call it once Ray has started."""
         if self._dead is None and select.select([self._answer], [], [], seconds)[0]:
             self._dead = self._answer.readline().decode().strip() or "head process"
         return self._dead
@@ -147,7 +149,10 @@ def _janitored_folder() -> Iterator[str]:
 
 
 def _throwaway_token() -> str | None:
-    """Keeps other users of the machine out, without the file that Ray would leave in the home folder."""
+    """A one-off authentication token, or None if Ray can't take one or the user has set up authentication.
+
+    It keeps other users of the machine out, without the file that Ray would leave in the home folder.
+    """
     if ray_internals.token_forgetter() is None or any(name.startswith("RAY_AUTH_") for name in os.environ):
         return None
     return secrets.token_hex(16)

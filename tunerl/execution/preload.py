@@ -1,4 +1,4 @@
-"""Imported by each worker of a local Ray as it starts, to make the slow imports with the collector off."""
+"""Makes the slow imports with garbage collection off. Each worker of a local Ray imports it at start-up."""
 
 import gc
 import importlib

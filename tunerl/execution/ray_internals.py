@@ -80,26 +80,29 @@ def dashboard_started_by(start: Callable[[Callable[[], None]], None]) -> Iterato
 
 
 def without_uv_upload() -> AbstractContextManager[None]:
-    """Under `uv run`, Ray would upload the current folder. Without the name, its variable has to do."""
+    """Stops Ray from uploading the current folder under `uv run`.
+
+    If Ray lacks the private name, the environment variable alone has to do that.
+    """
     if _find("ray._private.ray_constants", "RAY_ENABLE_UV_RUN_RUNTIME_ENV") is None:
         return nullcontext()
     return replaced(_find("ray._private.ray_constants"), "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
 
 
 def token_forgetter() -> Callable[[], None] | None:
-    """The function that makes Ray read its token anew. Without it, a local Ray uses Ray's own token file."""
+    """The function that clears Ray's cached token. If Ray has none, a local Ray uses Ray's own token file."""
     loader = _find("ray._raylet", "AuthenticationTokenLoader")
     return loader.instance().reset_cache if hasattr(loader, "reset_cache") else None
 
 
 def most_resources() -> dict[str, float]:
-    """What a cluster's autoscaler may grow it to. Without the name, a cluster counts as fixed."""
+    """The most resources that a cluster's autoscaler may reach. If Ray lacks the name, the cluster counts as fixed."""
     ask = _find("ray._private.state", "state", "get_max_resources_from_cluster_config")
     return (ask() if ask else None) or {}
 
 
 def pickled_error(trial: Any) -> BaseException | None:
-    """What ended a Tune trial. Without it, the cause counts as a killed worker.
+    """The exception that ended a Tune trial. If it can't be read, the cause counts as a killed worker.
 
     `Trial.get_pickled_error` looks in the run's storage, which this local file has not been copied to yet.
     """
@@ -109,7 +112,7 @@ def pickled_error(trial: Any) -> BaseException | None:
 
 
 def scheduler_clock(scheduler: Any) -> tuple[str | None, float | None]:
-    """The result by which one of Tune's schedulers tells time, and the time at which it calls a trial done.
+    """A Tune scheduler's `time_attr` and `max_t`: the result that it uses as time, and when a trial is done.
 
     Without these, each of its stops counts as pruning.
     """
@@ -123,7 +126,10 @@ def stopper_metrics(stopper: Any) -> list[str]:
 
 
 def pauses_instead_of_stopping(scheduler: Any) -> bool:
-    """For MedianStoppingRule. Without the name, its first pause ends the search with the same advice."""
+    """Whether a MedianStoppingRule has `hard_stop=False`.
+
+    If Ray lacks the name, the rule's first pause ends the search with the same advice.
+    """
     return not getattr(scheduler, "_hard_stop", True)
 
 

@@ -1,4 +1,4 @@
-"""What any process of ours sets while it starts or uses a Ray."""
+"""The settings that a tunerl process applies while it starts or uses Ray."""
 
 import ipaddress
 import logging
@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 def is_loopback(address: str) -> bool:
-    """For HOST:PORT."""
+    """Whether a HOST:PORT address is a loopback address."""
     host = address.rpartition(":")[0].strip("[]")
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
@@ -53,7 +53,7 @@ def connect(**arguments: Any) -> Any:
 
 @contextmanager
 def driver_settings(loopback: bool) -> Iterator[None]:
-    """For this process and its children, while they use a Ray."""
+    """Applies tunerl's Ray settings to this process and its children, for the block."""
     with ExitStack() as stack:
         stack.enter_context(ray_quieted())
         stack.enter_context(variables_kept("PYTHONBREAKPOINT"))

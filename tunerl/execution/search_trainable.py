@@ -26,18 +26,21 @@ _DETAILS = "details"
 
 
 def job_file(run: RunFolder, tune_trial_id: str) -> Path:
-    """Holds a Tune trial's job for as long as the driver wants it done."""
+    """The file that holds a Tune trial's job. The driver removes it to stop the job."""
     return run.scratch / f"job-{tune_trial_id}.json"
 
 
 def step_result(result: Result) -> StepResult:
-    """What the journal needs of a result: each seed's own numbers, or the way in which it failed."""
+    """Extracts the `StepResult` from a Tune result: each seed's numbers, or how the step failed."""
     [details] = result[_DETAILS]
     return StepResult(**details | {"evaluations": [Evaluation(**each) for each in details["evaluations"]]})
 
 
 class SearchTrainable(Sb3Trainable):
-    """Reports a failure and does not raise it, and leaves ending to the driver: either would cost the actor."""
+    """The trainable that runs a search's jobs.
+
+    It reports a failure instead of raising it, and never ends a trial itself, as either would lose the Ray actor.
+    """
 
     _has_stepped = False
 
@@ -56,7 +59,7 @@ class SearchTrainable(Sb3Trainable):
             result = self._failure(error)
             self.cleanup()
             this_worker().has_failed |= result.outcome in ("crashed", "timed_out")
-            # Ray turns SIGTERM into this. As the worker's death, it gets the trial tried again.
+            # Ray turns SIGTERM into SystemExit. Raising it counts as the worker's death, so the trial is retried.
             if isinstance(error, SystemExit):
                 raise
             return {_DETAILS: [asdict(result)]}

@@ -1,4 +1,4 @@
-"""One command's work on a run: getting a Ray, running trials on it, and letting go."""
+"""Runs one command's trials: connects to Ray, runs the jobs, and disconnects."""
 
 import threading
 from collections.abc import Callable
@@ -23,7 +23,7 @@ from tunerl.tuning.coordinator import Coordinator
 
 
 def check_supply(need: Resources, address: str | None) -> None:
-    """What can be known of the machines before Ray starts."""
+    """Checks what it can before Ray starts: that the cluster answers, or that a trial fits on this machine."""
     if address is not None:
         cluster.check_address(address)
     elif not ray.is_initialized():
@@ -58,7 +58,8 @@ def run_trials(
             started = head.started
             if venue.dashboard:
                 say(_dashboard_line(started))
-            # An exception in the midst of joining can crash Ray. Joining a cluster may take long, and stays breakable.
+            # An exception while joining can crash Ray, so Ctrl-C is deferred. Joining a cluster may take long, so that
+            # stays interruptible.
             interrupts.defer()
             stack.callback(head.close)
             ray_has_died = stack.enter_context(lifeline.watching(head, last_words))
@@ -82,7 +83,7 @@ def run_trials(
 
 
 def _check_cluster(journal: Journal, address: str | None, say: Callable[[str], None]) -> bool:
-    """Returns whether the cluster can grow."""
+    """Checks that the nodes can write to the run folder, and returns whether the cluster can grow."""
     need = journal.state.spec.resources
     if len(ray.nodes()) > 1 or address is not None:
         cluster.check_storage(journal.folder, need)

@@ -10,7 +10,10 @@ _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 
 
 def _set_handlers(handlers: dict[signal.Signals, Any]) -> None:
-    """Python lets only the main thread do so, and can't put back a handler that native code had set."""
+    """Sets signal handlers, if this is the main thread. Python allows it in no other.
+
+    A handler that native code had set can't be restored, and becomes the default one.
+    """
     if threading.current_thread() is threading.main_thread():
         for number, handler in handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
@@ -18,7 +21,7 @@ def _set_handlers(handlers: dict[signal.Signals, Any]) -> None:
 
 @contextmanager
 def handlers_kept() -> Iterator[Callable[[], None]]:
-    """Undoes what the block does to the handlers, and gives a function that does so sooner.
+    """Restores the signal handlers after the block, and yields a function that restores them sooner.
 
     `ray.init` sets one of its own for SIGTERM, and Tune one for SIGUSR1.
     """
@@ -38,7 +41,7 @@ def sigterm_as_ctrl_c() -> Iterator[None]:
 
 @contextmanager
 def blocked_in_children() -> Iterator[None]:
-    """Processes that start within the block stay deaf to both, and so do their children.
+    """Blocks SIGINT and SIGTERM in the processes that start within the block, and in their children.
 
     A terminal, Slurm and systemd signal every process at once, and leaving a Ray that is dead blocks for a minute.
     """
@@ -50,7 +53,7 @@ def blocked_in_children() -> Iterator[None]:
 
 
 class Interrupts:
-    """After `defer`, Ctrl-C and SIGTERM only set a flag, so that workers can close their envs and Ray shut down."""
+    """Turns Ctrl-C and SIGTERM into a flag after `defer`, so that workers can close their envs and Ray shut down."""
 
     def __init__(self) -> None:
         self._received = threading.Event()
@@ -62,7 +65,7 @@ class Interrupts:
 
 @contextmanager
 def deferred_interrupts() -> Iterator[Interrupts]:
-    """Raises KeyboardInterrupt at the block's end, if one was deferred."""
+    """Yields an `Interrupts`, and raises KeyboardInterrupt after the block if a signal was deferred."""
     interrupts = Interrupts()
     with handlers_kept():
         yield interrupts

@@ -113,7 +113,10 @@ class Sb3Trainable(tune.Trainable):
         return self._space.active(PlainData().convert(given, ("config",)))
 
     def _clip_config(self) -> None:
-        """Tune's PBT multiplies with no bounds, so a discount can pass 1. Results then show the clipped value."""
+        """Clips hyperparameters to their valid ranges, in place, so that results show the clipped values.
+
+        Tune's PBT multiplies with no bounds, so a discount can pass 1.
+        """
         for name, value in self.config.items():
             facts = hyperparameter(name.removeprefix("hyperparams."))
             if is_number(value) and not facts.valid[0] <= value <= facts.valid[1]:

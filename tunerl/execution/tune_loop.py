@@ -51,7 +51,7 @@ _SECONDS_TO_CLOSE_ENVS = 1.5
 
 
 class _Dispatcher:
-    """Knows which Tune trial runs which job. One of our trials may be several of Tune's in turn."""
+    """Maps jobs to Tune trials, and relays Tune's events. One of our trials may be several of Tune's in turn."""
 
     def __init__(
         self, coordinator: Coordinator, count_workers: Callable[[], int], interrupted: Callable[[], bool]
@@ -65,9 +65,9 @@ class _Dispatcher:
         self._jobs: dict[str, str] = {}
         """Our trial's id by Tune's."""
         self._waiting: set[str] = set()
-        """Of those, the ones that have no actor yet."""
+        """The ids of the Tune trials that have no actor yet."""
         self._saving_last: set[str] = set()
-        """And the ones that end with the checkpoint that is on its way."""
+        """The ids of the Tune trials whose job ends once the checkpoint in progress is saved."""
         self._idle: list[TuneTrial] = []
         self._numbers = count()
         self._workers = count_workers()
@@ -77,7 +77,10 @@ class _Dispatcher:
 
     @property
     def _stopping(self) -> bool:
-        """A signal may have reached the workers too, and what it does to them is no fault of their trials."""
+        """Whether the loop is shutting down.
+
+        A signal may have reached the workers too, so their failures from then on are not blamed on their trials.
+        """
         return self._stopping_since is not None or self._interrupted()
 
     @property
@@ -119,13 +122,19 @@ class _Dispatcher:
         )
 
     def _free_actor(self) -> None:
-        """Tune keeps one spare actor from one of its steps to the next, and ends any further one."""
+        """Stops one idle Tune trial, at most once per Tune step, so that its actor can be reused.
+
+        Tune keeps one spare actor from one of its steps to the next, and ends any further one.
+        """
         if self._idle and self._may_free_actor:
             self._may_free_actor = False
             self.controller.stop_trial(self._idle.pop())
 
     def is_finished(self) -> bool:
-        """With no trial left to wait for, Tune must hear of the end at once, or it would sleep and ask again."""
+        """Whether the experiment is over.
+
+        With no trial left to wait for, Tune must hear of the end at once, or it would sleep and ask again.
+        """
         is_spent = self._stopping or self.failure is not None or not self._may_have_work
         self._finished |= is_spent and not self._jobs
         return self._finished
@@ -178,7 +187,7 @@ class _Dispatcher:
         remove(Path(str(trial.path)))
 
     def review(self) -> None:
-        """Between Tune's events: follows the clock and the cluster, and ends the loop when it must."""
+        """Checks the clock and the cluster between Tune's events, and ends the loop when it must."""
         coordinator, now = self._coordinator, time.monotonic()
         self._may_free_actor = True
         must_stop = self.failure or self._interrupted() or coordinator.journal.now >= coordinator.budget.end
@@ -199,7 +208,10 @@ class _Dispatcher:
                 self.controller.stop_trial(trial)
 
     def _has_actor_to_spare(self) -> bool:
-        """On a busy cluster a job may wait for the very actor that is idle, and others may want its share."""
+        """Whether an idle actor should be released.
+
+        On a busy cluster a job may wait for the very actor that is idle, and others may want its share.
+        """
         needed = min(self._workers, self._coordinator.trials_left())
         return bool(self._waiting) or len(self._jobs) + len(self._idle) > needed
 
@@ -209,7 +221,10 @@ class _Dispatcher:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Tune swallows the errors of some of its hooks, and blames others on the trial."""
+        """Stores an error of the block in `failure`, for `run_jobs` to raise.
+
+        Tune swallows the errors of some of its hooks, and blames others on the trial.
+        """
         try:
             yield
         except Exception as error:
@@ -259,11 +274,14 @@ class _Decisions(FIFOScheduler):
         return self.STOP
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
-        """Tune starts pending trials by itself. FIFO would walk through all past trials on every event."""
+        """Does nothing, as Tune starts pending trials itself. FIFO would scan all past trials on every event."""
 
 
 class _Events(TrialProgressCallback):
-    """Of this class, as Tune would otherwise add one of its own, which prints whatever the verbosity."""
+    """Forwards Tune's callbacks to the dispatcher.
+
+    It subclasses TrialProgressCallback, or Tune would add one of its own, which prints whatever the verbosity.
+    """
 
     def __init__(self, dispatcher: _Dispatcher, restore_handlers: Callable[[], None]) -> None:
         super().__init__()
@@ -274,7 +292,7 @@ class _Events(TrialProgressCallback):
             self._restore_handlers()
 
     def on_trial_result(self, *args: Any, **info: Any) -> None:
-        """Results go through the scheduler."""
+        """Does nothing, as results go through the scheduler."""
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         with self._dispatcher.guarded():

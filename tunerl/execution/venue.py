@@ -17,8 +17,10 @@ _DASHBOARD_MODULES = ("aiohttp_cors", "opencensus", "prometheus_client")
 
 @dataclass(frozen=True)
 class Venue:
+    """Where a command's trials run. With neither `address` nor `head`, that is the caller's Ray."""
+
     address: str | None
-    """Of the cluster that the user has named."""
+    """The address of the cluster that the user has named."""
     head: LocalHead | None
     """The command's own Ray, which may still be starting."""
     dashboard: bool

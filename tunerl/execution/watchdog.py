@@ -1,4 +1,4 @@
-"""Breaks into a worker's training when its time is up, or the driver wants it back."""
+"""Interrupts a worker's training when its time is up, or the driver takes the job back."""
 
 import faulthandler
 import math
@@ -15,12 +15,15 @@ from tunerl.runs.trial_store import TIMED_OUT
 
 _POLL_SECONDS = 0.1
 _SECONDS_UNTIL_FORCE = 5.0
-# A poll that comes so much later than that, with no work done meanwhile, shows that the process was stopped.
+# An idle gap between polls that is longer than this shows that the process was suspended.
 _SECONDS_OF_A_PAUSE = 1.0
 
 
 class Stopped(BaseException):
-    """Not an Exception, so that an env's own `except Exception` lets it pass."""
+    """Raised in a training when the driver takes its job back.
+
+    It is not an Exception, so that an env's own `except Exception` lets it pass.
+    """
 
 
 class TimedOut(BaseException):
@@ -28,7 +31,7 @@ class TimedOut(BaseException):
 
 
 class Watchdog:
-    """Raises in the main thread, so that envs are closed and the worker lives on for the next trial.
+    """Interrupts a training by raising in the main thread, so that envs are closed and the worker is reused.
 
     Native code that never returns can't be interrupted. For that, the stack is written and the process is ended a
     little later: by the polling thread, or where that gets no turn, by `faulthandler`, which needs no GIL.
@@ -95,6 +98,7 @@ class Watchdog:
 
 @contextmanager
 def ending_process_after(seconds: float, stack_descriptor: int = 2) -> Iterator[None]:
+    """Dumps the stack and exits the process if the block takes longer than `seconds`."""
     faulthandler.dump_traceback_later(seconds, exit=True, file=stack_descriptor)
     try:
         yield

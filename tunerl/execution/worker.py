@@ -23,12 +23,12 @@ from tunerl.spec.study import Study
 from tunerl.training.isolation import compute_settings
 from tunerl.training.models import load_kernels
 
-# Bytes of memory, open files and child processes.
+# How much a worker may grow before it is replaced: in bytes of memory, open files and child processes.
 _MOST_GROWTH = (400_000_000, 50, 4)
 
 
 class WornOut(Exception):
-    """The worker gives its job back, and a new process takes its place."""
+    """Raised when a worker is unfit for more jobs. It gives its job back, and a new process replaces it."""
 
 
 class NoGpuError(RunError):
@@ -47,9 +47,9 @@ class Project:
     """Whether Ray has copied `root` to the worker's directory."""
     search_path: list[str]
     carried: dict[str, str]
-    """Where there is no run folder to hold them, the sources of the modules that tunerl made, by file name."""
+    """The sources of the modules that tunerl made, by file name. Empty if a run folder holds them."""
     study: dict[str, Any] | None = None
-    """As `Study.stored` gives it."""
+    """The study, as `Study.stored` returns it."""
 
     @classmethod
     def of(cls, study: Study, code: CodeRoot, run: Path | None, shipped: bool = False) -> "Project":
@@ -60,7 +60,7 @@ class Project:
 
 
 class Worker:
-    """What lasts from job to job. There is one for a process."""
+    """The state that a worker process keeps from job to job. There is one per process."""
 
     def __init__(self) -> None:
         self.watchdog = Watchdog()
@@ -72,7 +72,7 @@ class Worker:
         self.has_failed = False
 
     def check_fit(self) -> None:
-        """Call it between jobs. Raises WornOut if the earlier ones may have left something that harms the next."""
+        """Raises WornOut if an earlier job failed or leaked resources. Call it between jobs."""
         if self._threads is None:
             return
         process = psutil.Process()
@@ -84,13 +84,13 @@ class Worker:
             raise WornOut
 
     def prepare(self, config: TrainConfig) -> None:
-        """Compiles and imports ahead of a trial, on whose time its timeout and the time budget rest."""
+        """Compiles and imports before a trial's clock starts, as its timeout and the time budget go by that clock."""
         require_cuda(config.resources)
         if config.engine != "sb3" and not config.resources.gpus:
             load_kernels(config)
         importlib.import_module("torch._dynamo")  # making the first optimiser would
         if self._threads is None:
-            # With the libraries out of the collector's sight, collecting after each job takes next to no time.
+            # Freezing hides the libraries' objects from the garbage collector, so collecting after each job is fast.
             gc.freeze()
             gc.enable()
         if config.resources.threads != self._threads:
@@ -113,7 +113,7 @@ this_worker = cache(Worker)
 
 
 def require_cuda(resources: Resources) -> None:
-    """SB3 would fall back to the CPU without a word."""
+    """Raises NoGpuError if a GPU is requested and torch has no CUDA. SB3 would silently use the CPU."""
     if resources.gpus and not torch.cuda.is_available():
         raise NoGpuError(
             f"resources.gpus = {resources.gpus:g}: torch has no CUDA on {socket.gethostname()}, so trials "

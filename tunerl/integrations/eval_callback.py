@@ -96,7 +96,8 @@ class TuneEvalCallback(BaseCallback):
         try:
             with tempfile.TemporaryDirectory() as folder:
                 self._best[1].write(Path(folder))
-                # One report for each mark that the rollout passed, so that a scheduler compares like with like.
+                # One report for each evaluation step that the rollout passed, so that a scheduler compares like with
+                # like.
                 for index in range(self._index + 1, last_index + 1):
                     tune.report(
                         metrics | {"evaluation": index}, checkpoint=tune.Checkpoint.from_directory(folder)

@@ -38,7 +38,10 @@ _LONGEST_NAME, _LONGEST_VALUE = 250, 5000
 
 
 class MlflowRuns(TrackerClient):
-    """MLflow chooses a run's id, so tags tell which run is which, and how much of it has been sent."""
+    """Sends a search's runs to MLflow.
+
+    MLflow chooses a run's id, so tags tell which run is which, and how much of it has been sent.
+    """
 
     def __init__(self, search: TrackedSearch, options: Mlflow) -> None:
         uri = options.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
@@ -117,7 +120,10 @@ class MlflowRuns(TrackerClient):
         self._client.log_artifacts(run_id, str(folder), _EXPORT)
 
     def _update_tags(self, run_id: str, tags: dict[str, str], run: TrackedRun) -> None:
-        """The winner's values are tags, since a param can't change when an extended search finds another."""
+        """Updates the run's tags: its state, its notes, the winner, and how much has been sent.
+
+        The winner's values are tags, since a param can't change when an extended search finds another.
+        """
         wanted = {"state": run.state} | run.notes
         if run.winner is not None:
             wanted |= {name: None for name in tags if name.startswith(_WINNER)}
@@ -155,7 +161,7 @@ def _enter_sqlite(uri: str, search: TrackedSearch) -> str:
 
 
 def _name(name: str) -> str:
-    """MLflow takes few characters, and only a name that is a path in its shortest form."""
+    """A name made valid for MLflow, which allows few characters, and only names that are normalised paths."""
     plain = re.sub(r"[^\w./ -]", "_", name)[:_LONGEST_NAME]
     return plain if posixpath.normpath(plain) == plain else plain.replace("/", "_")
 

@@ -15,7 +15,7 @@ _TRIES = 10_000
 
 
 def domains_of(space: StudySpace) -> dict[str, Domain]:
-    """By dotted name. Every parameter has one, also where its `when` may switch it off."""
+    """A Tune domain for every parameter, by dotted name, even for one that its `when` may switch off."""
     domains = {}
     for name, parameter in space.parameters.items():
         domain = domains[name] = _domain(parameter.distribution)

@@ -1,4 +1,4 @@
-"""How one of Tune's parts that a search can't serve is turned down."""
+"""Rejects the Tune searchers, schedulers, stoppers and callbacks that a search can't support."""
 
 from dataclasses import dataclass
 
@@ -11,17 +11,21 @@ OWN_TUNER = "Or use it in a Tuner of your own, with tunerl.trainable and tunerl.
 
 
 class Unserved(Exception):
-    """The argument is the reason, and what to use instead. Whoever catches it adds the key."""
+    """Raised for a Tune component that a search can't support.
+
+    The message gives the reason, and what to use instead. The code that catches it adds the space file's key.
+    """
 
 
 @dataclass(frozen=True)
 class ReportedResults:
-    """The results that a search's trials will have. A part that watches another would silently do nothing."""
+    """The result keys that a search's trials will report. A component that reads another would silently do nothing."""
 
     spec: Spec
     env_gives_success: bool
 
     def check(self, name: object) -> None:
+        """Raises Unserved if no trial will report a result with this name."""
         if name in (None, self.spec.metric.name):
             return
         key, logged = Metric(str(name)).info_key, self.spec.log.info
@@ -37,5 +41,6 @@ class ReportedResults:
 
 
 def check_has_method(part: object, base: type, method: str) -> None:
+    """Raises Unserved unless the part overrides this method of its base class."""
     if getattr(type(part), method) is getattr(base, method):
         raise Unserved(f"has no {method} method of its own. Add one")

@@ -1,4 +1,4 @@
-"""Fills a search's slots: with built-in parts, or with the user's own behind the adapter that each needs.
+"""Builds a search's searcher, schedulers and listeners: built-in ones, or the user's own behind adapters.
 
 Ray and Optuna are imported only for a part that is theirs.
 """
@@ -29,6 +29,8 @@ from tunerl.tuning.searchers import Searcher
 
 @dataclass(frozen=True)
 class Slots:
+    """The pluggable parts of a search: its searcher and schedulers, and its listeners."""
+
     methods: Methods
     listeners: list[Listener]
 

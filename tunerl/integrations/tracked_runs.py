@@ -32,7 +32,7 @@ class Row:
 
 
 class Held(NamedTuple):
-    """How much of a run a tracker has: so many points, and the rest as it was at this `mark`."""
+    """How much of a run a tracker has: the number of points, and in `mark` a hash of the other fields that change."""
 
     points: int = 0
     mark: str = ""
@@ -43,20 +43,20 @@ class TrackedRun:
     """A run as the tracker should show it. Times are seconds since the epoch, counted on the search's clock."""
 
     key: str
-    """Tells it from the search's other runs."""
+    """The run's unique key within the search."""
     kind: str
     """A phase, or SUMMARY."""
     state: str
     config: dict[str, Any]
-    """Never changes."""
+    """The run's config, which never changes."""
     began: float
     ended: float
     notes: dict[str, str | None]
-    """Texts that may change. None takes back an earlier value, as it does in `figures`."""
+    """Text fields that may change. None removes an earlier value, as it does in `figures`."""
     figures: dict[str, float | None] = field(default_factory=dict)
     points: int = 0
     new_rows: list[Row] = field(default_factory=list)
-    """The last of its points, which the tracker lacks."""
+    """The latest points, which the tracker does not have yet."""
     winner: Params | None = None
     export: Path | None = None
 
@@ -69,6 +69,8 @@ class TrackedRun:
 
 @dataclass(frozen=True)
 class TrackedSearch:
+    """The identity of a search in a tracker."""
+
     id: str
     name: str
     home: Path
@@ -87,12 +89,15 @@ class TrackedSearch:
 
 
 class TrackerClient(ABC):
-    """One tracker's side of a search. It lives in a process of its own, so it may block, and change that process."""
+    """Base class of the clients that send a search to a tracker.
+
+    A client lives in a process of its own, so it may block, and may change that process's global state.
+    """
 
     threads = 1
     """How many different runs `send` can take at once."""
     held: dict[str, Held]
-    """By key. It starts with what earlier commands have sent for certain."""
+    """How much the tracker has of each run, by key. It starts with what earlier commands certainly sent."""
 
     @abstractmethod
     def send(self, run: TrackedRun) -> None:
@@ -103,6 +108,7 @@ class TrackerClient(ABC):
 
 
 def trial_run(state: RunState, trial: Trial, key: str, shown_as: str, points_held: int) -> TrackedRun:
+    """The tracker run for a trial, with the rows after the first `points_held`."""
     config = (
         trial.first_candidate.params
         | _setting(state, state.algo_of(trial))
@@ -140,7 +146,10 @@ def _row(state: RunState, trial: Trial, position: int) -> Row:
 
 
 def summary_run(state: RunState, folder: RunFolder, shown_as: str) -> TrackedRun:
-    """It names a winner only together with its export, so an extended search shows the earlier one until it ends."""
+    """The tracker run that summarises the search.
+
+    It names a winner only together with its export, so an extended search shows the earlier one until it ends.
+    """
     config = _setting(state) | {"metric": state.study.metric_label, "mode": state.metric.mode}
     times, notes = (_time(state, 0), _time(state, state.elapsed)), {"error": state.error}
     best = ranking.best(state) if shown_as != RUNNING and state.exported else None
@@ -167,7 +176,7 @@ def summary_run(state: RunState, folder: RunFolder, shown_as: str) -> TrackedRun
 
 
 def _setting(state: RunState, algo: str | None = None) -> dict[str, Any]:
-    """No more of the spec than this: the arguments of an env or of a tracker may hold secrets."""
+    """The algorithm, env and steps. No more of the spec is sent, as env or tracker arguments may hold secrets."""
     study = state.study
     steps = study.steps_of(algo) if algo else study.at_its_longest.total_timesteps
     return {"algo": algo or study.algo_label, "env": study.env_label, "total_timesteps": steps}

@@ -1,4 +1,4 @@
-"""W&B or MLflow in the slot of a listener.
+"""The listener that logs a search to W&B or MLflow.
 
 The client runs in a process of its own, which reads the journal. So it can't hold up the search, can be ended when
 it hangs, and shares nothing with the caller, who may have a live run of the same client.
@@ -30,11 +30,13 @@ SECONDS_WHEN_INTERRUPTED = 5.0
 
 
 def trackers_of(spec: Spec, root: Path) -> list[Listener]:
-    """Those that the spec asks for. Their relative paths start at `root`."""
+    """The trackers that the spec asks for. Their relative paths start at `root`."""
     return [Tracker(name, root) for name in _LABELS if getattr(spec.log, name) is not None]
 
 
 class Tracker(Listener):
+    """Starts one tracker's process, and waits for it to finish sending when the command ends."""
+
     def __init__(self, name: str, root: Path) -> None:
         self._name, self._root = name, root
         self._process: subprocess.Popen[bytes] | None = None
@@ -63,7 +65,7 @@ class Tracker(Listener):
         if isinstance(event, events.Closed):
             if event.state == "interrupted":
                 self._patience = SECONDS_WHEN_INTERRUPTED
-            # Here already, so that two trackers use the same seconds.
+            # Told here and not in `close`, so that two trackers finish in parallel.
             self._tell_to_end()
         self._hear(0)
         if self._process and self._process.poll():
@@ -75,7 +77,7 @@ class Tracker(Listener):
         try:
             heard = began = self._tell_to_end()
             while True:
-                # In this order, so that the last words of an ended process are heard.
+                # Poll before reading, so that the last output of an ended process is not lost.
                 status = process.poll()
                 if self._hear(0.05):
                     heard = time.monotonic()
@@ -91,7 +93,7 @@ class Tracker(Listener):
             raise RunError(f"{cause}. `tunerl resume` sends what is missing.")
 
     def _tell_to_end(self) -> float:
-        """Returns when it was first told."""
+        """Tells the process to finish, once, and returns the time at which it was told."""
         if self._told_to_end is None:
             self._told_to_end = time.monotonic()
             if self._process and self._process.stdin:
@@ -100,7 +102,7 @@ class Tracker(Listener):
         return self._told_to_end
 
     def _hear(self, seconds: float) -> bool:
-        """Returns whether the process has said something within that time."""
+        """Waits up to `seconds` for output from the process, and returns whether there was any."""
         output = self._process and self._process.stdout
         if not output:
             return False
@@ -115,7 +117,7 @@ class Tracker(Listener):
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    """W&B's client has a child in yet another session."""
+    """Kills the process and its descendants, and closes its pipes. W&B's client has a child in another session."""
     if process.poll() is None:
         with suppress(psutil.Error):
             for each in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:

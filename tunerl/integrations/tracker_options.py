@@ -1,4 +1,4 @@
-"""What the trackers' clients may be given: the checks of `log.wandb` and `log.mlflow`, and their environment.
+"""Validates `log.wandb` and `log.mlflow`, and sets up the environment of the trackers' processes.
 
 Neither client is imported here, as that alone changes a process: W&B's wraps the standard streams.
 """
@@ -62,7 +62,7 @@ _WANDB_ARGUMENTS: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def check_trackers(log: SearchLog) -> None:
-    """Raises SpecError for what can be known to fail without asking a server."""
+    """Checks the trackers' options as far as is possible without a server. Raises SpecError."""
     if log.wandb is not None:
         _check_installed("wandb", "Sending to W&B")
         _check_wandb(log.wandb)
@@ -153,12 +153,12 @@ def without_secrets(text: str) -> str:
 
 
 def client_command(module: str, *arguments: str) -> list[str]:
-    """Runs a module of this package in a process of its own."""
+    """The command line that runs a module of this package in a process of its own."""
     return [sys.executable, "-P", "-m", f"{__package__}.{module}", *arguments]
 
 
 def client_environment() -> dict[str, str]:
-    """For that process: the caller's modules and credentials, and no telemetry."""
+    """The environment of a tracker's process: the caller's modules and credentials, and no telemetry."""
     return {name: value for name, value in os.environ.items() if not _CALLERS_RUN.fullmatch(name)} | {
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         "WANDB_ERROR_REPORTING": "false",

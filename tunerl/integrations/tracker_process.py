@@ -49,9 +49,9 @@ class JournalTail:
         with self._path.open("rb") as file:
             self.state, self._length = RunState(events.read_header(file.readline())), file.tell()
         self.attempts: dict[str, Trial] = {}
-        """By the key of its run. A tracker can't take points back, so a restarted trial gets a new run."""
+        """The trial of each tracker run, by key. A tracker can't delete points, so a restarted trial gets a new run."""
         self.changed: dict[str, None] = {}
-        """Keys, oldest first. Whoever deals with one removes it."""
+        """The keys of the changed runs, oldest first. The reader removes each key that it handles."""
         self._restarts: Counter[str] = Counter()
 
     def read(self) -> None:
@@ -101,7 +101,7 @@ class Sender:
         self._client.close()
 
     def _take(self, key: str) -> TrackedRun | None:
-        """The run of a changed trial, unless the tracker is not to hear of it now."""
+        """Removes a key from `changed` and returns its run, or None if it should not be sent now."""
         del self._tail.changed[key]
         state, trial, held = self._tail.state, self._tail.attempts[key], self._client.held.get(key)
         shown_as = trial.state if trial.ended else INTERRUPTED if self._is_over else RUNNING

@@ -16,7 +16,7 @@ from tunerl.runs.results import Result
 
 
 class TrialView(TuneTrial):
-    """One for each of our trials, however many workers that has had. It needs no running Ray."""
+    """A Tune `Trial` that mirrors one of our trials, across all its workers. It needs no running Ray."""
 
     def __init__(self, trial: Trial, folder: RunFolder | None = None) -> None:
         super().__init__(

@@ -1,4 +1,4 @@
-"""One of Tune's callbacks, such as a logger, in the slot of a listener."""
+"""Adapts a Tune callback, such as a logger, for use as a listener."""
 
 import copy
 from typing import Any
@@ -16,7 +16,9 @@ from tunerl.runs.state import RunState
 
 
 class TuneCallback(Listener):
-    """It hears of each result once, over all commands, so that a logger's files have no row twice.
+    """Forwards a run's events to a Tune callback.
+
+    The callback gets each result once, over all commands, so that a logger's files have no row twice.
 
     After a resume the earlier trials are in its `trials`, each with its last result.
     """

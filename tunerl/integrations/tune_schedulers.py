@@ -1,4 +1,4 @@
-"""Tune's schedulers and stoppers in the slot of a scheduler."""
+"""Adapts Tune's schedulers and stoppers for use as a search's schedulers."""
 
 import copy
 import inspect
@@ -65,7 +65,7 @@ class _TuneRule(Scheduler):
 
 
 class TuneStopper(_TuneRule):
-    """As in Tune, a trial that a stopper ends is finished, not rejected: it completes, and can win."""
+    """Adapts a Tune stopper. As in Tune, a trial that it stops is completed, not pruned, and can win."""
 
     def __init__(self, stopper: Stopper, results: ReportedResults) -> None:
         super().__init__()
@@ -84,7 +84,7 @@ class TuneStopper(_TuneRule):
 
     def observe(self, event: events.Event, state: RunState) -> None:
         super().observe(event, state)
-        # A resume that asks for more trials after that has the last word, as it has over a target.
+        # A resume that asks for more trials after that overrules the stopper, as it does a target.
         self._is_overruled |= isinstance(event, events.SearchEnded) and event.reason == "stopper"
 
     def ends_search(self) -> bool:
@@ -110,7 +110,7 @@ class _Controller:
 
 
 class TuneScheduler(_TuneRule):
-    """Raises Unserved for a scheduler that does more than stop trials."""
+    """Adapts a Tune scheduler. Raises Unserved for one that does more than stop trials."""
 
     def __init__(self, scheduler: TrialScheduler, spec: Spec, results: ReportedResults) -> None:
         super().__init__()
@@ -167,7 +167,7 @@ def _refuse_unserved(scheduler: TrialScheduler) -> None:
             raise Unserved(reason)
     if isinstance(scheduler, MedianStoppingRule) and ray_internals.pauses_instead_of_stopping(scheduler):
         raise Unserved(f"with hard_stop=False it {_PAUSES}. Leave that argument out")
-    # What a scheduler will answer shows only once trials run, but what it can answer stands in its code.
+    # A scheduler's answers show only once trials run, so look in its code for those that a search can't take.
     own_classes = [each for each in type(scheduler).__mro__ if not each.__module__.startswith("ray.")]
     methods = [
         each.__code__ for owner in own_classes for each in vars(owner).values() if inspect.isfunction(each)

@@ -1,4 +1,4 @@
-"""One of Tune's searchers in the slot of a searcher.
+"""Adapts a Tune searcher for use as a search's searcher.
 
 A Tune searcher learns only of trials that it suggested. So a resume asks a new one for the same suggestions, in
 the journal's order, and gives it the recorded results. One that then suggests something else is given them with
@@ -33,7 +33,7 @@ _MOST_REFUSED_IN_A_ROW = 1000
 
 
 class TuneSearcher(Searcher):
-    """Raises Unserved for a searcher that needs more than one score for each config."""
+    """Proposes configs by asking a Tune searcher. Raises Unserved if that needs more than one score per config."""
 
     def __init__(self, searcher: search.Searcher, study: Study, results: ReportedResults) -> None:
         self._searcher: Any = searcher
@@ -49,7 +49,7 @@ class TuneSearcher(Searcher):
         with _seeded(f"{spec.search.seed}/start"):
             mode, domains = searcher.mode or spec.metric.mode, domains_of(StudySpace(study))
             is_taken = searcher.set_search_properties(metric, mode, domains)
-        # The base class says no as well, and a searcher that leaves the method to it may need no metric.
+        # The base class returns False too, and a searcher that inherits the method may need no metric.
         has_refused = not is_taken and type(searcher).__module__.startswith("ray.")
         if has_refused and not (searcher.metric and searcher.mode):
             raise Unserved(
@@ -110,7 +110,7 @@ class TuneSearcher(Searcher):
             self._searcher.on_trial_result(asked, result_of(trial, spec))
 
     def _add_point(self, state: RunState, trial: Trial) -> bool:
-        """Returns whether the searcher takes such points."""
+        """Gives the searcher a trial that it did not suggest. Returns False if the searcher can't take it."""
         if not state.space.contains(trial.params):
             return True
         value = (
@@ -130,7 +130,7 @@ class TuneSearcher(Searcher):
 
 
 def _every_value(state: RunState, number: int) -> Params:
-    """For the parameters that a suggestion leaves out, and those that a `when` has switched off."""
+    """Fallback values for all parameters: for those that a suggestion leaves out, or a `when` switches off."""
     middle = {name: p.distribution.from_unit(0.5) for name, p in state.space.parameters.items()}
     return middle | state.space.by_key(random_draw(state, number))
 
@@ -160,7 +160,10 @@ def _refuse_unserved(searcher: search.Searcher) -> None:
 
 @contextmanager
 def _seeded(seed: str) -> Iterator[None]:
-    """A searcher that draws from the global generators then repeats itself, and leaves them as they were."""
+    """Seeds the global random generators for the block, so that a searcher that uses them is repeatable.
+
+    Their states are restored afterwards.
+    """
     outside = random.getstate(), np.random.get_state()
     random.seed(seed)
     np.random.seed(random.getrandbits(32))

@@ -1,4 +1,4 @@
-"""A search as a group of W&B runs. As a script, it asks W&B's opinion of the settings on its standard input."""
+"""Logs a search as a group of W&B runs. As a script, it validates the W&B settings on its standard input."""
 
 import json
 import os
@@ -28,7 +28,10 @@ _EXIT_CODES = {"completed": 0, "pruned": 0, "finished": 0, INTERRUPTED: 255, DIS
 
 
 class Ledger:
-    """What W&B has of each run, in a file: offline there is nobody to ask, and online it takes a request for each."""
+    """A file that records how much of each run W&B has.
+
+    Offline there is no server to ask, and online it would take a request for each run.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
@@ -37,12 +40,14 @@ class Ledger:
         self.entries = {entry["key"]: entry for entry in map(json.loads, lines)}
 
     def note(self, key: str, held: Held, unfinished: str | None = None) -> None:
-        """`unfinished` is the folder of an offline run that is being written."""
+        """Records how much of a run W&B has. `unfinished` is the folder of an offline run that is being written."""
         with self._lock, self._path.open("a") as file:
             print(json.dumps({"key": key, "held": held, "unfinished": unfinished}), file=file)
 
 
 class WandbRuns(TrackerClient):
+    """Sends a search's runs to W&B."""
+
     # Online, ending a run waits for the server for seconds, which is longer than many trials take.
     threads = 8
 
@@ -104,7 +109,7 @@ class WandbRuns(TrackerClient):
                 reinit="create_new",
                 settings=self._settings,
             )
-        # With no mark, a later command comes back to this run, whatever becomes of this one.
+        # With an empty `mark`, a later command sends this run again, however this command ends.
         held = Held(self.held.get(run.key, Held()).points)
         self._ledger.note(run.key, held, self._place(Path(live.dir).parent) if self._is_offline else None)
         if run.kind != SUMMARY:
@@ -112,7 +117,7 @@ class WandbRuns(TrackerClient):
         return live
 
     def _place(self, folder: Path) -> str:
-        """Relative if it is within the run folder, which may be moved."""
+        """A folder's path for the ledger: relative if it is within the trackers' folder, as a run may be moved."""
         home = self._search.home.resolve()
         return str(folder.relative_to(home) if folder.is_relative_to(home) else folder)
 

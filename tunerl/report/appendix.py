@@ -50,7 +50,7 @@ def _with_options(method: Method) -> str:
 
 
 def _confirmation(state: RunState) -> str:
-    """The plan, and once the run has finished, what came of it."""
+    """Describes confirmation: its plan, or once the run has finished, what really ran."""
     if not state.spec.confirm:
         return "off"
     race, usual, is_over = confirmation(state), state.usual_repeats, state.status == "finished"
@@ -76,6 +76,7 @@ def _confirmation(state: RunState) -> str:
 
 
 def budget_rows(state: RunState) -> list[tuple[str, str]]:
+    """The (label, text) rows that describe the search's method and budget."""
     spec, search, test_seeds = state.spec, state.spec.search, state.repeats.test_seeds
     actions = "deterministic" if spec.eval.deterministic else "stochastic"
     ended_by = {"target": ", until the target was met", "time_budget": ", until time ran out"}
@@ -156,7 +157,7 @@ def _in_turn(commands: list[dict[str, Any]]) -> list[tuple[str, str]]:
 
 
 def space_file(state: RunState) -> str:
-    """With every default spelled out, but without this machine's folders, or trackers and their passwords."""
+    """The space file as YAML with every default spelled out, but without local folders, trackers or their passwords."""
     data = state.study.to_data()
     data["log"] = {
         key: value for key, value in (data.get("log") or {}).items() if key not in ("wandb", "mlflow")

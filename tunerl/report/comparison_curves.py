@@ -9,7 +9,7 @@ from tunerl.runs.contest import Entry
 
 @dataclass(frozen=True)
 class Curve:
-    """At each evaluation, the means over seeds. Seconds are without the evaluations."""
+    """A learning curve: the means over seeds at each evaluation. `seconds` leaves out evaluation time."""
 
     steps: list[float]
     seconds: list[float]
@@ -32,7 +32,7 @@ def curve_of(entry: Entry, task: int) -> Curve:
 
 
 def panels(entries: list[Entry]) -> dict[str, list[tuple[int, int]]]:
-    """By title, each curve's entry and env, as their numbers. Entries with one env each share a panel."""
+    """The curves of each panel by its title, as (entry index, env index). Entries with one env each share a panel."""
     if not any(entry.by_env for entry in entries):
         title = ", ".join(dict.fromkeys(entry.state.study.env_label for entry in entries))
         return {title: [(number, 0) for number in range(len(entries))]}

@@ -24,7 +24,7 @@ _AXIS_LABELS: dict[Axis, str] = {"steps": "Env steps", "seconds": "Seconds of tr
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", ":")
 _LONGEST_NAME, _MOST_ACROSS = 50, 3
-# Names are no formulas, and many venues refuse the Type 3 fonts that Matplotlib embeds by default.
+# Names must not be parsed as maths, and many venues refuse the Type 3 fonts that Matplotlib embeds by default.
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}
 
 
@@ -82,6 +82,6 @@ def _add_legend(figure: Figure, entries: list[Entry], styles: list[dict[str, Any
     legend = figure.legend(
         lines, ["x"] * len(lines), loc="outside lower center", ncols=columns, frameon=False
     )
-    # Given at once, a name that begins with an underscore would be left out.
+    # The labels are set afterwards, as `legend` would leave out a name that begins with an underscore.
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)

@@ -12,7 +12,7 @@ from tunerl.runs.contest import MOST_ENTRIES, Entry, compared
 
 
 def comparison_content(runs: dict[str, Path]) -> dict[str, Any]:
-    """For the runs by their names. Raises InputError if they can't be compared."""
+    """The data of the page that compares these runs, given by name. Raises InputError if they can't be compared."""
     if not 2 <= len(runs) <= MOST_ENTRIES:
         raise InputError(f"Choose from 2 to {MOST_ENTRIES} runs to compare.")
     entries = [Entry.read(name, path) for name, path in runs.items()]

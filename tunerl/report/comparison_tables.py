@@ -1,4 +1,4 @@
-"""A comparison's tables: for the terminal, and as CSV, Markdown and LaTeX. A name is text in each of them."""
+"""A comparison's tables: for the terminal, and as CSV, Markdown and LaTeX. Names are escaped in each."""
 
 import re
 

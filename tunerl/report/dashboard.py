@@ -34,6 +34,8 @@ _SECONDS_FOR_LAST_ANSWERS = 10
 
 @dataclass(frozen=True)
 class Addresses:
+    """The URLs that the dashboard serves."""
+
     page: str
     tensorboard: str | None
     notes: list[str]
@@ -160,7 +162,7 @@ class _Server(ThreadingTCPServer):
             thread.join(max(deadline - time.monotonic(), 0))
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A browser that hangs up is no error."""
+        """Reports an error in a request, unless the browser only closed the connection."""
         if not isinstance(sys.exception(), ConnectionError):
             super().handle_error(request, client_address)
 
@@ -198,7 +200,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The terminal belongs to the search."""
+        """Logs nothing, as the terminal shows the search's progress."""
 
 
 def _listen(site: _Site, port: int | None) -> _Server:

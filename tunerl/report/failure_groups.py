@@ -8,7 +8,7 @@ from tunerl.runs.state import RunState
 
 @dataclass
 class Failure:
-    """`cause` and `error` are those of the first of the trials."""
+    """A group of trials that failed the same way. `cause` and `error` are those of its first trial."""
 
     state: str
     cause: str
@@ -17,7 +17,7 @@ class Failure:
 
 
 def failures(state: RunState) -> list[Failure]:
-    """The commonest first. Errors that differ only in their numbers have the same cause."""
+    """The failed trials in groups, largest first. Errors that differ only in their numbers share a group."""
     groups: dict[tuple[str, str], Failure] = {}
     for trial in state.trials.values():
         if trial.state in FAILED_STATES:

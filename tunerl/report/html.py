@@ -42,7 +42,10 @@ _REPORT_SCRIPTS = (
 
 
 def write_report(folder: RunFolder, state: RunState) -> Path:
-    """The file may be sent to others, so it names its run without the folders above it."""
+    """Writes `report.html`, and returns its path.
+
+    The file may be sent to others, so it names its run without the folders above it.
+    """
     content = page_content(state, folder, Path(folder.path.resolve().name))
     write_atomically(folder.report, report_page(content))
     return folder.report
@@ -92,7 +95,10 @@ def page_content(state: RunState, folder: RunFolder, shown_as: Path | None = Non
 
 
 def report_page(content: dict[str, Any], live: dict[str, Any] | None = None) -> str:
-    """`live` is for the dashboard: the content's `version`, and the `index` and `tensorboard` links."""
+    """Renders the report as an HTML page.
+
+    `live` is for the dashboard: the content's `version`, and the `index` and `tensorboard` links.
+    """
     about = {key: content[key] for key in ("data", "identity", "status")}
     return _page(
         "report.html",

@@ -32,7 +32,7 @@ class Column:
     help: str = ""
     group: Literal["result", "parameter", "fitness"] = "result"
     direction: int = -1
-    """Of the first sorting by it, which puts the best or the largest on top. 1 is ascending."""
+    """The direction of the first sort by this column, which puts the best or largest on top. 1 is ascending."""
 
 
 def parameter_column(place: int) -> str:

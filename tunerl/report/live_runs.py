@@ -19,7 +19,7 @@ _REST_FOR_EACH_SECOND_OF_WORK = 4
 
 @dataclass(frozen=True)
 class View:
-    """`version` changes whenever `content` does."""
+    """The cached content for one run. `version` changes whenever `content` does."""
 
     version: str
     content: dict[str, Any]
@@ -30,7 +30,7 @@ class View:
 
 
 class Views:
-    """Keeps what `describe` makes of each run."""
+    """Caches the result of `describe` for each run."""
 
     def __init__(self, describe: Callable[[RunState, RunFolder], dict[str, Any]]) -> None:
         self._describe = describe
@@ -38,7 +38,7 @@ class Views:
         self._lock = threading.Lock()
 
     def of(self, path: Path, *, at_once: bool = False) -> View:
-        """With `at_once`, it is up to date even if that takes time from the search."""
+        """The run's view, read again if that is due. With `at_once` it is always read, even if that slows a search."""
         with self._lock:
             stat = RunFolder(path).journal.stat()
             stamp = f"{stat.st_size}-{stat.st_mtime_ns}"

@@ -1,4 +1,4 @@
-"""What keeps the dashboard's servers to this machine."""
+"""Restricts the dashboard's servers to this machine."""
 
 import re
 
@@ -7,8 +7,9 @@ REFUSAL = "This page is served to localhost only. From another machine, forward 
 
 
 def is_local(host_header: str | None) -> bool:
-    """A web page can point its own name at loopback, and so read a server that answers to any name.
+    """Whether a request's Host header names localhost.
 
-    Any port will do, as a forwarded port may have another number.
+    This stops DNS rebinding: a web page can point its own name at loopback, and so read a server that answers to any
+    name. Any port will do, as a forwarded port may have another number.
     """
     return bool(re.fullmatch(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", host_header or "", re.IGNORECASE))

@@ -48,7 +48,7 @@ def baseline_to_keep(state: RunState, best: Best | None) -> Trial | None:
 
 
 def next_steps(state: RunState, best: Best | None, edges: list[Edge], folder: RunFolder) -> list[NextStep]:
-    """In the order of their urgency. The commands name the run by `folder.path`, as it is."""
+    """The suggested next commands, most urgent first. They name the run by `folder.path`, unchanged."""
     run = f"./{folder.path}" if str(folder.path).startswith("-") else str(folder.path)
     steps = []
     if state.status in ("interrupted", "failed"):

@@ -17,7 +17,7 @@ def edge_warnings(state: RunState, edges: list[Edge]) -> list[str]:
 
 
 def widening_options(state: RunState, edges: list[Edge], run: str) -> list[str]:
-    """For `tunerl search` on the run's own space file."""
+    """The options for `tunerl search`, on the run's own space file, that widen the crowded ranges."""
     changes = [
         f"{dotted(place)}.{edge.wider.kind}={_bounds(edge)}"
         for edge in edges
@@ -32,7 +32,7 @@ def _bounds(edge: Edge) -> str:
 
 
 def _widened_leaf(state: RunState, edge: Edge) -> str:
-    """Ready to paste into the space file, so with the leaf's schedule and condition."""
+    """The widened distribution as text to paste into the space file, with its schedule and condition."""
     leaf = state.space.leaf_of(state.space.parameters[edge.name])
     parts = [f"{edge.wider.kind}: {_bounds(edge)}"]
     if "schedule" in leaf:

@@ -1,4 +1,4 @@
-"""What there is to say of a study's several algorithms and envs, the same in the terminal and on the page."""
+"""Texts and tables about a study's algorithms and envs, shared by the terminal and the report page."""
 
 from tunerl.analysis.scales import LOG_UNITS
 from tunerl.report.wording import NOTHING, interval_cell, number
@@ -13,7 +13,7 @@ Rows = list[list[str]]
 
 
 def steps_text(study: Study) -> str:
-    """Of a whole trial."""
+    """The steps of a whole trial, as text."""
 
     def of(algo: str) -> str:
         return " + ".join(f"{spec.total_timesteps:,}" for spec in study.specs[algo])
@@ -30,7 +30,7 @@ def plan_lines(study: Study, trials: int) -> list[str]:
 
 
 def algo_rows(state: RunState) -> Rows:
-    """Each algorithm's best trial, under a row of heads. Nothing where there is one algorithm."""
+    """A table of each algorithm's best trial, with a header row. Empty if there is one algorithm."""
     if len(state.study.specs) == 1:
         return []
     confirmed = ranking.confirmed_scores(state)
@@ -43,7 +43,7 @@ def algo_rows(state: RunState) -> Rows:
 
 
 def env_rows(state: RunState, best: Best | None) -> Rows:
-    """Each env's scale and its test, under a row of heads. Nothing where `env` is not a list."""
+    """A table of each env's scale and test result, with a header row. Empty if `env` is not a list."""
 
     def scores(side: SeedScores | None) -> str:
         if side is None or side.all_tie:

@@ -29,11 +29,12 @@ _WIDTH = 100
 
 
 def shown(path: Path) -> str:
+    """A path for display: relative to the current folder if it lies within it."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def command(name: str, path: Path, *options: str) -> str:
-    """As the user can paste it, whether or not their virtual environment is active."""
+    """A `tunerl` command line that the user can paste, whether or not their virtual environment is active."""
     scripts = Path(sys.executable).parent
     on_path = str(scripts) in os.environ.get("PATH", "").split(os.pathsep)
     program = "tunerl" if on_path else shown(scripts / "tunerl")
@@ -47,6 +48,7 @@ def resume_command(folder: RunFolder, address: str | None = None) -> str:
 
 
 def opening(state: RunState, folder: RunFolder, engine: str | None) -> list[str]:
+    """The lines printed when a command starts: what is searched, where, and the plan."""
     spec = state.spec
     if state.is_seed_set:
         what = f"{spec.algo} on {spec.env.label}: {state.trial_limit} seeds of {spec.total_timesteps:,} steps"
@@ -96,6 +98,7 @@ def result(state: RunState) -> list[str]:
 
 
 def closing(state: RunState, folder: RunFolder) -> list[str]:
+    """The lines printed when a run finishes: the result, advice, and where the files are."""
     from tunerl.runs.insights import crowded_ranges, importance
 
     saved, full = ranking.steps_saved(state)

@@ -23,7 +23,7 @@ _START_SECONDS = 60
 
 @contextmanager
 def running_tensorboard(logs: Path) -> Iterator[str]:
-    """Yields its address. Raises a `TunerlError` where it is missing or does not start."""
+    """Runs TensorBoard for the block, and yields its URL. Raises `TunerlError` if it is missing or does not start."""
     # A folder of logs named "tensorboard" looks like a package, but has no origin.
     if (package := find_spec("tensorboard")) is None or package.origin is None:
         raise missing_extra("TensorBoard", "dashboard")

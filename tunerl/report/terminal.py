@@ -18,6 +18,8 @@ _MOST_ROWS = 10
 
 
 class Terminal:
+    """Prints a command's progress and warnings on standard error, if enabled."""
+
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled
         self._live: Live | None = None
@@ -32,7 +34,7 @@ class Terminal:
                 print(text, file=sys.stderr, flush=True)
 
     def end(self) -> None:
-        """Gives the terminal back at once, for a process that can't leave in good order."""
+        """Stops the live view at once, for a process that is about to exit without cleaning up."""
         if self._live is not None:
             self._live.stop()
 
@@ -41,6 +43,7 @@ class Terminal:
 
     @contextmanager
     def following(self, journal: Journal) -> Iterator[None]:
+        """Shows the journal's events during the block: as a live view on a terminal, or else as plain lines."""
         console = Console(stderr=True)
         interactive = self._enabled and sys.stderr.isatty() and not console.is_dumb_terminal
 

@@ -20,7 +20,7 @@ _STYLES = {"completed": "green", "running": "cyan", "pending": "dim", "pruned": 
 
 
 def printable(text: str) -> str:
-    """Without the control characters with which a name or an error could drive the terminal."""
+    """The text with spaces in place of control characters, with which a name or an error could drive the terminal."""
     return "".join(
         c if c.isprintable() or c == "\n" or unicodedata.category(c) == "Zs" else " " for c in text
     )
@@ -48,7 +48,7 @@ def board(state: RunState, trials: list[Trial]) -> Table:
 
 
 def standings(state: RunState) -> list[Trial]:
-    """The search trials in the order in which they win."""
+    """The search trials in ranking order, the winner first."""
     completed = ranking.ranked(state)
     return completed + [trial for trial in ranking.leaderboard(state) if trial.state != "completed"]
 
@@ -59,12 +59,14 @@ def tally(state: RunState) -> str:
 
 
 class LiveView:
+    """Renders the progress bar and the leaderboard of a live run."""
+
     def __init__(self, state: RunState) -> None:
         self._state, self._costs = state, CostModel(state)
         self._began: float | None = None
 
     def _seconds_left(self, now: float) -> float | None:
-        """None until there is a result to go by."""
+        """The estimated seconds until the run ends, or None with neither a result nor a time budget to go by."""
         state = self._state
         until_deadline = math.inf if state.deadline is None else max(state.deadline - now, 0)
         if state.is_open_ended:

@@ -1,4 +1,4 @@
-"""The plain lines that stand for events in a pipe or a log."""
+"""Formats events as plain lines, for a pipe or a log."""
 
 from statistics import fmean
 
@@ -31,7 +31,7 @@ def evaluation_line(spec: Spec | TrainConfig, evaluation: Evaluation, value: flo
 
 
 def event_line(state: RunState, event: events.Event) -> str | None:
-    """None for an event that the user has no need to see."""
+    """The progress line for an event, or None if the user has no need to see it."""
     text = None
     match event:
         case events.TrialEvent():
@@ -70,7 +70,7 @@ def _news(state: RunState, trial: Trial, event: events.TrialEvent) -> str | None
 
 
 def _repeats_last_result(trial: Trial) -> bool:
-    """A rollout that passes several marks is scored once."""
+    """Whether the latest result repeats the one before, as one rollout passed several evaluation steps."""
     return len(trial.curve) > 1 and trial.curve[-2].timesteps == trial.timesteps
 
 
@@ -80,6 +80,6 @@ def _cause_once(state: RunState, error: str | None) -> str:
     alike = [trial for trial in state.trials.values() if trial.error == error]
     if len(alike) > 1:
         return f", as trial {min(alike, key=lambda trial: trial.ended_at or 0).id} did"
-    # While nothing has worked, the search may be about to stop with this very error as its last words.
+    # While no trial has worked, the search may be about to stop and print this same error.
     worked = any(trial.curve and trial.error is None for trial in state.trials.values())
     return f": {error.splitlines()[0]}" if worked and error else f" (see trials/{alike[0].id}/)"

@@ -10,7 +10,7 @@ class Table:
     heads: list[str]
     rows: list[list[str]]
     name_columns: int
-    """So many of the first columns hold users' text. The others hold figures."""
+    """How many of the first columns hold users' text. The others hold figures."""
 
 
 def as_text(table: Table) -> list[str]:

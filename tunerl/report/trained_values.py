@@ -25,7 +25,7 @@ class TrainedValues:
         names = dict.fromkeys([*params, *self._active, *self._fixed_names()])
         schedules = {f"{name}.schedule" for name in names}
         self.names = [name for name in names if name not in schedules]
-        """Dotted, the searched ones first. A schedule is part of its value's text."""
+        """The settings' dotted names, the searched ones first. A schedule is part of its value's text."""
 
     def _fixed_names(self) -> list[str]:
         hyperparams, env = self._config.get("hyperparams") or {}, self._config["env"]
@@ -48,7 +48,7 @@ class TrainedValues:
         return is_mlp and spec.algo in ALGORITHMS
 
     def text(self, name: str) -> str:
-        """A dash where the name does not apply: a `when` has switched it off, or it is another algorithm's."""
+        """A setting's value as text, or a dash if a `when` has switched it off or it is another algorithm's."""
         value = self._value(name)
         if is_scheduled(value):
             schedule = "" if value["schedule"] == "constant" else f", {value['schedule']}"

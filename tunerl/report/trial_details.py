@@ -7,7 +7,7 @@ from tunerl.runs.folder import RunFolder
 from tunerl.runs.records import FAILED_STATES, Trial, objective
 from tunerl.runs.state import RunState
 
-# They keep a page small enough to send. The trials' folders have everything.
+# These limits keep a page small enough to send. The trials' folders have everything.
 _MOST_TRACEBACKS = 200
 _TRACEBACK_LENGTH = 5000
 
@@ -29,7 +29,7 @@ def result_rows(state: RunState, trial: Trial) -> list[tuple[str, str]]:
 
 
 def why_pruned(state: RunState, trial: Trial) -> str | None:
-    """Where a pruned trial stopped, and the score that it had to reach there. None for any other trial."""
+    """A sentence on where a trial was pruned, and the cutoff that it missed. None if it was not pruned."""
     if trial.state != "pruned":
         return None
     if not trial.curve:

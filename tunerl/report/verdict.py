@@ -51,7 +51,10 @@ def _of_seed_set(state: RunState, best: Best) -> list[str]:
 
 
 def _true_steps(state: RunState, best: Best) -> list[str]:
-    """Where a last rollout, or the time budget, took a side far from the steps that the file asks for."""
+    """A sentence on the steps trained, if they differ between winner and baseline, or are far from those asked for.
+
+    A last rollout, or the time budget, can take a side far from the steps in the space file.
+    """
     asked = state.steps_of(state.trials[best.trial])
     sides = {"The winner": (best.timesteps, asked)}
     tests = [trial for trial in ranking.baseline_tests(state) if trial.state == "completed"]
@@ -95,14 +98,17 @@ def _short_confirmation(state: RunState) -> list[str]:
 
 
 def _baseline_on_top(state: RunState) -> tuple[str, str]:
-    """The baseline is tested while the search still runs, so a test score does not mean that it won."""
+    """The two phrases that say that the baseline won, or that it leads so far.
+
+    The baseline is tested while the search still runs, so a test score does not mean that it won.
+    """
     if state.status == "finished":
         return "The baseline won", "the search found nothing better"
     return "The baseline leads", "the search has found nothing better so far"
 
 
 def score_text(side: SeedScores) -> str:
-    """Equal scores have no spread from which an interval could be made."""
+    """A mean score with its interval, as text. If all seeds tie there is no spread, and so no interval."""
     return f"{number(side.mean)} (all seeds alike)" if side.all_tie else with_interval(side.interval)
 
 
@@ -137,7 +143,7 @@ def _outcome(best: Best, seeds: int) -> str:
 
 
 def reliability(best: Best, baseline: str = "baseline") -> list[str]:
-    """How many seeds reach the level, and what so many seeds can't rule out."""
+    """Sentences on how many seeds reached the level, and what failure rate that many seeds can't rule out."""
     sentences = []
     for name, side in (("winner", None if best.is_baseline else best.test), (baseline, best.baseline)):
         if side is None:
@@ -162,6 +168,7 @@ def reliability(best: Best, baseline: str = "baseline") -> list[str]:
 
 
 def failed_seeds(best: Best, baseline: str = "baseline") -> list[str]:
+    """Sentences on the test seeds that failed, and the score that they count as."""
     sentences = []
     for name, seeds in best.failed_seeds.items():
         name, side = (name, best.test) if name == "winner" else (baseline, best.baseline)
@@ -178,7 +185,7 @@ def failed_seeds(best: Best, baseline: str = "baseline") -> list[str]:
 
 
 def env_caveats(state: RunState) -> list[str]:
-    """What a reader of any score must know of the env."""
+    """Sentences on the env that affect how any score should be read."""
     held_out = "; ".join(settings(s.env.test_kwargs) for s in state.study.on_each_env if s.env.test_kwargs)
     caveats = {
         f"The test's scores are from the held-out split: {held_out}.": (

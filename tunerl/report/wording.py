@@ -1,4 +1,4 @@
-"""Numbers in words, the same in the terminal and on the page."""
+"""Formats numbers and settings as text, for both the terminal and the report page."""
 
 import json
 import math
@@ -66,7 +66,7 @@ def count(amount: int, noun: str) -> str:
 
 
 def trial_limit(state: RunState) -> str:
-    """What follows a count of the search's trials."""
+    """The suffix for a count of search trials, such as " of 50". Empty if only time limits the search."""
     return "" if state.is_open_ended else f" of {state.trial_limit:,}"
 
 

@@ -15,7 +15,10 @@ from tunerl.spec.score_range import score_range
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """All is None until both sides have two seeds. So is a side whose seeds all failed, and with it the verdict."""
+    """The test scores of the winner and the baseline, their difference, and the verdict.
+
+    All are None until both sides have two seeds. A side whose seeds all failed is None, and so is the verdict.
+    """
 
     test: SeedScores | None = None
     baseline: SeedScores | None = None
@@ -24,7 +27,7 @@ class Comparison:
     is_paired: bool = False
     """Whether the difference is taken seed by seed."""
     failed_seeds: dict[str, list[int]] = field(default_factory=dict)
-    """Under "winner" and "baseline", where there are any."""
+    """The seeds that failed, under the keys "winner" and "baseline". A side with none is left out."""
 
     def to_json(self) -> dict[str, Any]:
         sides = {"test": self.test, "baseline": self.baseline}
@@ -33,23 +36,24 @@ class Comparison:
 
 @dataclass(frozen=True)
 class _Ground:
-    """What is known of the scores of a test's env, beside the test's own."""
+    """Reference scores and limits for a test's env, which come from outside the test."""
 
     chance: float | None
     limits: Bounds
     reward_threshold: float | None
     target: float | None
     search_scores: list[float]
-    """Empty for a held-out split, which may have another scale than the search's."""
+    """The completed search trials' scores. Empty with a held-out split, which may have another scale."""
 
 
 def compare(state: RunState, winner: list[Trial] | None, baseline: list[Trial]) -> Comparison:
-    """From their test trials. `winner` is None where the baseline has won."""
+    """Compares the winner with the baseline, given their test trials. `winner` is None if the baseline won."""
     own = None if winner is None else seed_scores(state, winner)
     return compare_scores(state, own, seed_scores(state, baseline))
 
 
 def compare_scores(state: RunState, winner: SeedScores | None, baseline: SeedScores) -> Comparison:
+    """Like `compare`, but given each side's scores."""
     ranges = [score_range(spec) for spec in state.study.on_each_env]
     if state.envs:
         ranges = [
@@ -64,6 +68,7 @@ def compare_scores(state: RunState, winner: SeedScores | None, baseline: SeedSco
 def compare_on_env(
     state: RunState, winner: list[Trial] | None, baseline: list[Trial], task: int
 ) -> Comparison:
+    """Like `compare`, but on one of several envs, in its own units."""
     env, spec = state.envs[task], state.study.on_each_env[task]
     completed = [trial for trial in state.in_phase("search") if trial.state == "completed"]
     searched = [] if spec.env.test_kwargs else seed_scores_on(state, completed, task).counted
@@ -100,7 +105,7 @@ def _compared(
 
 
 def difference_of(a: SeedScores, b: SeedScores) -> tuple[Interval, bool]:
-    """Of their means, and whether it is taken seed by seed."""
+    """The interval for the mean of `a` minus that of `b`, and whether it is paired by seed."""
     ends = [end for side in (a, b) for end in side.extremes or side.counted]
     is_paired = not a.strata and a.seeds == b.seeds and intervals.pairing_helps(a.counted, b.counted)
     if a.strata and len(a.strata) == len(b.strata):
@@ -112,7 +117,10 @@ def difference_of(a: SeedScores, b: SeedScores) -> tuple[Interval, bool]:
 
 
 def _extremes(state: RunState, ground: _Ground, sides: list[SeedScores]) -> Bounds:
-    """A seed may fall to the level of random play or of the worst test seed, and rise to the run's best score."""
+    """The lowest and the highest score that an unseen seed might get.
+
+    A seed may fall to the level of random play or of the worst test seed, and rise to the run's best score.
+    """
     scores = [score for side in sides for score in side.counted]
     scores += [state.metric.best(ground.search_scores)] if ground.search_scores else []
     scores += [] if ground.chance is None else [ground.chance]
@@ -120,13 +128,17 @@ def _extremes(state: RunState, ground: _Ground, sides: list[SeedScores]) -> Boun
 
 
 def _limits(ground: _Ground, extremes: Bounds) -> Bounds:
-    """A limit that a score has passed is none."""
+    """The env's score limits, without any that an observed score has exceeded."""
     low, high = ground.limits
     return low if low <= extremes[0] else -math.inf, high if high >= extremes[1] else math.inf
 
 
 def _level(state: RunState, ground: _Ground, sides: dict[str, SeedScores]) -> float | None:
-    """The target, or the env's reward threshold if a seed reaches it, or else half way up from random play."""
+    """The score that a seed must reach to count as a success in `Reliability`.
+
+    That is the target, or the env's reward threshold if a seed reaches it, or else half way from the random policy's
+    score to the better side's mean.
+    """
     if ground.target is not None:
         return ground.target
     metric, scores = state.metric, [score for side in sides.values() for score in side.counted]

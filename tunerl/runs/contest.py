@@ -1,4 +1,4 @@
-"""Several runs side by side: each one's tested config, and how each pair of them differs."""
+"""Compares several runs: each one's tested config, and how each pair of them differs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -34,6 +34,8 @@ class Estimate(TypedDict):
 
 
 class ComparedEntry(TypedDict):
+    """One run's test scores and their summary statistics."""
+
     name: str
     path: str
     algo: str
@@ -54,6 +56,8 @@ class ComparedEntry(TypedDict):
 
 
 class ComparedPair(TypedDict):
+    """How run `a` compares with run `b`."""
+
     a: str
     b: str
     verdict: Verdict
@@ -62,6 +66,8 @@ class ComparedPair(TypedDict):
 
 
 class Compared(TypedDict):
+    """The result of `compare`."""
+
     entries: list[ComparedEntry]
     pairs: list[ComparedPair]
     warnings: list[str]
@@ -70,14 +76,14 @@ class Compared(TypedDict):
 
 @dataclass(frozen=True)
 class Entry:
-    """A search's winner on its test seeds, or a set of seeds."""
+    """One run in a comparison: a search's winner on its test seeds, or a set of seeds."""
 
     name: str
     path: Path
     state: RunState
     scores: SeedScores
     trials: list[Trial]
-    """Those of its seeds that completed."""
+    """The completed trials behind `scores`."""
     by_env: dict[str, SeedScores]
     """With several envs, its scores in their own units."""
 
@@ -97,7 +103,10 @@ class Entry:
         )
 
     def on_scales_of(self, other: "Entry") -> "Entry":
-        """Each run measures random play for itself, so two runs of the same envs have scales that differ a little."""
+        """This entry, with its scores converted to the env scales of `other`.
+
+        Each run measures the random policy itself, so two runs of the same envs have slightly different scales.
+        """
         scales = {env.name: env.scale for env in other.state.envs}
         if list(scales.items()) == [(env.name, env.scale) for env in self.state.envs]:
             return self
@@ -124,7 +133,7 @@ class Entry:
 
     @property
     def search_trials(self) -> int:
-        """With those of a warm start's runs."""
+        """The number of search trials, including those of the runs that it was warm-started from."""
         own = 0 if self.state.is_seed_set else len(self.state.in_phase("search"))
         return own + sum(run.trials for run in self.state.warm_start)
 
@@ -138,7 +147,7 @@ class Entry:
 
     @property
     def task(self) -> str:
-        """What decides the scores' meaning, of the env and its evaluation."""
+        """A description of the env and evaluation settings that decide what the scores mean."""
         params = self.trials[0].params
         return " and ".join(
             sorted(_task(space.config(params)) for space in self.state.space.on_each_env(params))
@@ -154,6 +163,7 @@ def _task(config: TrainConfig) -> str:
 
 
 def compared(entries: list[Entry]) -> Compared:
+    """Summarises each entry, compares each pair, and warns where the runs are not alike."""
     entries = [
         entry.on_scales_of(next(first for first in entries if first.by_env.keys() == entry.by_env.keys()))
         for entry in entries
@@ -197,7 +207,7 @@ def _entry(entry: Entry) -> ComparedEntry:
 
 
 def _pair(a: Entry, b: Entry) -> ComparedPair:
-    """Scores in different metrics have no order, so such a pair has no figures."""
+    """Compares two entries. If their metrics differ, the pair has no figures."""
     from tunerl.analysis.bootstrap import probability_of_improvement
 
     pair = ComparedPair(

@@ -33,7 +33,7 @@ def unit_costs(engine: str, task: TaskKind, timed: Sequence[tuple[np.ndarray, fl
 
 
 class CostModel:
-    """Follows a run's state, and is fitted again as results come in."""
+    """Predicts how long a config takes to train. It is refitted to the run's trials as results come in."""
 
     def __init__(self, state: RunState) -> None:
         self._state = state
@@ -48,20 +48,23 @@ class CostModel:
 
     @classmethod
     def following(cls, state: RunState, known: "CostModel | None") -> "CostModel":
-        """The known one, if it follows this very state."""
+        """Returns `known` if it models this same state object, or else a new model."""
         return known if known is not None and known._state is state else cls(state)
 
     def weight(self, config: Params | Candidate) -> float:
-        """What decisions take a training to cost.
+        """The cost of one training, as the searcher and the scheduler use it.
 
-        Without a time budget that is by its counts alone, so that a seed gives the same search on any machine.
+        Without a time budget it comes from work counts alone, so that a seed gives the same search on any machine.
         """
         if self._state.deadline is not None:
             return self.seconds(config)
         return float(self._counts(config) @ self._usual_unit_costs[self._algo(config)])
 
     def seconds(self, config: Params | Candidate) -> float:
-        """Of one whole training on one seed, with its evaluations. A config that has trained goes by its own pace."""
+        """The predicted seconds of one whole training on one seed, with its evaluations.
+
+        A candidate that has already trained goes by its own measured speed.
+        """
         self._fit()
         if not isinstance(config, Candidate):
             return float(self._counts(config) @ self._unit_costs[self._algo(config)]) + self._beside_training
@@ -75,7 +78,7 @@ class CostModel:
 
     @property
     def stage(self) -> object:
-        """Changes whenever the model is due to be fitted again: with each result at first, later with each trial."""
+        """A key that changes when the model needs refitting: with each event at first, later with each ended trial."""
         state = self._state
         return state.events_applied if state.trials_ended < _TRIALS_WATCHED_CLOSELY else (state.trials_ended,)
 
@@ -118,7 +121,7 @@ class CostModel:
         return trial.spent("train_seconds") / share + self._seconds_beside_training(trial)
 
     def _seconds_beside_training(self, trial: Trial) -> float:
-        """Of all its evaluations and reports, were it to go on to the end."""
+        """The seconds that the trial would spend on start-up, evaluations and reports if it ran to the end."""
         gaps = [b.elapsed - a.elapsed - (b.seconds - a.seconds) for a, b in pairwise(trial.curve)]
         # Between its results, a member of a population also waits for the others.
         are_reports = len(gaps) > 2 and not self._state.spec.search.scheduler.changes_values

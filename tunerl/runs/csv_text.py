@@ -1,4 +1,4 @@
-"""CSV files in which text stays text, when one is opened in a spreadsheet or printed."""
+"""Writes CSV whose text can't run as a formula in a spreadsheet, or control a terminal."""
 
 import csv
 import io

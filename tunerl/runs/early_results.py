@@ -9,14 +9,15 @@ from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
 
 _GOOD = 2 / 3
-# Of the progress that steady learning would have made by then, and of a leader's final lead.
+# Shares of the progress that steady learning would have made by then, and of a leader's final lead.
 _LITTLE_PROGRESS, _LITTLE_LEAD = 0.4, 0.3
 
 
 def is_too_early(state: RunState, index: int, trials: list[Trial]) -> bool:
-    """Whether trials have hardly learnt since their first evaluation, and one that leads now was then among the rest.
+    """Whether evaluation `index` is too early to tell good trials from bad.
 
-    What sets trials apart at such an evaluation is the luck of their first weights.
+    It is if trials have hardly learnt since their first evaluation, and a current leader did not stand out then. Trials
+    then differ only by the luck of their initial weights.
     """
     gain, leaders = state.metric.gain, [t for t in ranking.leaders(state, trials) if len(t.curve) > index]
     curves = [trial.curve for trial in trials if len(trial.curve) >= index]

@@ -26,14 +26,14 @@ class LaterFormatError(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class EarlierRun:
-    """All that a run keeps of one that it was warm-started from."""
+    """What a run records about an earlier run that it was warm-started from."""
 
     name: str
     trials: int
     search_seeds: list[int]
-    """Its own, and those of the runs that it started from."""
+    """That run's `search.seed`, and those of the runs that it was warm-started from."""
     configs: list[Params]
-    """Its best, fitted into the new space."""
+    """That run's best configs, fitted into the new space."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class ListedEnv:
     chance_in_test: float | None
     reward_threshold: float | None
     behaviour: EnvBehaviour
-    """Without its fingerprint, which the run keeps for all envs together."""
+    """The env's behaviour without its fingerprint, which the run keeps for all envs together."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class Header:
 
     format: int = FORMAT
     id: str | None = None
-    """Tells this run from any other, wherever its folder is moved."""
+    """A unique id for the run, which stays the same if its folder is moved."""
     created: str
     spec: dict[str, Any]
     baseline: Params
@@ -66,27 +66,27 @@ class Header:
     hardware: dict[str, Any]
     task: TaskKind = field(default_factory=TaskKind)
     engine: Literal["fast", "sb3"] = "fast"
-    """The baseline's."""
+    """The engine that trains the baseline."""
     openers: list[Params] = field(default_factory=list)
     """The configs that the `auto` searcher tries first."""
     env_behaviour: EnvBehaviour = field(default_factory=EnvBehaviour)
     trial_bytes: int = 0
     """The memory that a trial is expected to take at most."""
     held_out_random_policy: dict[str, float] | None = None
-    """With `env.test_kwargs`."""
+    """The random policy's result on the held-out split, if there is `env.test_kwargs`."""
     first_configs: list[Params] = field(default_factory=list)
-    """Those that follow the baseline, before the searcher is asked."""
+    """The configs to try after the baseline, before the searcher is asked."""
     warm_start: list[EarlierRun] = field(default_factory=list)
     is_seed_set: bool = False
-    """For `train --seeds`: each trial of the search phase is the baseline, on a seed of its own."""
+    """Whether this is a run of `train --seeds`, whose search trials each train the baseline on one seed."""
     study: dict[str, Any] | None = None
     """With several algorithms or envs: the spec of each on each. `spec` is then the first of them."""
     envs: list[ListedEnv] = field(default_factory=list)
-    """Where `env` is a list. `random_policy` is then on their common scale."""
+    """The envs, if `env` is a list. `random_policy` is then on their common scale."""
     engines: dict[str, str] = field(default_factory=dict)
-    """By algorithm, where there are several."""
+    """The engine of each algorithm, if there are several algorithms."""
     choices: list[str] = field(default_factory=list)
-    """What `auto` came to for `algo` and `total_timesteps`, and why."""
+    """Sentences on what `auto` chose for `algo` and `total_timesteps`, and why."""
 
     kind: ClassVar[str] = "run"
 
@@ -118,13 +118,13 @@ class Opened(Event, kind="opened"):
     extended: bool
     more_time: bool = False
     format: int = 1
-    """Of the lines that this command writes."""
+    """The journal format of the lines that this command writes."""
     versions: dict[str, str] | None = None
     hardware: dict[str, Any] | None = None
     retried: list[str] = field(default_factory=list)
     """Ended trials that are to start again."""
     changed_env: EnvBehaviour | None = None
-    """Where the user has let the run go on with an env that behaves otherwise."""
+    """The env's new behaviour, if it has changed and the user let the run go on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,7 +141,7 @@ class TrialCreated(TrialEvent, kind="trial"):
     source: str | None
     candidate: str | None = None
     tasks: list[int] | None = None
-    """The task of each seed. Without it, the first."""
+    """The index of the env for each seed. None means the first env for all."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,16 +158,16 @@ class Evaluated(TrialEvent, kind="evaluated"):
     value: float
     seconds: float
     evaluations: list[Evaluation]
-    """One for each of the trial's parts."""
+    """One evaluation for each seed that is training."""
     engine: str | None
     engine_reason: str | None
     cutoff: float | None = None
-    """Where a built-in scheduler pruned the trial, the score that it had to reach."""
+    """The cutoff that the trial missed, if a built-in scheduler pruned it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Paused(TrialEvent, kind="paused"):
-    """Its worker gave the trial back."""
+    """The trial's worker stopped training it, and it waits to be resumed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,7 +179,7 @@ class Died(TrialEvent, kind="died"):
 
 @dataclass(frozen=True, kw_only=True)
 class Restarted(TrialEvent, kind="restarted"):
-    """The trial starts again, and its earlier results count nowhere."""
+    """The trial starts again from scratch, and its earlier results are discarded."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,7 +226,10 @@ class SearchReopened(Event, kind="search_reopened"):
     """The time that is left goes to the search."""
 
     keeps_all_time: bool = False
-    """True where confirmation and test did not fit after all. Otherwise they have caught up, and may run again."""
+    """Whether the search also gets the time reserved for confirmation and test, which did not fit after all.
+
+    If False, they have caught up, and may run again.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -257,7 +260,7 @@ class Exported(Event, kind="exported"):
     seed: int
     mean_reward: float
     by_env: dict[str, float] = field(default_factory=dict)
-    """With several envs, that score for each export. The other fields are those of the first."""
+    """With several envs, the `mean_reward` of each env's export. The other fields describe the first export."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -274,12 +277,15 @@ def to_line(event: Event | Header) -> bytes:
 
 
 def read_header(line: bytes) -> Header:
-    """Raises LaterFormatError, or for a damaged line ValueError, KeyError or TypeError."""
+    """Parses the journal's first line.
+
+    Raises LaterFormatError, or for a damaged line ValueError, KeyError or TypeError.
+    """
     return _checked(Header, json_io.loads(line.decode()))
 
 
 def read_event(line: bytes) -> Event:
-    """Raises as `read_header` does. Fields that it does not know are left out."""
+    """Parses a later line of the journal, ignoring unknown fields. Raises as `read_header` does."""
     data = json_io.loads(line.decode())
     return _checked(_KINDS[data["event"]], data)
 

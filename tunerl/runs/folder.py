@@ -8,6 +8,8 @@ from tunerl.runs.trial_store import TrialStore
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A run's folder, and the paths within it."""
+
     path: Path
 
     @property
@@ -37,7 +39,7 @@ class RunFolder:
 
     @property
     def trackers(self) -> Path:
-        """What W&B and MLflow keep on this machine, unless the spec names another place."""
+        """The folder for the local files of W&B and MLflow, unless the spec names another place."""
         return self.path / "trackers"
 
     def trial(self, trial_id: str) -> TrialStore:

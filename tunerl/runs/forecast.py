@@ -8,12 +8,15 @@ from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
 from tunerl.spec.cost import CostEstimate
 
-# The estimate for a trial counts as so many trials that have ended.
+# The weight of the prior estimate of how far a trial gets, as a number of ended trials.
 _WEIGHT_OF_THE_PLAN = 4
 
 
 def seconds_left(state: RunState, costs: CostModel) -> float:
-    """The work that is still to do, without a time budget. Early stopping counts as far as it has been seen."""
+    """The estimated worker seconds of work left, ignoring any time budget.
+
+    It allows for early stopping at the rate seen so far.
+    """
     spec, search = state.spec, state.in_phase("search")
     leaders = [trial.candidate for trial in ranking.finalists(state)]
     drawn = [costs.seconds(trial.candidate) for trial in search[1:]] or list(

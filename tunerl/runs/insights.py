@@ -1,4 +1,4 @@
-"""What a run's trials say about their own learning, and about the space."""
+"""Diagnostics from a run's trials: fitness measures, parameter importance, and ranges to widen."""
 
 import math
 from collections import defaultdict
@@ -35,6 +35,7 @@ class Fitness:
 
 
 def fitness_by_trial(state: RunState) -> dict[str, Fitness]:
+    """The fitness measures of every trial, by id."""
     repeats = defaultdict(list)
     for trial in state.trials.values():
         if (
@@ -86,7 +87,7 @@ def _fitness(state: RunState, trial: Trial, repeats: list[Trial]) -> Fitness:
 
 
 def head_start(state: RunState, winner: Trial) -> tuple[float, float, float] | None:
-    """A level, and the steps in which the winner's and the baseline's median test seeds reach it.
+    """A score level, and the median steps that the winner's and the baseline's test seeds take to reach it.
 
     The level is the target, or the env's reward threshold, or else the baseline's own test score. None unless the
     winner is there clearly sooner.
@@ -140,7 +141,7 @@ def _evidence(state: RunState, past: int = -1) -> tuple[dict[str, Distribution],
 
 
 def _stopped_too_early(state: RunState) -> list[str]:
-    """The pruned trials whose place in the order is luck. The `auto` scheduler stops none so."""
+    """The ids of trials pruned so early that their rank is luck. The `auto` scheduler prunes none that early."""
     if state.spec.search.scheduler.name == "auto":
         return []
     pruned = [trial for trial in state.in_phase("search") if trial.state == "pruned" and trial.curve]
@@ -152,11 +153,12 @@ def _stopped_too_early(state: RunState) -> list[str]:
 
 
 def importance(state: RunState) -> dict[str, float] | None:
-    """Each parameter's share by its full name, largest first. For None, see `why_no_importance`."""
+    """Each parameter's share of importance by its full name, largest first. For None, see `why_no_importance`."""
     return parameter_importance(*_evidence(state))
 
 
 def why_no_importance(state: RunState) -> str:
+    """A sentence for the user on why `importance` is None."""
     distributions, draws, _ = _evidence(state)
     if state.spec.search.scheduler.changes_values:
         return "The members of a population copy each other, so importance can't be measured."
@@ -173,6 +175,7 @@ def why_no_importance(state: RunState) -> str:
 
 
 def crowded_ranges(state: RunState) -> list[Edge]:
+    """The ends of parameter ranges near which the best trials cluster."""
     # The order of the trials that the first rung stopped is mostly noise, which can drown a trend among the others.
     pasts = [*state.spec.search.scheduler.rungs(state.n_evaluations)[:1], -1]
     return list(

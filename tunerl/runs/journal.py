@@ -48,7 +48,7 @@ def _is_locked(folder: RunFolder) -> bool:
 
 
 def _whole_lines(folder: RunFolder) -> bytes:
-    """An event counts once its newline is written. Whatever follows the last one was torn by a crash."""
+    """The journal's content up to its last newline. Anything after that is a line torn by a crash."""
     try:
         content = folder.journal.read_bytes()
     except OSError as error:
@@ -84,9 +84,9 @@ class Journal:
         content = _whole_lines(folder)
         self.state, self._length = _fold(folder, content), len(content)
         self.changing = threading.Lock()
-        """Held while `state` changes, for a reader in another thread."""
+        """A lock that is held while `state` changes, for readers in other threads."""
         self.observers: list[Callable[[Event, RunState], None]] = []
-        """Called with each event as listeners are, but an error of theirs ends the command."""
+        """Functions that are called with each event. Unlike a listener's, their errors end the command."""
         self._listeners: list[Listener] = []
         self._clock_zero = started - self.state.elapsed
 
@@ -96,7 +96,7 @@ class Journal:
         return time.monotonic() - self._clock_zero
 
     def record(self, event: Event) -> None:
-        """Writes an event to the disk, at the present time, and then makes it known."""
+        """Timestamps an event, writes it to disk, applies it to `state`, and notifies listeners and observers."""
         line = events.to_line(replace(event, elapsed=round(self.now, 3)))
         # Read back first, so that no line is written that a later command could not read.
         event = events.read_event(line)
@@ -160,7 +160,10 @@ class Journal:
 
 @contextmanager
 def open_journal(folder: RunFolder, started: float, header: events.Header | None = None) -> Iterator[Journal]:
-    """Becomes the run's one writer. With a `header`, the run is new. `started` is a monotonic time."""
+    """Locks the run and opens its journal for writing.
+
+    With a `header`, the run is new. `started` is a monotonic time.
+    """
     if header is None:
         _whole_lines(folder)  # so that no lock is left in a folder that is not a run
     lock = FileLock(folder.lock, timeout=_LOCK_WAIT_SECONDS)

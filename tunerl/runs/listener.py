@@ -6,21 +6,21 @@ from tunerl.runs.state import RunState
 
 
 class Listener:
-    """Hears of each event of one command, once it is safe in the journal. It must not change the state.
+    """Receives each event of one command, after it is written to the journal. It must not change the state.
 
-    A listener that raises costs a warning, and hears no more in that command except for `close`.
+    If a listener raises, a warning is recorded, and only its `close` is still called in that command.
     """
 
     @property
     def label(self) -> str:
-        """Its name in that warning."""
+        """The listener's name in the warning about its failure."""
         return type(self).__name__
 
     def start(self, folder: RunFolder, state: RunState) -> None:
         """Called first. `state` holds all that earlier commands did, so a listener can catch up from it."""
 
     def on_event(self, event: Event, state: RunState) -> None:
-        """`state` already includes the event."""
+        """Called with each new event. `state` already includes it."""
 
     def close(self) -> None:
         """Called last, however the command ends."""

@@ -9,15 +9,16 @@ from tunerl.runs.seed_scores import repeats, seed_scores
 from tunerl.runs.state import RunState
 from tunerl.spec.seeds import SeedPlan
 
-# In standard errors of a difference. A config that is as good as the leader is dropped in one round of ten.
+# The gap to the leader that drops a finalist, in standard errors of a difference. A config that is as good as the
+# leader is dropped in one round of ten.
 _CLEAR_GAP = 1.3
-# As a share of the leader's gain over random play.
+# The gap that counts as a tie, as a share of the leader's gain over the random policy's score.
 _TIE = 0.01
 
 
 @dataclass(frozen=True)
 class Race:
-    """How confirmation stands after the rounds that every runner has ended."""
+    """The standing of confirmation, counting only the rounds that every remaining finalist has finished."""
 
     order: list[Trial]
     """The finalists, best first."""
@@ -25,11 +26,12 @@ class Race:
     """Each finalist's repeats in those rounds."""
     rounds: int
     runners: list[Trial]
-    """Those that are to train the next round's seed. None once it is decided."""
+    """The finalists that are to train the next round's seed. Empty once the race is decided."""
     trainings_left: int
 
 
 def race(state: RunState, finalists: list[Trial]) -> Race:
+    """Works out the standing of confirmation from the confirm trials that have ended."""
     seeds, left = SeedPlan(state.spec.search.seed), state.repeats.confirmations
     drops_losers = state.spec.races
     most_rounds = left // (2 if drops_losers else state.repeats.finalists)
@@ -61,7 +63,7 @@ def _means(state: RunState, runners: list[Trial], counted: dict[str, list[Trial]
 def _best_first(
     state: RunState, runners: list[Trial], counted: dict[str, list[Trial]], tie: float
 ) -> list[Trial]:
-    """By their means. Of those that tie, one that never failed goes first, and then the one that learns sooner."""
+    """Sorts finalists by mean score. Ties go to the one with fewer failures, then to the one that learns sooner."""
     means, gain = _means(state, runners, counted), state.metric.gain
     best, chance = max(means.values()), state.random_policy.get(state.metric.name)
     level = best - (0 if chance is None else tie * max(best - gain(chance), 0))
@@ -76,7 +78,10 @@ def _best_first(
 def _clear_losers(
     state: RunState, runners: list[Trial], finalists: list[Trial], counted: dict[str, list[Trial]]
 ) -> set[str]:
-    """The noise is pooled over the finalists. A search score may be lucky, so it can only keep a config in."""
+    """The ids of the finalists that are clearly behind the leader.
+
+    The variance is pooled over the finalists. A search score may be lucky, so it can only keep a config in.
+    """
     gain, leader = state.metric.gain, runners[0].id
     scores = {t.id: [t.score or 0, *seed_scores(state, counted[t.id]).counted] for t in finalists}
     squares = sum((score - fmean(each)) ** 2 for each in scores.values() for score in each)

@@ -1,4 +1,4 @@
-"""Who wins, and on what evidence. Leaderboard, report and export all ask here."""
+"""Ranks a run's trials and picks the winner, for the leaderboard, the report and the export alike."""
 
 import heapq
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from tunerl.runs.seed_scores import repeats, seed_scores
 from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.space import Params
 
-# Of `status --json`, which stays as it is when the journal's format changes.
+# The format version of `status --json`, which is independent of the journal's.
 _STATUS_FORMAT = 1
 LEADERS = 3
 # Worst first. A crash or a timeout may have nothing to do with the settings, so neither is evidence.
@@ -29,7 +29,7 @@ class Best(Comparison):
     search_score: float
     is_baseline: bool = False
     timesteps: int = 0
-    """That its search trial truly trained, which a last rollout or the time budget can make more or fewer."""
+    """The steps that its search trial really trained. A last rollout or the time budget can change them."""
     by_env: dict[str, Comparison] = field(default_factory=dict)
     """With several envs, the test on each, in its own units."""
 
@@ -58,7 +58,7 @@ def leaders(state: RunState, among: list[Trial] | None = None) -> list[Trial]:
 
 
 def standings(state: RunState) -> dict[str, tuple[float, ...]]:
-    """For each search trial that says something of its config, a key that is larger for the better one."""
+    """A sort key, by id, for each search trial that is evidence about its config. Larger is better."""
     gain, keys = state.metric.gain, {}
     for trial in state.in_phase("search"):
         # Once the target is met, trials that never ran are ended as pruned.
@@ -110,6 +110,7 @@ def ranked(state: RunState) -> list[Trial]:
 
 
 def baseline_tests(state: RunState) -> list[Trial]:
+    """The baseline's test trials. In a set of seeds, those are all the trials."""
     if state.is_seed_set:
         return state.in_phase("search")
     return [t for t in repeats(state, "test", BASELINE_ID) if t.candidate == state.baseline]
@@ -123,6 +124,7 @@ def winner_tests(state: RunState, winner: Trial) -> list[Trial]:
 
 
 def best(state: RunState) -> Best | None:
+    """The winner with its test results, or None if there is no winner yet."""
     winner = next(iter(ranked(state)), None)
     if winner is None:
         return None
@@ -138,7 +140,7 @@ def best(state: RunState) -> Best | None:
 
 
 def best_of_each_algo(state: RunState) -> dict[str, Trial | None]:
-    """The best first. None where no trial of that algorithm has completed."""
+    """Each algorithm's best trial, best first. None for an algorithm with no completed trial."""
     found: dict[str, Trial | None] = {}
     for trial in ranked(state) if state.completed_scores else ():
         found.setdefault(state.algo_of(trial), trial)

@@ -1,4 +1,4 @@
-"""What a run consists of."""
+"""The records that make up a run: trials, their configs and their evaluations."""
 
 import math
 import re
@@ -19,7 +19,7 @@ FAILED_STATES = ("diverged", "crashed", "timed_out")
 
 @dataclass(frozen=True, slots=True)
 class Evaluation:
-    """One seed's result at one mark. Counts and times are totals since its training began."""
+    """One seed's result at one evaluation. Counts and times are totals since its training began."""
 
     index: int
     seed: int
@@ -66,20 +66,20 @@ class Point:
     timesteps: int
     value: float
     elapsed: float
-    """On the run's clock."""
+    """When the result came, on the run's clock."""
     seconds: float
-    """That workers have spent on the trial so far."""
+    """The time that workers have spent on the trial so far."""
     candidate: Candidate
-    """Whose values trained it."""
+    """The config that the trial was training with."""
     task: int | None = None
-    """With several envs, the one that it is on."""
+    """With several envs, the index of the env that was evaluated."""
     own_value: float = 0.0
-    """The result there, in that env's units."""
+    """With several envs, the result on that env, in its own units."""
 
 
 @dataclass(frozen=True)
 class Exploit:
-    """After evaluation `index`, a trial took over the donor's model and went on with other values."""
+    """An exploit step of PBT: after evaluation `index`, a trial copied the donor's model and changed its values."""
 
     index: int
     timesteps: int
@@ -93,7 +93,7 @@ class Exploit:
 
 @dataclass
 class Trial:
-    """One candidate, trained on one env after another, and on each env's seeds in step."""
+    """One config's trainings within one phase. Envs are trained in turn, and each env's seeds in lockstep."""
 
     id: str
     phase: Phase
@@ -106,30 +106,30 @@ class Trial:
     curve: list[Point] = field(default_factory=list)
     evaluations: list[Evaluation] = field(default_factory=list)
     score: float | None = None
-    """Only a completed or pruned trial has one."""
+    """The trial's score. None unless it is completed or pruned."""
     error: str | None = None
     engine: str | None = None
     engine_reason: str | None = None
     checkpoint: str | None = None
-    """The folder, within the trial's own, from which it would go on."""
+    """The name of the checkpoint folder to resume from, within the trial's folder."""
     deaths: int = 0
     """How often its worker has died since its last evaluation."""
     restarted: bool = False
     stopped_early: bool = False
     """Whether a scheduler or a stopper ended it, and not its steps, a callback or the end of the search."""
     cutoff: float | None = None
-    """Where a built-in scheduler pruned it, the score that it had to reach."""
+    """The cutoff that it missed, if a built-in scheduler pruned it."""
     busy_since: float = 0.0
     """On the run's clock: when a worker last took it, or its last evaluation if that was later."""
     lost_seconds: float = 0.0
-    """Work that led to no evaluation, as a failure or a pause came first."""
+    """Worker time that led to no evaluation, as a failure or a pause came first."""
     ended_at: float | None = None
-    """On the run's clock, which stands still between a stop and a resume."""
+    """When it ended, on the run's clock, which stands still between a stop and a resume."""
     exploits: list[Exploit] = field(default_factory=list)
 
     @property
     def candidate(self) -> Candidate:
-        """The one that it trains now. Only a member of a population ever changes it."""
+        """The config that the trial trains now. Only a member of a population ever changes it."""
         return self.exploits[-1].candidate if self.exploits else self.first_candidate
 
     @property
@@ -142,7 +142,7 @@ class Trial:
 
     @property
     def width(self) -> int:
-        """Its seeds for each env."""
+        """The number of seeds that the trial trains on each env."""
         return sum(part.task == 0 for part in self.parts)
 
     def seeds_on(self, task: int) -> list[int]:
@@ -153,7 +153,7 @@ class Trial:
         return [point.own_value for point in self.curve if point.task == task]
 
     def spent(self, seconds: Literal["train_seconds", "eval_seconds"]) -> float:
-        """By one of its seeds, on all envs so far."""
+        """The seconds of training or of evaluation so far: the mean over seeds, summed over envs."""
         latest = self.evaluations[-self.width :] if self.width == len(self.parts) else self.evaluations
         return sum({each.seed: getattr(each, seconds) for each in latest}.values()) / self.width
 
@@ -169,7 +169,7 @@ class Trial:
 
     @property
     def reach(self) -> float:
-        """How far it got. Completed trials are level, even where a stopper found one of them done sooner."""
+        """The last evaluation reached, for ranking. Infinite for any completed trial, even one that a stopper ended."""
         return math.inf if self.state == "completed" else self.index
 
     @property
@@ -178,7 +178,7 @@ class Trial:
 
     @property
     def failure_kind(self) -> tuple[str, str]:
-        """Equal for trials that failed the same way: errors that differ only in their numbers are alike."""
+        """A key that is equal for trials that failed the same way. Numbers in the error are ignored."""
         first_line = (self.error or "").strip().partition("\n")[0]
         return self.state, re.sub(r"0x[0-9a-f]+|-?\d[\d,.]*(e[-+]?\d+)?", "#", first_line)
 
@@ -189,12 +189,12 @@ class Trial:
 
     @property
     def timesteps(self) -> int:
-        """For each seed."""
+        """The steps trained so far, per seed."""
         return self.curve[-1].timesteps if self.curve else 0
 
     @property
     def area(self) -> float:
-        """The area under its curve, with one mark as the unit of width and the whole width as 1."""
+        """The normalised area under the learning curve: the mean of its values."""
         return fmean(point.value for point in self.curve)
 
     def to_json(self) -> dict[str, Any]:
@@ -208,7 +208,7 @@ def score_curve(curve: list[Point], spec: Spec) -> float:
 
 
 def objective(values: list[float], spec: Spec) -> float:
-    """What `search.objective` makes of the results on one env."""
+    """Reduces one env's results to a score, as `search.objective` says: the final, the best or the mean."""
     if spec.search.objective == "best":
         return spec.metric.best(values)
     return values[-1] if spec.search.objective == "final" else fmean(values)

@@ -11,7 +11,7 @@ _RISE, _RISE_OF_ONE_SEED = 0.1, 0.25
 
 
 def rising_tasks(state: RunState) -> list[int]:
-    """The envs, by their numbers, on which its curves rise clearly to the end."""
+    """The indices of the envs on which the winner's curves are still clearly rising at the end."""
     if not state.completed_scores or state.spec.search.scheduler.changes_values:
         return []
     winner = ranking.ranked(state)[0]

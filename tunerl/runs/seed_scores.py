@@ -26,7 +26,7 @@ class SeedScores:
     scores: list[float | None]
     failed_as: float | None
     extremes: Bounds | None = None
-    """The lowest and the highest score at which a seed that was not drawn might end. By default, its own."""
+    """The lowest and the highest score that an unseen seed might get. By default, those of `scores`."""
     limits: Bounds = UNBOUNDED
     reliability: Reliability | None = None
     strata: Strata = ()
@@ -34,6 +34,7 @@ class SeedScores:
 
     @property
     def counted(self) -> list[float]:
+        """The scores, with `failed_as` in place of each failed seed."""
         counted = (self.failed_as if score is None else score for score in self.scores)
         return [score for score in counted if score is not None]
 
@@ -77,6 +78,7 @@ def repeats(state: RunState, phase: Phase, source: str) -> list[Trial]:
 
 
 def seed_scores(state: RunState, trials: list[Trial]) -> SeedScores:
+    """The scores of the ended trials among these. A failed one counts as the worst result seen."""
     ended = [trial for trial in trials if trial.ended]
     scores = [trial.score for trial in ended]
     failed_as = _worst_seen(state, ended[0].phase) if None in scores else None
@@ -91,7 +93,10 @@ def seed_scores(state: RunState, trials: list[Trial]) -> SeedScores:
 
 
 def seed_scores_on(state: RunState, trials: list[Trial], task: int) -> SeedScores:
-    """On one of several envs, in its own units. A trial that failed on an earlier env has no score on this one."""
+    """The ended trials' scores on one of several envs, in its own units.
+
+    A trial that failed on an earlier env has no score on this one.
+    """
     ended = [trial for trial in trials if trial.ended]
     scores = [_score_on(state, trial, task) for trial in ended]
     seen = (value for trial in state.trials.values() for value in trial.values_on(task))
@@ -105,7 +110,10 @@ def _score_on(state: RunState, trial: Trial, task: int) -> float | None:
 
 
 def _worst_seen(state: RunState, phase: Phase) -> float | None:
-    """Over all configs of the phase, so that a failure can never beat a real result."""
+    """The worst result of the search, of this phase and of the random policy, which a failed seed counts as.
+
+    It covers all configs of the phase, so that a failure can never beat a real result.
+    """
     seen = [point.value for trial in state.in_phase("search") for point in trial.curve]
     others = [state.random_policy.get(state.metric.name), *(trial.score for trial in state.in_phase(phase))]
     others += [state.chance_in_test] * (phase == "test")

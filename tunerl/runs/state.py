@@ -1,4 +1,4 @@
-"""A run as the sum of its journal's events."""
+"""A run's state, built by applying its journal's events in order."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -27,7 +27,8 @@ from tunerl.spec.study import Study
 from tunerl.spec.study_space import StudySpace
 
 BASELINE_ID = "0000"
-# In standard errors of the random policy's result. A trial's result is as noisy, and from other episodes.
+# The margin by which a result must beat the random policy's score, in standard errors of that score. A trial's result
+# is as noisy, and comes from other episodes.
 _CLEAR_OF_CHANCE = 3
 
 
@@ -37,7 +38,7 @@ class RunState:
     def __init__(self, header: events.Header) -> None:
         self.study = Study.restored(header.spec, header.study)
         self.spec = self.study.first
-        """For what all algorithms and envs share."""
+        """The study's first spec. Use it for the settings that all algorithms and envs share."""
         self.space, self.metric = StudySpace(self.study), self.spec.metric
         self.n_evaluations = self.study.n_evaluations
         self.envs, self.engines, self.choices = header.envs, header.engines, header.choices
@@ -48,10 +49,10 @@ class RunState:
         """The standard error of that result, in the search's metric."""
         held_out = header.held_out_random_policy
         self.chance_in_test = (header.random_policy if held_out is None else held_out).get(self.metric.name)
-        """The random policy's score on the env that the test has."""
+        """The random policy's score on the env that the test phase uses."""
         self.reward_threshold = header.reward_threshold
         self.versions, self.hardware = [header.versions], [header.hardware]
-        """Of the first command, and of each resume."""
+        """The package versions and the hardware of the first command, and of each resume."""
         self.env_behaviour, self.env_was_changed = header.env_behaviour, False
         self.trial_bytes = header.trial_bytes
         self.task, self.engine, self.openers = header.task, header.engine, header.openers
@@ -61,7 +62,7 @@ class RunState:
             self.baseline,
             *(self._register(each, None) for each in header.first_configs),
         ]
-        """Of the search's first trials, which no searcher chooses."""
+        """The configs of the search's first trials, which no searcher chooses."""
         self.warm_start, self.is_seed_set = header.warm_start, header.is_seed_set
 
         self.events_applied = self.trials_ended = 0
@@ -73,15 +74,15 @@ class RunState:
         self.deadline: float | None = None
         """When the time budget ends, on the run's clock."""
         self.budget_began = 0.0
-        """From when that time is shared among the phases."""
+        """The start of the period that the time budget shares among the phases, on the run's clock."""
         self.workers = 1
         self.seconds_to_start: float | None = None
-        """From the run's beginning until a worker first took a trial."""
+        """The time from the run's beginning until a worker first took a trial."""
         self.search_ended_by: events.SearchEnd | None = None
         self.may_reopen_search = False
         """Whether a resume has given time that the search gets once confirmation and test are done."""
         self.search_keeps_all_time = False
-        """Whether it has been given back the time that was kept for confirmation and test."""
+        """Whether the search has been given back the time that was reserved for confirmation and test."""
         self.confirmation_closed = False
         self.planned: events.Planned | None = None
         self.generation = 0
@@ -106,12 +107,15 @@ class RunState:
         return self.study.algo_of(trial.params)
 
     def rivals_of(self, trial: Trial) -> list[Trial]:
-        """The search trials of its algorithm. Others learn at their own pace, so only final scores compare."""
+        """The search trials with the same algorithm as this one.
+
+        Algorithms learn at different speeds, so only final scores can be compared between them.
+        """
         trials, algo = self.in_phase("search"), self.algo_of(trial)
         return [each for each in trials if self.algo_of(each) == algo] if self.study.searches_algo else trials
 
     def steps_of(self, trial: Trial) -> int:
-        """Those that it is to train, for each of its seeds."""
+        """The steps that the trial is to train, per seed."""
         return self.study.steps_of(self.algo_of(trial))
 
     @property
@@ -119,7 +123,7 @@ class RunState:
         return any(spec.env.test_kwargs for spec in self.study.on_each_env)
 
     def is_held_out(self, trial: Trial) -> bool:
-        """Whether it is scored on a split that must decide nothing."""
+        """Whether the trial is scored on the held-out split, whose scores must decide nothing."""
         return (trial.phase == "test" or self.is_seed_set) and self.has_held_out_split
 
     @property
@@ -144,6 +148,7 @@ class RunState:
 
     @property
     def repeats_were_shrunk(self) -> bool:
+        """Whether the time budget made confirmation or the test smaller than usual."""
         planned, usual = self.repeats, self.usual_repeats
         # A race with no set number of trials has no set size either.
         least = min(usual.confirmations, 1) if self.spec.races and self.is_open_ended else usual.confirmations
@@ -166,7 +171,7 @@ class RunState:
 
     @property
     def completed_scores(self) -> list[float]:
-        """Of the search phase."""
+        """The scores of the completed search trials."""
         return [t.score for t in self.in_phase("search") if t.state == "completed" and t.score is not None]
 
     @property
@@ -177,18 +182,21 @@ class RunState:
         )
 
     def could_be_chance(self, value: float) -> bool:
-        """Whether a result is not clearly better than random play. Never, where that is unknown or constant."""
+        """Whether a result is not clearly better than the random policy's score.
+
+        Always False if that score is unknown or has no variance.
+        """
         margin, random = _CLEAR_OF_CHANCE * self.random_policy_error, self.random_policy.get(self.metric.name)
         return random is not None and margin > 0 and self.metric.gain(value - random) <= margin
 
     def has_learnt(self, trial: Trial) -> bool:
-        """Whether any of its results lies clear of random play."""
+        """Whether any of the trial's results is clearly better than the random policy's score."""
         best = self.metric.best(point.value for point in trial.curve)
         return not self.could_be_chance(best) and best != self.random_policy.get(self.metric.name)
 
     @property
     def nothing_has_learnt(self) -> bool:
-        """Whether search trials have completed, and the score of each could be chance."""
+        """Whether search trials have completed, and none is clearly better than the random policy."""
         scores = self.completed_scores
         return bool(scores) and all(map(self.could_be_chance, scores))
 
@@ -200,7 +208,7 @@ class RunState:
         return copy
 
     def apply(self, event: events.Event) -> None:
-        """Raises KeyError for an event about a trial that does not exist."""
+        """Updates the state with one event. Raises KeyError for an event about a trial that does not exist."""
         self.elapsed = event.elapsed
         self.events_applied += 1
         match event:
@@ -330,7 +338,7 @@ class RunState:
         trial.engine, trial.engine_reason = event.engine, event.engine_reason
 
     def _over_envs(self, trial: Trial, own: Point) -> Point:
-        """From a result on one env."""
+        """Converts a result on one env to a point with the mean scaled score over the envs so far."""
         task = (own.index - 1) // self.spec.n_evaluations
         results = [*map(trial.values_on, range(task)), [*trial.values_on(task), own.value]]
         scaled = [
@@ -343,7 +351,7 @@ class RunState:
 
 
 def _identity(value: Any) -> Hashable:
-    """Equal for equal values, whatever the order of a mapping's keys."""
+    """A hashable key that is equal for equal values, whatever the order of a mapping's keys."""
     if isinstance(value, dict):
         return frozenset((key, _identity(item)) for key, item in value.items())
     return tuple(map(_identity, value)) if isinstance(value, list) else value

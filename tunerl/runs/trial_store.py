@@ -25,7 +25,7 @@ from tunerl.runs.records import Trial
 MODEL_FILE = "model.zip"
 NORMALIZER_FILE = "vecnormalize.pkl"
 EPISODES_FILE = "episodes.jsonl"
-# Begins the stack that a worker leaves where it knows that it has worked past its time, and was not just paused.
+# The first line of a worker's stack dump, if it is sure that it ran past its timeout and was not just suspended.
 TIMED_OUT = "No end within search.trial_timeout. It was here:\n"
 _CHECKSUMS = "checksums.json"
 _RESUME_STATE = re.compile(r"resume-(\d+(-from-\d+)*|(replay|history)-\d+\..+)")
@@ -33,6 +33,8 @@ _RESUME_STATE = re.compile(r"resume-(\d+(-from-\d+)*|(replay|history)-\d+\..+)")
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint folder, and the paths within it."""
+
     path: Path
 
     def current(self, seed: int) -> Path:
@@ -61,6 +63,7 @@ class Checkpoint:
         return [path for path in self.path.rglob("*") if path.is_file()]
 
     def seal(self) -> None:
+        """Writes the checksums that `is_whole` verifies."""
         (self.path / _CHECKSUMS).write_text(json.dumps(self._checksums()))
 
     def is_whole(self) -> bool:
@@ -76,6 +79,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class TrialStore:
+    """A trial's folder: its logs, checkpoints and best models."""
+
     path: Path
 
     @property
@@ -88,7 +93,7 @@ class TrialStore:
 
     @property
     def hang(self) -> Path:
-        """Where a worker that could not be interrupted leaves its stack, as it ends itself."""
+        """The file to which a worker that can't be interrupted dumps its stack before it exits."""
         return self.path / "hang.txt"
 
     @property
@@ -101,7 +106,7 @@ class TrialStore:
 
     @property
     def tune_callback_logs(self) -> Path:
-        """A folder of their own, as Tune's progress.csv has the name of ours."""
+        """The folder for the logs of Tune callbacks. It is separate, as Tune's progress.csv would overwrite ours."""
         return self.path / "tune"
 
     def logs(self, seed: int, seeds: list[int]) -> Path:
@@ -114,7 +119,7 @@ class TrialStore:
         return self.path / f"resume-history-{seed}.jsonl"
 
     def checkpoint(self, trial: Trial) -> Checkpoint | None:
-        """The one that the journal names."""
+        """The trial's current checkpoint according to the journal, if it has one."""
         return Checkpoint(self.path / trial.checkpoint) if trial.checkpoint else None
 
     def is_damaged(self, trial: Trial) -> bool:
@@ -182,7 +187,7 @@ class TrialStore:
                     move(checkpoint.best(seed) / name, kept / name)
 
     def forget_results(self) -> None:
-        """For a trial that starts again: removes the logs that its next training would not overwrite."""
+        """Removes a restarted trial's old logs, which its next training would not overwrite."""
         stale = [self.error, self.tune_callback_logs, *self.path.glob("**/events.out.*")]
         for path in [*stale, *(each.parent for each in self.path.glob("**/checkpoints/[0-9]*/metrics.json"))]:
             remove(path)

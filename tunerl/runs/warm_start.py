@@ -40,7 +40,10 @@ def read_earlier_runs(spec: Spec, root: Path) -> dict[Path, RunState]:
 
 
 def with_fresh_seeds(spec: Spec, runs: dict[Path, RunState]) -> Spec:
-    """With a `search.seed` that none of the runs had, or their tests would have helped to choose what is tested."""
+    """The spec, with a `search.seed` that none of the earlier runs used.
+
+    Otherwise their test seeds would have helped to choose the config that is then tested on them.
+    """
     used = {seed for state in runs.values() for seed in _search_seeds(state)}
     seeds = (seed % 2**31 for seed in count(spec.search.seed, _SEED_STEP))
     keys = {"seed": next(seed for seed in seeds if seed not in used), "warm_start": list(map(str, runs))}
@@ -52,7 +55,11 @@ def _search_seeds(state: RunState) -> list[int]:
 
 
 def earlier_run(path: Path, state: RunState, space: StudySpace, baselines: dict[str, Params]) -> EarlierRun:
-    """`baselines` are by algorithm. Where nothing clearly beat random play, only a winner that is no tie counts."""
+    """Takes an earlier run's best configs, and fits them into the new space.
+
+    `baselines` is keyed by algorithm. If no trial clearly beat the random policy, only the winner is taken, and not
+    even that if all scores tie.
+    """
     heirs = {kin_of(algo): algo for algo in baselines} | {algo: algo for algo in baselines}
     heir_of = {algo: heirs.get(algo) or heirs.get(kin_of(algo)) for algo in state.study.specs}
     if not any(heir_of.values()):
@@ -110,5 +117,5 @@ def in_turns(*lists: list[Params]) -> list[Params]:
 
 
 def warm_openers(runs: list[EarlierRun], usual: list[Params]) -> list[Params]:
-    """The usual openers keep their turns, in case the earlier runs mislead."""
+    """Interleaves the earlier runs' configs with the usual openers, which stay in case those runs mislead."""
     return in_turns(in_turns(*(run.configs for run in runs)), usual)

@@ -1,4 +1,4 @@
-"""The default scheduler of the `auto` searcher: ASHA that weighs cost, and keeps an eye on the leaders' curves."""
+"""The default scheduler of the `auto` searcher: ASHA that also prunes by cost and by the leaders' curves."""
 
 from statistics import median
 
@@ -10,21 +10,21 @@ from tunerl.runs.state import RunState
 from tunerl.spec.methods import Asha
 from tunerl.tuning.schedulers import AshaScheduler, like_results
 
-# Up to so many times the leaders' cost, a trial is judged as any other.
+# A trial counts as expensive above this many times the leaders' cost.
 _DEAR = 1.5
-# As a share of the way from a usual first result to the best score.
+# How far a trial may lag the leaders, as a share of the gap between a usual first result and the best score.
 _FAR_BEHIND = 0.1
-# As a share of a training.
+# How long an opener or a `try_first` config may take to start learning, as a share of a training.
 _LATEST_START = 0.7
 
 
 def leaders_weight(leaders: list[Trial], costs: CostModel) -> float | None:
-    """What the trials that lead cost. A config may cost as much without having to prove more."""
+    """The leaders' median cost, or None without leaders. A config may cost as much without a penalty."""
     return median(costs.weight(trial.candidate) for trial in leaders) if leaders else None
 
 
 class AutoScheduler(AshaScheduler):
-    """A smaller share of the dear trials passes a rung, and they are judged at the evaluations between too.
+    """ASHA that is stricter with expensive trials: fewer pass a rung, and they are also judged between rungs.
 
     A cheap trial gets no discount, or configs that hardly train would fill the search.
     """
@@ -53,7 +53,7 @@ class AutoScheduler(AshaScheduler):
 
 
 def _may_learn_late(state: RunState, trial: Trial) -> bool:
-    """Whether it is an opener, or a config of `try_first`, that is still at the level of random play.
+    """Whether the trial is an opener or a `try_first` config that is no better than a random policy so far.
 
     Until trials have completed, nothing shows whether a rival's early score is more than the luck of its first weights.
     """
@@ -69,7 +69,10 @@ def _may_learn_late(state: RunState, trial: Trial) -> bool:
 
 
 def _missed_leaders_pace(state: RunState, trial: Trial, leaders: list[Trial]) -> float | None:
-    """A score well below what each of the leaders had after as many steps, if its last two results are worse still."""
+    """The cutoff set by the leaders' curves, if the trial's last two results both miss it, or else None.
+
+    The cutoff lies well below what each of the leaders had after as many steps.
+    """
     gain, theirs = state.metric.gain, like_results(trial, leaders)
     if len(theirs) < ranking.LEADERS or state.could_be_chance(leaders[-1].curve[-1].value):
         return None

@@ -19,17 +19,20 @@ from tunerl.tuning.searchers import Searcher
 _AT_RANDOM, _AT_RANDOM_WHILE_NOTHING_LEARNS = 0.2, 0.4
 _NEAR_OPENERS = 0.2
 _SPREAD = 0.2
-# A draw may cost so many times as much as the leaders at no risk, or the search could never move to dearer configs.
+# A draw may cost this many times the leaders' cost with no penalty, so the search can reach more expensive configs.
 _FREE_EXCESS = 2
 _DRAWS_COMPARED = 12
 _LEAST_RESULTS = 5
 _MOST_LEADERS, _NEIGHBOURS = 8, 3
-# With a time budget, a config counts as dear if fewer trainings of it would fit, whatever the leaders cost.
+# With a time budget, a config is expensive if fewer than this many trainings of it fit, whatever the leaders cost.
 _TRAININGS_IN_A_BUDGET = 12
 
 
 class AutoSearcher(Searcher):
-    """It reads only the state, so a resume proposes what an unbroken search would have."""
+    """Proposes the openers, then a mix of random draws and draws near the leaders and openers.
+
+    It reads only the run's state, so a resumed search proposes what an uninterrupted one would have.
+    """
 
     def __init__(self) -> None:
         self._costs: CostModel | None = None
@@ -52,19 +55,19 @@ class AutoSearcher(Searcher):
         draws = [each for each in draws if each not in tried] or draws
         if not (fitting := [each for each in draws if self._fits(state, costs, each)]):
             return min(draws + untried, key=costs.seconds)
-        # A draw that is too dear by a factor of e needs a standard deviation more luck.
+        # Each factor of e in excess cost is a penalty of one standard deviation in this random pick.
         luck = np.array([rng.gauss(0, 1) for _ in fitting])
         return fitting[int(np.argmax(luck - self._excess(state, costs, fitting)))]
 
     def _fits(self, state: RunState, costs: CostModel, params: Params) -> bool:
-        """Whether it can complete before the search's time is up."""
+        """Whether a trial of this config can complete before the search's time is up."""
         return (
             state.deadline is None
             or costs.seconds(params) * state.spec.search.seeds_per_trial <= self.seconds_left
         )
 
     def _leaders(self, state: RunState, scores: dict[str, float]) -> list[Trial]:
-        """The best quarter of the trials, by their own and their neighbours' ranks, so that luck is not enough."""
+        """The best quarter of the trials, judged by their own and their neighbours' ranks to discount luck."""
         if len(scores) < _LEAST_RESULTS or len(set(scores.values())) == 1:
             return []
         trials, own = [state.trials[name] for name in scores], np.array(list(scores.values()))
@@ -94,7 +97,7 @@ class AutoSearcher(Searcher):
         return _near(state, leader.params, rng)
 
     def _excess(self, state: RunState, costs: CostModel, draws: list[Params]) -> np.ndarray:
-        """The logarithm of how much too dear each is. Being cheaper earns nothing."""
+        """For each draw, the log of the factor by which it exceeds the allowed cost, or 0 if it does not."""
         weights = np.array([costs.weight(each) for each in draws])
         usual = leaders_weight(ranking.leaders(state), costs) or median(weights)
         usual *= _FREE_EXCESS
@@ -104,7 +107,7 @@ class AutoSearcher(Searcher):
 
 
 def _near(state: RunState, centre: Params, rng: random.Random) -> Params:
-    """Of the same algorithm."""
+    """Draws a config near `centre`, with the same algorithm."""
     space = state.space
     return space.of_algo(state.study.algo_of(centre), draw_near(space.branch(centre), centre, rng, _SPREAD))
 

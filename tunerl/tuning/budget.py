@@ -15,33 +15,36 @@ from tunerl.spec.model import MOST_MODELS_COMPARED
 # Shares of the budget.
 _FOR_TEST, _FOR_SMALLEST_TEST, _FOR_RACE, _FOR_ALL_REPEATS = 0.3, 0.45, 0.15, 0.6
 _FOR_LARGER_TEST = 0.2
-# What a race that ends in its first round may leave over, where the test can't grow to use it.
+# The share of the budget that may go unused if a race ends in its first round and the test can't grow.
 _MOST_UNUSED = 0.06
-# A training that is cut just before its end is lost, so the test may run so far past the budget.
+# The share of the budget by which the test may overrun, as a training cut just before its end is lost.
 _OVERRUN = 0.04
 _LEAST_RACE = 3
 # Stopping Ray and writing the report take about this share of the time that starting took, on a slow machine too.
 _FINISH_TO_START, _LEAST_TO_FINISH, _MOST_TO_FINISH = 0.3, 2.5, 6
 _SECONDS_TO_LOAD_A_MODEL = 0.1
-# A budget that ends before any evaluation waits so long for one, as there would be no agent otherwise.
+# How long past the budget to wait for a first evaluation, without which there would be no agent.
 _SECONDS_FOR_A_FIRST_RESULT = 30.0
 
 
 @dataclass(frozen=True)
 class _Outlook:
-    """What the state says of the time that things take."""
+    """Estimates, in seconds, of how long trainings and the end of the run take."""
 
     leader: float
     """Seconds of one training of the configs that lead, which may be much slower than most."""
     baseline: float
     typical: float
     next_trial: float
-    """What one more search trial must be given. `auto` can choose a cheap one."""
+    """Seconds to allow for a training of one more search trial. `auto` can choose a cheap config."""
     finish: float
 
 
 class Budget:
-    """When each phase must end, from the state alone. Times are on the run's clock, and infinite without a budget."""
+    """Works out from the run's state when each phase must end.
+
+    Times are on the run's clock, and infinite without a time budget.
+    """
 
     def __init__(self, state: RunState) -> None:
         self._state, self.costs = state, CostModel(state)
@@ -88,7 +91,7 @@ class Budget:
         return self._state.deadline is None or self.trial_fits(now, self.end_of_search())
 
     def trial_fits(self, now: float, end: float) -> bool:
-        """Whether one more search trial would be over by then, or only a little later."""
+        """Whether one more search trial, started now, would be over by `end` or only a little later."""
         return now + 0.75 * self._outlook.next_trial * self._state.spec.search.seeds_per_trial <= end
 
     def has_room_for_another_round(self, now: float) -> bool:
@@ -101,13 +104,14 @@ class Budget:
         return repeating / _FOR_ALL_REPEATS + self.typical_trial() + self._outlook.finish
 
     def members_that_can_finish(self, members: list[Trial], now: float) -> int:
+        """How many members of a population can finish before the search's time is up."""
         each = self.typical_trial() * (1 - members[0].index / self._state.n_evaluations) * 1.1
         if self._state.deadline is None or each == 0:
             return len(members)
         return max(math.floor((self.end_of_search() - now) / each), 1) * self._state.workers
 
     def foreseen_repeats(self) -> Repeats:
-        """The confirmation and the test that the search leaves time for. It keeps the larger part for itself."""
+        """The sizes of confirmation and test to reserve time for. The search keeps the larger part of the budget."""
         state, usual = self._state, self._state.usual_repeats
         if state.deadline is None or not state.spec.confirm or state.planned:
             return state.repeats
@@ -131,7 +135,7 @@ class Budget:
         return self._with_confirmations(replace(usual, test_seeds=seeds), room, grows=state.is_open_ended)
 
     def repeats_that_fit(self, now: float) -> Repeats:
-        """The sizes once the search has ended."""
+        """The sizes of confirmation and test that fit in the time left after the search."""
         foreseen, usual, left = self.foreseen_repeats(), self._state.usual_repeats, self.planned_end - now
         # After a resume there may be no search to leave time for.
         beside = left - (self._confirming(foreseen.confirmations) if self._fills_time else 0)
@@ -144,7 +148,10 @@ class Budget:
         return self._with_confirmations(replace(usual, test_seeds=seeds), room, self._fills_time)
 
     def test_seeds_that_fit(self, now: float, winner: Trial, fills_time: bool = False) -> int:
-        """From times alone, so that no test score has a say in when the test ends."""
+        """How many test seeds fit in the time left, or 0 if fewer than two do.
+
+        It goes by times alone, so that no test score affects when the test ends.
+        """
         state, left = self._state, self.planned_end - now
         is_free = state.spec.confirm and state.spec.confirm.test_seeds == "auto"
         usual = state.usual_repeats.test_seeds
@@ -161,7 +168,7 @@ class Budget:
 
     @property
     def _fills_time(self) -> bool:
-        """Whether the time is there to be used, and no search waits for what is left of it."""
+        """Whether confirmation and test may use all the time left, as the search ran out of time and won't reopen."""
         return self._state.search_ended_by == "time_budget" and not self._state.may_reopen_search
 
     def _with_confirmations(self, repeats: Repeats, seconds: float, grows: bool) -> Repeats:
@@ -210,7 +217,7 @@ class Budget:
 
     @property
     def _outlook(self) -> _Outlook:
-        # It is asked for many times between two results, and ranking takes a walk through all trials.
+        # Cached, as it is read many times between two results, and ranking walks through all trials.
         stage = self.costs.stage, self._state.planned, self._state.budget_began
         if self._known is None or self._known[0] != stage:
             self._known = stage, self._look_ahead()

@@ -1,4 +1,4 @@
-"""The searchers and schedulers that a space file names by a word."""
+"""Builds the built-in searcher and scheduler that a space file names."""
 
 from tunerl.spec.methods import Asha, Auto, Grid, Median, Tpe
 from tunerl.spec.model import Spec

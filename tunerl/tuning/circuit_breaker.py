@@ -1,4 +1,4 @@
-"""Tells trials that fail by themselves from a fault that will fail them all."""
+"""Stops a search whose trials keep failing, as that points to a fault that will fail them all."""
 
 from tunerl.runs.journal import Journal
 from tunerl.runs.records import FAILED_STATES, Trial
@@ -12,7 +12,10 @@ _LATER_ALIKE = 10
 
 
 def common_failure(state: RunState, fresh: list[Trial]) -> tuple[str, list[Trial]] | None:
-    """Why the search should stop, and the trials that show it. `fresh` are those of this command."""
+    """The reason to stop the search and the failed trials that show it, or None.
+
+    `fresh` are the trials that had not ended when this command began.
+    """
     if all(trial.score is None for trial in state.trials.values()):
         if _alike(first := fresh[:_FIRST_ALIKE], _FIRST_ALIKE):
             return f"The first {len(first)} trials failed the same way.", first
@@ -20,7 +23,7 @@ def common_failure(state: RunState, fresh: list[Trial]) -> tuple[str, list[Trial
         if len(first) == _FIRST_OF_ANY_KIND and all(trial.state in FAILED_STATES for trial in first):
             return f"The first {len(first)} trials all failed.", first
         return None
-    # A grid walks through a bad value for many trials on end.
+    # A grid may try one bad value for many trials in a row, so its search trials don't count.
     telling = [t for t in fresh if t.ended and (t.source or state.spec.search.searcher.name != "grid")]
     last = sorted(telling, key=lambda trial: trial.ended_at or 0)[-_LATER_ALIKE:]
     if _alike(last, _LATER_ALIKE) and not any(trial.restarted for trial in last):
@@ -35,6 +38,7 @@ def _alike(trials: list[Trial], count: int) -> bool:
 
 
 def first_failure(journal: Journal, trials: list[Trial]) -> str:
+    """A message that describes the first failed trial, and says where its details are."""
     trial = next(trial for trial in trials if trial.state in FAILED_STATES)
     store = journal.folder.trial(trial.id)
     details = store.error if store.error.exists() else store.output

@@ -1,4 +1,4 @@
-"""What a command has to say of its results: as they come in, and once it has no more to train."""
+"""Warnings and errors about a run's results, as they come in and once training is over."""
 
 from tunerl.caller import option
 from tunerl.errors import RunError
@@ -14,7 +14,7 @@ _GO_ON = "`resume --time-budget` goes on with them."
 
 
 def warn_of_ties(journal: Journal) -> None:
-    """Says at once that the trials can't be told apart, as the user may want to stop and change the file."""
+    """Warns early if all trials so far tie, as the user may want to stop and change the space file."""
     state = journal.state
     scores = state.completed_scores
     if len(scores) != _TIES_WORTH_A_WORD or not state.space.parameters:
@@ -39,7 +39,7 @@ def _normalises(state: RunState) -> bool:
 
 
 def conclude(journal: Journal) -> None:
-    """Warns of a result that is less than it seems. Raises RunError if there is no winner."""
+    """Warns if no trial learnt, or the time budget cut a phase short. Raises RunError if there is no winner."""
     state = journal.state
     if not ranking.ranked(state):
         raise RunError(_why_no_winner(journal))

@@ -1,4 +1,4 @@
-"""Hands out jobs, and writes what becomes of them into the journal."""
+"""Hands out jobs, and records their results in the journal."""
 
 import re
 import time
@@ -28,23 +28,23 @@ RETRIES = 2
 
 @dataclass(frozen=True)
 class Methods:
-    """The searcher and the schedulers of one command, before they have been told anything."""
+    """The searcher and the schedulers of one command, before they have observed any event."""
 
     searcher: Searcher
     schedulers: list[Scheduler]
     new_schedulers: Callable[[], list[Scheduler]]
-    """Makes them anew. That is the only way to make one forget the results of a restarted trial."""
+    """Builds fresh schedulers, which is the only way to make them forget a restarted trial's results."""
 
 
 @dataclass
 class _Running:
     job: Job
     uncommitted: events.Evaluated | None = None
-    """A result whose checkpoint is still on its way."""
+    """A reported evaluation that waits for its checkpoint before it is recorded."""
 
 
 class Coordinator:
-    """The search without Ray: whoever drives it asks for jobs, and tells it what came of them."""
+    """Runs the logic of a search without Ray. Its caller asks it for jobs, and reports their results."""
 
     def __init__(self, journal: Journal, methods: Methods) -> None:
         self.journal, self._state, self._folder = journal, journal.state, journal.folder
@@ -87,7 +87,7 @@ class Coordinator:
         return any(phase.wanted(self.journal.now, self.running) for phase in self._phases)
 
     def trials_left(self) -> int:
-        """The most that may still need a worker, the running ones among them."""
+        """The most trials that may still need a worker, including the running ones."""
         return sum(phase.cost() for phase in self._phases)
 
     def unwanted(self) -> list[str]:
@@ -107,7 +107,10 @@ class Coordinator:
                 phase.advance(self.journal, self.running)
 
     def next_job(self) -> Job | None:
-        """None means: wait for the running trials, or, with none, the end."""
+        """The next job for a free worker.
+
+        None means wait for the running trials, or, if none is running, that the work is done.
+        """
         self.advance()
         for ask in [phase.wanted for phase in self._phases] + [phase.spare for phase in self._phases]:
             wanted = ask(self.journal.now, self.running)
@@ -179,7 +182,10 @@ class Coordinator:
         self.journal.record(events.Started(trial=trial_id))
 
     def reported(self, trial_id: str, result: StepResult) -> bool:
-        """Returns whether the job goes on. An evaluation is recorded only with its checkpoint."""
+        """Handles the result of a job's step, and returns whether the job goes on.
+
+        An evaluation is recorded only later, with its checkpoint.
+        """
         if result.outcome == "blocked":
             raise RunError(result.error)
         if result.outcome == "stopped":
@@ -222,7 +228,7 @@ class Coordinator:
         return "pending" if trial.index == self.running[trial.id].job.pause_after else "running"
 
     def checkpointed(self, trial_id: str, written: Checkpoint) -> None:
-        """Records the reported evaluation, in one line with its checkpoint and its consequence."""
+        """Records the reported evaluation, its checkpoint and the trial's new state, in one journal line."""
         event, self.running[trial_id].uncommitted = self.running[trial_id].uncommitted, None
         if event is None:
             return
@@ -237,7 +243,7 @@ class Coordinator:
         del self.running[trial_id]
 
     def lost(self, trial_id: str, cause: str, worker_died: bool) -> None:
-        """The job ended without a result."""
+        """Handles a job that ended without a result: its trial is retried, or fails."""
         del self.running[trial_id]
         trial, store = self._state.trials[trial_id], self._folder.trial(trial_id)
         if trial.ended:
@@ -245,7 +251,7 @@ class Coordinator:
         if re.search("No space left|quota exceeded", cause):
             raise RunError("The disk is full. Free some space.")
         stack = store.hang.read_text(errors="replace") if store.hang.exists() else ""
-        # A worker that was ended by the clock alone may just have been paused, so it gets a second chance.
+        # A worker killed on wall-clock time alone may only have been suspended, so it gets a second chance.
         if stack.startswith(TIMED_OUT) or (stack and trial.deaths):
             store.hang.replace(store.error)
             self._fail(trial_id, "timed_out", None)

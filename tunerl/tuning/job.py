@@ -8,7 +8,10 @@ from tunerl.runs.records import Evaluation, Phase
 
 @dataclass(frozen=True)
 class Job:
-    """A trial, from its last checkpoint until it ends or is stopped. Its values travel apart, as Tune's config."""
+    """A worker's task: to train a trial from its last checkpoint until it ends or is stopped.
+
+    The trial's values are passed separately, as Tune's config.
+    """
 
     trial: str
     seeds: list[int]
@@ -16,17 +19,17 @@ class Job:
     folder: str
     phase: Phase | None = None
     pause_after: int | None = None
-    """The evaluation after which it will give up its worker."""
+    """The evaluation after which the trial pauses and gives up its worker."""
     seconds_left: float | None = None
     first_result_by: float | None = None
-    """The Unix time at which its first evaluation is made, even short of its steps, so that the run has an agent."""
+    """The Unix time at which to force the first evaluation, even early, so that the run has an agent."""
     is_held_out: bool = False
     """Whether it is evaluated with `env.test_kwargs`."""
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """What came of training to the next evaluation. `stopped` and `blocked` are no fault of the trial."""
+    """The result of training to the next evaluation. `stopped` and `blocked` are no fault of the trial."""
 
     outcome: Literal["evaluated", "stopped", "blocked", "diverged", "crashed", "timed_out"]
     error: str | None = None

@@ -27,12 +27,18 @@ class _Study(optuna.Study):
     is_exhausted = False
 
     def stop(self) -> None:
-        """Samplers that walk a grid call this at its end. Optuna's own raises outside of `optimize`."""
+        """Marks the study as exhausted. Grid samplers call this after their last point.
+
+        Optuna's own method raises outside of `optimize`.
+        """
         self.is_exhausted = True
 
 
 class SamplerSearcher(Searcher):
-    """Keeps a study with one trial for each search trial, with its true values and score."""
+    """Proposes configs by asking an Optuna sampler.
+
+    It keeps an Optuna study with one trial for each search trial, with its true values and score.
+    """
 
     def __init__(self, sampler: BaseSampler | None) -> None:
         self._sampler = sampler
@@ -40,11 +46,11 @@ class SamplerSearcher(Searcher):
         self._asked: dict[int, optuna.Trial] = {}
         self._known = 0
         self._drawn_before: list[Params] = []
-        """By earlier commands. A sampler that walks a grid or a sequence begins that again, and these are skipped."""
+        """Configs drawn by earlier commands. They are skipped when a sampler restarts its grid or sequence."""
 
     @classmethod
     def rehearse(cls, sampler: BaseSampler, space: StudySpace) -> None:
-        """Raises what one of Optuna's own samplers would at its first proposal. It draws from a copy."""
+        """Tries one proposal on a copy of one of Optuna's own samplers, so that its errors show early."""
         if type(sampler).__module__.startswith("optuna."):
             with _without_info_lines(optuna.logging.ERROR):
                 asked, searcher = optuna.create_study(sampler=copy.deepcopy(sampler)).ask(), cls(None)
@@ -72,7 +78,7 @@ class SamplerSearcher(Searcher):
         return params
 
     def caught_up(self, state: RunState) -> _Study:
-        """The study, told of the trials that it did not propose, and of those that have ended."""
+        """Returns the study, after telling it of the trials that it did not propose and those that have ended."""
         if self._study is None:
             storage = optuna.storages.InMemoryStorage()
             direction = optuna.study.StudyDirection["MAXIMIZE" if state.metric.mode == "max" else "MINIMIZE"]
@@ -111,7 +117,7 @@ class SamplerSearcher(Searcher):
         return asked.suggest_float(name, span.low, span.high, log=span.kind == "loguniform")
 
     def _encode(self, parameter: Parameter, value: Any) -> Any:
-        """A value as `_suggest` has it in the study."""
+        """Converts a value to the form in which `_suggest` stores it in the study."""
         return _label(value)
 
     def _objective(self, trial: Trial, score: float) -> float:
@@ -127,7 +133,10 @@ class SamplerSearcher(Searcher):
         self._asked[number] = self._ask(study, state)[0]
 
     def _tell(self, study: _Study, asked: optuna.Trial, trial: Trial) -> None:
-        """TPE ranks pruned trials below completed ones, by how far they got, and ignores failed ones."""
+        """Reports an ended trial to the study.
+
+        TPE ranks pruned trials below completed ones, by how far they got, and ignores failed ones.
+        """
         if trial.state == "completed" and trial.score is not None:
             study.tell(asked, self._objective(trial, trial.score))
             return
@@ -156,7 +165,8 @@ class TpeSearcher(SamplerSearcher):
             return super().propose(state)
 
     def _explores(self, state: RunState, number: int) -> bool:
-        # Among results that may all be chance, TPE settles on the configs that hardly train, as those are steady.
+        # While no result beats a random policy, TPE settles on the configs that hardly train, as their scores are
+        # steady.
         return number % 2 == 0 and state.nothing_has_learnt
 
     def _suggest(self, asked: optuna.Trial, parameter: Parameter) -> Any:
@@ -170,12 +180,15 @@ class TpeSearcher(SamplerSearcher):
         return span.index(value) if isinstance(span, Choice) else span.to_unit(value)
 
     def _objective(self, trial: Trial, score: float) -> float:
-        """Where many trials reach a task's ceiling, the leaderboard's second key still steers the search."""
+        """The score, with the area under the curve as a tie-breaker, as on the leaderboard.
+
+        That still steers the search when many trials reach the env's highest score.
+        """
         return score + 1e-9 * trial.area
 
 
 def _label(option: Any) -> Any:
-    """Optuna takes only single values as choices, so a list or a mapping stands as its JSON."""
+    """A choice in a form that Optuna accepts: it takes only scalars, so a list or mapping becomes its JSON."""
     return json.dumps(option) if isinstance(option, list | dict) else option
 
 

@@ -36,9 +36,9 @@ class _Interval:
 def suggest(
     state: RunState, interval: int, donor: Trial, taken: list[Params], rng: random.Random
 ) -> Params | None:
-    """Values for the numeric parameters of a member that copies `donor`. None until there is data.
+    """Suggests values for the numeric parameters of a member that copies `donor`. None until there is data.
 
-    `taken` are the values that others of this generation have got, near which there is less left to learn.
+    `taken` are the values already given to other members of this generation. There is less to learn near them.
     """
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.gaussian_process import GaussianProcessRegressor
@@ -53,11 +53,14 @@ def suggest(
     score_now = state.metric.gain(donor.curve[-1].value)
     scores = [score_now, *(each.score_before for each in seen)]
     lowest, span = min(scores), (max(scores) - min(scores)) or 1.0
-    # After one interval a member's score is only what its values did before, and would take their credit.
+    # With only one interval, a member's score just reflects its values. As an input it would hide their effect.
     has_history = seen[0].start != seen[-1].start
 
     def row(start: int, score: float, params: Params) -> list[float]:
-        """Time and score are scaled over spans that include the present, which lies beyond all the data."""
+        """One input row of the Gaussian process: time, score and parameter values.
+
+        Time and score are scaled over spans that include the present, which lies beyond all the data.
+        """
         values = [r.to_unit(params[name]) if params.get(name) in r else 0.5 for name, r in ranges.items()]
         return [start / state.spec.n_evaluations, (score - lowest) / span if has_history else 0, *values]
 
@@ -73,7 +76,7 @@ def suggest(
 
     points = np.tile(row(donor.index, score_now, {}), (_POINTS_TRIED, 1))
     points[:, 2:] = np.random.default_rng(rng.getrandbits(32)).random((_POINTS_TRIED, len(ranges)))
-    # A process's variance does not depend on the outcomes, so the values just given out can count already.
+    # A Gaussian process's variance does not depend on the outcomes, so values not yet trained can already count.
     pending = np.array([*inputs, *(row(donor.index, score_now, params) for params in taken)])
     spread = GaussianProcessRegressor(model.kernel_, optimizer=None).fit(pending, np.zeros(len(pending)))
     weight = math.sqrt(0.2 + max(0.0, math.log(0.4 * len(seen))))

@@ -1,6 +1,6 @@
-"""What a phase of a run is, and the first one: the search.
+"""The base class of a run's phases, and the search phase.
 
-They work from the journal's state and the clock, so a new search, a resumed one and an extended one are one case.
+Phases work only from the journal's state and the clock, so new, resumed and extended searches share one code path.
 """
 
 from abc import ABC, abstractmethod
@@ -25,14 +25,14 @@ class NewTrial:
 
     phase: records.Phase
     candidate: Candidate | None
-    """None where the searcher is to choose."""
+    """The config to train, or None if the searcher is to choose it."""
     seeds: list[int]
     eval_seed: int
     source: str | None = None
 
 
 class Phase(ABC):
-    """Three questions that write nothing, and one command that does."""
+    """Base class of a run's phases, which decide what trains next. Only `advance` writes to the journal."""
 
     name: ClassVar[records.Phase]
 
@@ -42,22 +42,22 @@ class Phase(ABC):
 
     @abstractmethod
     def wanted(self, now: float, busy: Busy) -> Trial | NewTrial | None:
-        """What a free worker should train for this phase."""
+        """The trial that a free worker should train for this phase, if any."""
 
     @abstractmethod
     def done(self) -> bool:
-        """Whether it has had all that it was planned to have."""
+        """Whether all the phase's planned work is done."""
 
     @abstractmethod
     def cost(self) -> int:
-        """The most trials that it may still have to run to their end."""
+        """The most trials that the phase may still have to finish."""
 
     @abstractmethod
     def advance(self, journal: Journal, busy: Busy) -> None:
-        """Records what follows from the state and the time."""
+        """Records the events that are now due, such as the end of the phase."""
 
     def spare(self, now: float, busy: Busy) -> Trial | NewTrial | None:
-        """What it will probably want, for a worker that no phase has other work for."""
+        """A trial that the phase will probably want later, for a worker that would otherwise be idle."""
         return None
 
     def is_busy(self, busy: Busy) -> bool:
@@ -65,7 +65,10 @@ class Phase(ABC):
 
 
 class SearchPhase(Phase):
-    """The baseline and any other given configs, then the searcher's. `is_called_off` asks the schedulers."""
+    """Trains the baseline and any other given configs, and then those that the searcher proposes.
+
+    `is_called_off` returns whether a scheduler wants the search to end.
+    """
 
     name = "search"
 
@@ -118,7 +121,7 @@ class SearchPhase(Phase):
         journal.record(events.SearchEnded(reason=reason))
 
     def must_stop(self, now: float) -> bool:
-        """Whether even the trials that are under way are no longer wanted."""
+        """Whether the search must stop now, including its running trials."""
         if now >= self._budget.end or self._state.target_reached:
             return True
         is_over = now >= self._budget.stop_of_search() or self._is_called_off()
@@ -128,7 +131,7 @@ class SearchPhase(Phase):
         return [trial for trial in self._state.in_phase("search") if not trial.ended]
 
     def is_too_dear(self, trial: Trial, now: float) -> bool:
-        """Whether the baseline would take the whole budget, where `auto` has configs that take far less."""
+        """Whether the trial is a baseline too expensive for the time budget, while an opener costs far less."""
         state, costs = self._state, self._budget.costs
         if trial.id != BASELINE_ID or state.deadline is None or self.pause_after or state.trial_limit == 1:
             return False
@@ -137,12 +140,15 @@ class SearchPhase(Phase):
         return is_beyond and any(2 * costs.seconds(each) < seconds for each in state.openers)
 
     def _is_worth_starting(self, now: float) -> bool:
-        """Without room in the budget, only while there would otherwise be no winner."""
+        """Whether to start another trial: if the budget has room for it, or no trial has completed yet."""
         return self._budget.has_room_for_search_trial(now) or not self._state.completed_scores
 
 
 class SeedSetPhase(SearchPhase):
-    """For `train --seeds`. Each seed has evaluation episodes of its own, so that an interval allows for their luck."""
+    """The search phase of `train --seeds`, which trains one config on each seed.
+
+    Each seed has its own evaluation episodes, so that the interval includes their noise.
+    """
 
     def _new_trial(self, number: int) -> NewTrial:
         return NewTrial("search", self._state.baseline, *self._seeds.repeat("seeds", number))

@@ -23,7 +23,7 @@ from tunerl.tuning.budget import Budget
 from tunerl.tuning.phases import Busy, SearchPhase
 
 _CHANCE_OF_NEW_DRAW = 0.25
-# A step, as a share of the range on the distribution's own scale.
+# The smallest and largest mutation, as a share of the range on the distribution's own scale.
 _STEP = (0.05, 0.2)
 _TRIES = 200
 
@@ -75,7 +75,10 @@ class PopulationPhase(SearchPhase):
         return sorted(self._unfinished(), key=lambda trial: -self._state.metric.gain(trial.curve[-1].value))
 
     def _shrink(self, journal: Journal) -> None:
-        """Members finish together or not at all, so where time is short the weakest make way."""
+        """Prunes the weakest members if the time budget is too short for all of them.
+
+        Members finish together or not at all.
+        """
         members = self._best_first()
         for trial in members[self._budget.members_that_can_finish(members, journal.now) :]:
             journal.warn("The time budget is too short for the whole population, so its weakest are stopped.")

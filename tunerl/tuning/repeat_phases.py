@@ -16,7 +16,10 @@ class _RepeatPhase(Phase):
         return now < self._budget.end and bool(self._state.completed_scores)
 
     def _repeats(self, configs: list[tuple[str, Candidate]], seeds: range) -> list[Trial | NewTrial]:
-        """Seed by seed, so that the configs can be compared fairly wherever time runs out."""
+        """The trials, existing or new, that train these configs on these seeds.
+
+        They are ordered seed by seed, so that the configs can be compared fairly wherever time runs out.
+        """
         known = {(t.source, t.candidate, t.seeds[0]): t for t in self._state.in_phase(self.name)}
         repeats: list[Trial | NewTrial] = []
         for number in seeds:
@@ -49,7 +52,10 @@ class ConfirmPhase(_RepeatPhase):
         return self._first_free(self._planned(ahead=not self._state.spec.races), busy)
 
     def spare(self, now: float, busy: Busy) -> Trial | NewTrial | None:
-        """A race's later rounds, or its first ones while the search's last trials run. Then what was begun earlier."""
+        """A trial for an idle worker: from a race's coming rounds, or else a confirm trial begun earlier.
+
+        While the search's last trials run, the coming rounds are the race's first ones.
+        """
         if not (self._can_train(now) and self._is_open(now)):
             return None
         ahead = self._planned(ahead=True) if self._state.spec.races else []
@@ -83,7 +89,8 @@ class ConfirmPhase(_RepeatPhase):
             journal.record(
                 events.Planned(phase="confirm", **asdict(self._budget.repeats_that_fit(journal.now)))
             )
-        # For the rest of the command, as the tests that this makes room for would seem to free that room.
+        # It stays closed for the rest of the command. Otherwise the tests' progress would seem to free time for it
+        # again.
         if not state.confirmation_closed and not self._is_open(journal.now) and not self.done():
             journal.record(events.ConfirmationClosed())
 
@@ -91,7 +98,7 @@ class ConfirmPhase(_RepeatPhase):
         return not self._state.confirmation_closed and now < self._budget.end_of_confirmation()
 
     def _planned(self, ahead: bool) -> list[Trial | NewTrial]:
-        """The round that is under way. `ahead` adds those that follow if no finalist drops out."""
+        """The trials of the current round. `ahead` adds the rounds that follow if no finalist drops out."""
         race, spec = ranking.confirmation(self._state), self._state.spec
         if not race.runners:
             return []
@@ -117,7 +124,7 @@ class TestPhase(_RepeatPhase):
         return self._first_free(self._planned(with_winner=self._confirm.is_decided(now, busy)), busy)
 
     def spare(self, now: float, busy: Busy) -> Trial | NewTrial | None:
-        """The leader's test, while a race may yet pass it."""
+        """A test trial of the current leader, for an idle worker, while the race may still change the winner."""
         state = self._state
         if not (state.spec.races and state.search_ended_by and self._can_train(now)):
             return None
@@ -143,14 +150,20 @@ class TestPhase(_RepeatPhase):
             self._spend_the_rest(journal)
 
     def _gives_time_back(self, now: float) -> bool:
-        """Whether the search should have the time of a test that does not fit. Its new leader would be unconfirmed."""
+        """Whether the time reserved for a test that does not fit should go back to the search.
+
+        A new leader that the search then finds would be unconfirmed.
+        """
         state = self._state
         is_cut_short = state.search_ended_by == "time_budget" and not state.search_keeps_all_time
         is_unconfirmed = not ranking.confirmation(state).rounds and not state.may_reopen_search
         return is_cut_short and is_unconfirmed and self._budget.trial_fits(now, self._budget.planned_end)
 
     def _spend_the_rest(self, journal: Journal) -> None:
-        """Of the time that a resume has added. A new leader must not take the place of a tested winner untested."""
+        """Uses what is left of the time that a resume added, to reopen the search or to add test seeds.
+
+        An untested new leader must not replace a tested winner.
+        """
         state, budget, now = self._state, self._budget, journal.now
         if state.repeats.test_seeds:
             has_room = not state.repeats_were_shrunk and budget.has_room_for_another_round(now)

@@ -17,9 +17,9 @@ _LIKE_STEPS = 1.3
 
 
 class Scheduler:
-    """Judges each result of the search phase. This one stops nothing.
+    """Base class of schedulers, which judge each result of the search phase. By itself it stops no trial.
 
-    One that reads only the state needs no more. One with a memory of its own keeps that in `observe`.
+    A subclass that keeps state of its own, beside the run's, updates it in `observe`.
     """
 
     def decide(self, state: RunState, trial: Trial) -> Decision:
@@ -27,11 +27,11 @@ class Scheduler:
         return "running" if self.missed_cutoff(state, trial) is None else "pruned"
 
     def missed_cutoff(self, state: RunState, trial: Trial) -> float | None:
-        """The score that the trial had to reach by now, if it has not. The report shows it."""
+        """The cutoff that the trial's latest result missed, or None if it missed none. The report shows it."""
         return None
 
     def ends_search(self) -> bool:
-        """Whether the whole search phase should end. It does so once a trial has completed."""
+        """Whether the whole search phase should end. This takes effect only once a trial has completed."""
         return False
 
     def observe(self, event: Event, state: RunState) -> None:
@@ -75,7 +75,7 @@ class MedianScheduler(Scheduler):
 def like_results(trial: Trial, others: list[Trial]) -> dict[str, Point]:
     """By id, the others' results after about as many steps as this trial's latest.
 
-    That is mostly their result at the same evaluation. But a long rollout carries a trial far past the mark.
+    That is mostly their result at the same evaluation. But a long rollout carries a trial far past an evaluation step.
     With several envs, steps say nothing of which env a result is from, so only the same evaluation will do.
     """
     steps, index, results = trial.timesteps, trial.index, {}

@@ -11,16 +11,19 @@ from tunerl.spec.space import Params
 class Searcher:
     """Chooses the values of each search trial after the baseline and the other given configs.
 
-    One that reads only the state needs no more. One with a memory of its own keeps that in `observe`.
+    A subclass that keeps state of its own, beside the run's, updates it in `observe`.
     """
 
     warning: str | None = None
-    """For the user, if it could not be told all that earlier commands found."""
+    """A warning for the user, if the searcher could not be given all the results of earlier commands."""
     seconds_left: float = math.inf
-    """Of the search phase. It is set before each proposal."""
+    """The time left in the search phase. It is set before each proposal."""
 
     def propose(self, state: RunState) -> Params | None:
-        """The values of trial `state.next_trial_id`. None means none for now, and with no trial running, no more."""
+        """Returns the values for trial `state.next_trial_id`, or None if there are none for now.
+
+        If no trial is running, None ends the search.
+        """
         raise NotImplementedError
 
     def observe(self, event: Event, state: RunState) -> None:
@@ -28,6 +31,8 @@ class Searcher:
 
 
 class GridSearcher(Searcher):
+    """Proposes each point of the grid in turn, except those that were given as first configs."""
+
     def __init__(self) -> None:
         self._points: list[Params] | None = None
 
@@ -40,10 +45,12 @@ class GridSearcher(Searcher):
 
 
 class RandomSearcher(Searcher):
+    """Proposes independent random draws from the space."""
+
     def propose(self, state: RunState) -> Params:
         return random_draw(state, len(state.in_phase("search")))
 
 
 def random_draw(state: RunState, number: int) -> Params:
-    """The same for a search trial's number, whatever came before it."""
+    """A random config that depends only on the search's seed and the trial's number."""
     return state.space.sample(random.Random(f"{state.spec.search.seed}/{number}"))
