@@ -10,6 +10,8 @@ import sys
 import pytest
 from driving import REPOSITORY, cli, saved, scripted, start, tiny
 
+import tunerl
+
 MY_ENV = """
 from pathlib import Path
 import gymnasium as gym
@@ -161,3 +163,19 @@ def test_train_prints_one_json_document_whatever_the_env_prints(tmp_path):
     assert (trained["engine"], trained["timesteps"], len(trained["evaluations"])) == ("fast", 32, 2)
     assert trained["train_seconds"] > 0 < trained["eval_seconds"]
     assert "the env says" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: tunerl.resume(".", trials=0), "trials=0: must"),
+        (lambda: tunerl.resume(".", time_budget="soon"), "time_budget='soon': "),
+        (lambda: tunerl.evaluate(".", episodes=0), "episodes=0: must"),
+        (lambda: tunerl.search(tiny(), "s3://runs"), "out='s3://runs': is a URL"),
+        (lambda: tunerl.check(tiny(), overrides=["trials"]), "overrides='trials': write"),
+    ],
+)
+def test_a_python_caller_reads_of_arguments_and_not_of_flags(call, words):
+    with pytest.raises(tunerl.InputError, match=words) as caught:
+        call()
+    assert "--" not in str(caught.value)

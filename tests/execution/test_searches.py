@@ -202,7 +202,27 @@ def test_a_population_trains_with_its_mutated_values_and_exports_their_schedule(
         )
         assert (live["learning_rate"], live["n_steps"], live["gamma"]) == (rate, n_steps, [gamma] * 3)
     assert json.loads((run.path / "best" / "metrics.json").read_text())["schedule"][0]["timesteps"] == 0
+    for trial in run.trials.to_dict("records"):
+        shown = first_hparams(run.path / "trials" / trial["trial"])
+        assert shown["learning_rate"].number_value == trial["hyperparams.learning_rate"]
     assert "does not reproduce" in (run.path / "best" / "README.md").read_text()
+
+
+def first_hparams(folder):
+    """TensorBoard shows a run's first HParams, whatever follows them."""
+    from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
+    from tensorboard.plugins.hparams.metadata import (
+        SESSION_START_INFO_TAG,
+        parse_session_start_info_plugin_data,
+    )
+
+    logged = (
+        event for file in sorted(folder.glob("events.*")) for event in EventFileLoader(str(file)).Load()
+    )
+    first = next(
+        value for event in logged for value in event.summary.value if value.tag == SESSION_START_INFO_TAG
+    )
+    return parse_session_start_info_plugin_data(first.metadata.plugin_data.content).hparams
 
 
 def test_a_worker_keeps_no_buffers_and_a_trial_is_the_same_first_or_last(tmp_path):

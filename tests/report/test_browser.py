@@ -1,43 +1,18 @@
-"""The page in real Chromium. Every test also fails on a console error or a request to the outside."""
+"""A run's page in real Chromium."""
 
-import os
-import sys
+import re
 
 import pytest
-from chromium import DRAWN, find_chromium, launched_chromium
+from chromium import DRAWN, drag_to_zoom, x_range
 from playwright.sync_api import expect
-from synthetic_runs import GAMMA, RATE, SMALL_SPACE, scripted_run, simulated_search
+from synthetic_runs import GAMMA, RATE, SMALL_SPACE, WIDE_SPACE, scripted_run, simulated_search
 
 from tunerl.report.dashboard import serving
 from tunerl.report.html import write_report
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.ranking import best
 
-pytestmark = pytest.mark.skipif(
-    find_chromium() is None and not os.environ.get("CI"), reason="no chromium is on PATH"
-)
-expect.set_options(timeout=30_000)
 MARKUP = '</script><img src=x onerror="document.title=1"><b>&amp;{{7*7}}%{x}'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with launched_chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorboard", None)
-    page = browser.new_page(viewport={"width": 1280, "height": 900})
-    problems, requests = [], []
-    page.on("console", lambda message: message.type in ("error", "warning") and problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
-    yield page
-    page.close()
-    assert problems == []
-    assert [url for url in requests if not url.startswith((requests[0], "data:"))] == []
 
 
 def show(page, path, state):
@@ -45,8 +20,8 @@ def show(page, path, state):
     page.wait_for_selector(DRAWN)
 
 
-def column(page, number):
-    return page.locator(f"#board tbody td:nth-child({number})").all_inner_texts()
+def column(page, key):
+    return page.locator(f"#board tbody [data-column={key}]").all_inner_texts()
 
 
 def sort_by(page, label):
@@ -70,14 +45,28 @@ def test_a_finished_search(page, tmp_path):
     expect(page.locator("#scatters .chart.drawn")).to_have_count(2)
     expect(page.locator("#failures h3")).to_have_text("2 trials diverged")
 
-    assert column(page, 2)[0].startswith(winner.trial)
+    for question in ("How sure it is", f"What won: trial {winner.trial}", "What to do next", "What it cost"):
+        expect(page.locator(".question", has_text=question)).to_be_in_viewport(ratio=1)
+    expect(page.locator(".step pre")).to_contain_text(
+        [
+            f'tunerl.load("{tmp_path.name}/best")',
+            f"tunerl train {tmp_path.name}/best --seeds 5 --set total_timesteps=150000",
+            re.compile(
+                rf"tunerl search .* --set 'hyperparams.learning_rate.loguniform=.* --warm-start {tmp_path.name} "
+            ),
+        ]
+    )
+    page.locator(".copy").nth(1).click()
+    assert page.evaluate("getSelection().toString()").startswith("tunerl train ")
+
+    assert column(page, "trial")[0].startswith(winner.trial)
     page.click("#more")
     scores = sorted(trial.score for trial in state.in_phase("search") if trial.score is not None)
     for expected in (scores[::-1], scores):
         sort_by(page, "Score")
-        assert [float(text) for text in column(page, 4)[:-2]] == pytest.approx(expected, rel=1e-3)
+        assert [float(text) for text in column(page, "score")[:-2]] == pytest.approx(expected, rel=1e-3)
     page.fill("#filter", "score > 300 completed")
-    assert len(column(page, 4)) == sum(
+    assert len(column(page, "score")) == sum(
         t.state == "completed" and t.score > 300 for t in state.in_phase("search")
     )
     page.fill("#filter", "")
@@ -114,14 +103,7 @@ def test_a_live_page_goes_from_nothing_to_a_result_and_keeps_the_readers_place(p
             expect(page.locator(".verdict")).to_have_text("The baseline leads")
             page.wait_for_selector(DRAWN)
 
-            page.locator("#curves").scroll_into_view_if_needed()
-            box = page.locator("#curves .nsewdrag").bounding_box()
-            page.mouse.move(box["x"] + 100, box["y"] + 50)
-            page.mouse.down()
-            page.mouse.move(box["x"] + 300, box["y"] + 150, steps=3)
-            page.mouse.up()
-            expect(page.locator(".dragcover")).to_have_count(0)
-            zoom = page.evaluate("curves.layout.xaxis.range")
+            zoom = drag_to_zoom(page, "curves")
             assert 0 < zoom[0] < zoom[1] < 4000
             sort_by(page, "Trial")
             page.click("#space-file summary")
@@ -133,8 +115,8 @@ def test_a_live_page_goes_from_nothing_to_a_result_and_keeps_the_readers_place(p
             expect(page.locator("#trial-curve .point")).to_have_count(4)
             page.wait_for_selector(DRAWN)
             expect(page.locator("#trial[open] .tag")).to_have_text("winner")
-            assert page.evaluate("curves.layout.xaxis.range") == zoom
-            assert column(page, 1) == ["2", "1", "3"]
+            assert x_range(page, "curves") == zoom
+            assert column(page, "rank") == ["2", "1", "3"]
             assert page.locator("#space-file pre").is_visible()
             assert traces(page, "best-so-far")["best so far"]["y"] == [150, 100, 100]
         page.close()
@@ -187,3 +169,117 @@ def test_a_value_outside_the_range_is_not_drawn_inside_it(page, tmp_path):
     assert baseline["x"] == [0, 1, 2, 3, None]
     assert baseline["y"][2] < 0
     expect(page.locator("#parallel .annotation", has_text="other")).to_have_count(1)
+
+
+def test_a_trial_says_why_it_ended_and_what_it_trained_with(page, tmp_path):
+    rate = WIDE_SPACE["learning_rate"] | {"schedule": "linear"}
+    fixed = {"clip_range": {"value": 0.3, "schedule": "linear"}}
+    with scripted_run(tmp_path, hyperparams=WIDE_SPACE | fixed | {"learning_rate": rate}) as run:
+        defaults = {
+            name: value for name, value in run.state.baseline.params.items() if "net_arch" not in name
+        }
+        baseline = run.trial([100] * 4, defaults)
+        pruned = run.trial([60], defaults | {RATE: 0.002, f"{RATE}.schedule": "linear"}, "running")
+        run.evaluate(pruned, 70, "pruned", cutoff=123.4)
+        crashed, timed_out = run.trial([], state="crashed", error="KeyError: 'arm'"), run.add()
+        run.record("ended", 12, trial=timed_out, state="timed_out", error="no end after 12 s")
+        for _ in range(4):
+            run.record("warning", message="Use `eval.episodes`.")
+    RunFolder(tmp_path).trial(crashed).path.mkdir(parents=True)
+    RunFolder(tmp_path).trial(crashed).error.write_text(f'Traceback:\n  File "arm.py", line 7 {MARKUP}')
+    show(page, tmp_path, run.state)
+
+    expect(page.locator("header .notice code")).to_have_text(["eval.episodes"])
+    expect(page.locator("#failures pre")).to_contain_text('File "arm.py", line 7')
+    for trial, texts in {
+        baseline: ["net_arch[64, 64]", "clip_range0.3, linear", "learning_rate3e-4gamma"],
+        pruned: ["evaluation 2 of 4, after 2,000 steps", "it needed 123.4 or more", "0.002, linear"],
+        crashed: [f"line 7 {MARKUP}"],
+        timed_out: ["Time12 s"],
+    }.items():
+        page.click(f"#board [data-trial='{trial}']")
+        for text in texts:
+            expect(page.locator("#trial[open]")).to_contain_text(text)
+        page.keyboard.press("Escape")
+        expect(page.locator("#trial")).to_be_hidden()
+
+
+def test_the_leaderboard_leads_with_parameters_and_its_filter_takes_values_as_shown(page, tmp_path):
+    with scripted_run(tmp_path, hyperparams=WIDE_SPACE, total_timesteps=12_000, eval={"every": 3000}) as run:
+        first = run.state.baseline.params
+        run.trial([100] * 4)
+        run.trial([90], first | {"hyperparams.policy_kwargs.net_arch": [256], RATE: 0.0012345}, "pruned")
+        run.trial([], first | {"hyperparams.use_sde": True}, "timed_out", "no end")
+    show(page, tmp_path, run.state)
+
+    heads = page.locator("#board th:visible")
+    expect(heads.last).to_have_text("sde_sample_freq")
+    page.check("#fitness")
+    expect(heads.last).to_have_text("Steps to target")
+    for query, trials in {
+        "steps>10,000": [0],
+        "net_arch=[64, 64]": [0, 2],
+        "net_arch = [64,64] score>=100": [0],
+        "state=timed_out": [2],
+        "State = timed out": [2],
+        "use_sde!=true": [0, 1],
+        "learning_rate=0.00123": [1],
+        "hyperparams.learning_rate==3e-4": [0, 2],
+        "sample eff.>0": [0, 1],
+    }.items():
+        page.fill("#filter", query)
+        assert sorted(int(text[:4]) for text in column(page, "trial")) == trials, query
+    for query, hint in {"scor>1": "no column “scor”.*score", "steps>many": "needs a number"}.items():
+        page.fill("#filter", query)
+        expect(page.locator("#shown")).to_have_text(re.compile(hint))
+
+
+CONTRASTS = """() => {
+  const pen = document.createElement("canvas").getContext("2d", {willReadFrequently: true});
+  const luminance = (layers) => {
+    for (const layer of layers) { pen.fillStyle = layer; pen.fillRect(0, 0, 1, 1); }
+    const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((value) => ((value / 255 + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (node) => (node ? [...behind(node.parentElement), getComputedStyle(node).backgroundColor] : []);
+  const hasText = (node) => [...node.childNodes].some((child) => child.nodeType === 3 && child.data.trim());
+  return [...document.querySelectorAll("nav *, main *:not(.chart *)")].filter(hasText).map((node) => {
+    const ratio = luminance(behind(node)) / luminance([...behind(node), getComputedStyle(node).color]);
+    return [Math.max(ratio, 1 / ratio), node.textContent];
+  });
+}"""
+
+
+def test_a_worse_winner_on_a_phone_in_light_and_dark(page, tmp_path):
+    name = "a_very_long_name_of_an_argument_of_the_env_that_goes_on"
+    with scripted_run(tmp_path, env={"id": "CartPole-v1", "kwargs": {name: {"uniform": [0, 1]}}}) as run:
+        baseline = run.trial([100] * 4)
+        winner = run.trial([500] * 4, {RATE: 0.00123, GAMMA: 0.9987, f"env.kwargs.{name}": 0.123})
+        run.trial([200] * 4)
+        run.repeats("test", winner, [90, 100, 110])
+        run.repeats("test", baseline, [400, 420, 410])
+        run.close()
+    page.set_viewport_size({"width": 390, "height": 600})
+    show(page, tmp_path, run.state)
+
+    expect(page.locator(".step").first).to_contain_text(f"tunerl export {tmp_path.name} --trial 0007 --to ")
+    expect(page.locator(".step").nth(1)).to_contain_text(re.compile("config.yaml.*plain SB3"))
+    expect(page.locator("html")).to_have_js_property("scrollWidth", 390)
+    lines = "cell => { const all = new Range(); all.selectNodeContents(cell); return all.getClientRects().length }"
+    assert {cell.evaluate(lines) for cell in page.locator(".settings td").all()} == {1}
+    for link in page.locator(".sections a").all():
+        expect(link).to_be_in_viewport(ratio=1)
+    page.click("#board tbody button")
+    page.evaluate("trial.scrollTop = 500")
+    assert page.evaluate("trial.scrollTop") > 100
+    expect(page.locator("#close")).to_be_in_viewport(ratio=1)
+    page.go_back()
+    expect(page.locator("#trial")).to_be_hidden()
+    expect(page.locator(".verdict")).to_have_text("Worse than the baseline")
+
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        least = min(page.evaluate(CONTRASTS))
+        assert least[0] >= 4.5, (scheme, least)
+    for line in page.locator("#curves .legend .js-line").all():
+        expect(line).to_have_css("stroke-opacity", "1")

@@ -56,12 +56,12 @@ def test_a_folder_of_runs_gets_an_index_that_survives_a_damaged_one(tmp_path):
     finished_run(tmp_path / "é <b>#1", name="first")
     finished_run(tmp_path / "damaged")
     (tmp_path / "damaged" / "journal.jsonl").write_text("nonsense\n")
-    link = "runs/%C3%A9%20%3Cb%3E%231/"
+    link = "/runs/%C3%A9%20%3Cb%3E%231/"
     with serving(tmp_path, 0) as addresses:
         _, index = fetch(addresses.page)
         assert f'<a href="{link}">é &lt;b&gt;#1</a>' in index
         assert "this line is damaged" in index
-        assert "<title>first" in fetch(addresses.page, f"/{link}")[1]
+        assert "<title>first" in fetch(addresses.page, link)[1]
         status, message = fetch(addresses.page, "/runs/damaged/")
         assert (status, "this line is damaged" in message) == (500, True)
 
@@ -70,8 +70,12 @@ def test_it_serves_no_file_and_nothing_outside_the_runs(tmp_path):
     root = tmp_path / "runs"
     finished_run(root / "inside")
     finished_run(tmp_path / "outside")
-    (root / "link").symlink_to(tmp_path / "outside")
-    outside = ["/runs/link/", "/runs/../outside/", "/runs/..%2Foutside/", "/../outside/journal.jsonl"]
+    outside = [
+        "/compare?run=inside&run=../outside",
+        "/runs/../outside/",
+        "/runs/..%2Foutside/",
+        "/../outside/journal.jsonl",
+    ]
     with serving(root, 0) as addresses:
         assert fetch(addresses.page, "/runs/inside/")[0] == 200
         for target in [*outside, "/runs/inside/journal.jsonl", "/inside/journal.jsonl", "/runs/%00/"]:

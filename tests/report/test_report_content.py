@@ -4,8 +4,11 @@ from synthetic_runs import GAMMA, RATE, SMALL_SPACE, scripted_run
 from tunerl.report import appendix
 from tunerl.report.axes import ticks
 from tunerl.report.failure_groups import failures
-from tunerl.report.html import page_content, report_page
+from tunerl.report.html import page_content, write_report
+from tunerl.report.spending import evaluation_share, time_shares
+from tunerl.report.trained_values import setting_rows
 from tunerl.report.wording import NOTHING
+from tunerl.runs.folder import RunFolder
 from tunerl.spec.distributions import Choice, Range
 
 
@@ -44,7 +47,7 @@ def test_bands_span_the_test_seeds_that_did_not_fail(tmp_path):
         baseline, winner = run.trial([100] * 4), run.trial([500] * 4)
         run.repeats("test", winner, [400, None, 460])
         run.repeats("test", baseline, [90, 110])
-    data = page_content(run.state)["data"]
+    data = page_content(run.state, RunFolder(tmp_path))["data"]
     bands = {b["role"]: (b["seeds"], b["low"][0], b["mean"][0], b["high"][0]) for b in data["bands"]}
     assert bands == {"winner": (2, 400, 430, 460), "baseline": (2, 90, 100, 110)}
     assert (data["test"][0]["scores"], data["test"][0]["failed"]) == ([400, 20, 460], [False, True, False])
@@ -53,7 +56,7 @@ def test_bands_span_the_test_seeds_that_did_not_fail(tmp_path):
 def test_a_long_curve_is_thinned_but_keeps_its_ends(tmp_path):
     with scripted_run(tmp_path, eval={"every": 16}) as run:
         run.trial(range(250))
-    (trial,) = page_content(run.state)["data"]["trials"]
+    (trial,) = page_content(run.state, RunFolder(tmp_path))["data"]["trials"]
     assert len(trial["x"]) == len(trial["y"]) == 200
     assert (trial["x"][0], trial["y"][0], trial["x"][-1], trial["y"][-1]) == (16, 0, 4000, 249)
 
@@ -61,7 +64,7 @@ def test_a_long_curve_is_thinned_but_keeps_its_ends(tmp_path):
 def test_the_settings_show_which_side_has_a_schedule(tmp_path):
     space = SMALL_SPACE | {"learning_rate": SMALL_SPACE["learning_rate"] | {"schedule": "linear"}}
     with scripted_run(tmp_path, hyperparams=space) as run:
-        rows = appendix.setting_rows(run.state, [{RATE: 0.002, GAMMA: 0.98}, run.state.baseline.params])
+        rows = setting_rows(run.state, [{RATE: 0.002, GAMMA: 0.98}, run.state.baseline.params])
     assert rows == [("learning_rate", "0.002, linear", "3e-4"), ("gamma", "0.98", "0.99")]
 
 
@@ -73,7 +76,7 @@ def test_the_method_lists_each_phases_seeds_and_no_local_folder(tmp_path):
         ("Search", "0, 1000, …, 6000 (7 seeds)", "1000000000", "28,000"),
         ("Confirm", "1100000000, 1100001000", "1200000000, 1200100000", "8,000"),
     ]
-    assert str(tmp_path) not in report_page(page_content(run.state))
+    assert str(tmp_path) not in write_report(RunFolder(tmp_path), run.state).read_text()
 
 
 @pytest.mark.parametrize(
@@ -89,8 +92,8 @@ def test_a_confirmation_that_was_cut_short_is_shown_as_it_ran(tmp_path, second, 
         run.repeats("confirm", winner, [300, 100])
         run.repeats("confirm", baseline, second)
         run.close()
-    content = page_content(run.state)
-    assert [trial["cells"][4][0] for trial in content["data"]["trials"][:2]] == confirmed
+    content = page_content(run.state, RunFolder(tmp_path))
+    assert [trial["cells"]["confirmed"][0] for trial in content["data"]["trials"][:2]] == confirmed
     assert dict(appendix.budget_rows(run.state))["Confirm"].startswith(row)
     assert f"chosen on {basis}" in content["slots"]["sentences"]
 
@@ -98,9 +101,9 @@ def test_a_confirmation_that_was_cut_short_is_shown_as_it_ran(tmp_path, second, 
 def test_there_is_nothing_to_quote_until_the_run_has_finished(tmp_path):
     with scripted_run(tmp_path) as run:
         run.repeats("test", run.trial([200] * 4), [200, 200])
-        assert "To quote" not in page_content(run.state)["slots"]["method"]
+        assert "To quote" not in page_content(run.state, RunFolder(tmp_path))["slots"]["method"]
         run.close()
-    method = page_content(run.state)["slots"]["method"]
+    method = page_content(run.state, RunFolder(tmp_path))["slots"]["method"]
     assert "To quote" in method
     assert "All 2 seeds of the baseline reached 200" in method
     assert "95% interval" not in method
@@ -111,6 +114,20 @@ def test_failed_seeds_stand_beside_the_headline_score(tmp_path):
         baseline, winner = run.trial([100] * 4), run.trial([500] * 4)
         run.repeats("test", winner, [400, 410])
         run.repeats("test", baseline, [None, 100])
-    verdict = page_content(run.state)["slots"]["verdict"]
+    verdict = page_content(run.state, RunFolder(tmp_path))["slots"]["verdict"]
     assert verdict.count("seeds failed") == 1
     assert "1 of 2 seeds failed" in verdict.partition("Baseline, test score")[2]
+
+
+def test_the_workers_time_is_shared_out_in_full(tmp_path):
+    with scripted_run(tmp_path) as run:
+        run.record("workers", 1, count=2)
+        winner = run.trial([100] * 4)
+        run.trial([1], state="pruned")
+        run.record("ended", 10, trial=run.add(), state="crashed", error="KeyError")
+        run.repeats("test", winner, [100])
+    seconds = {"completed": 4, "pruned": 1, "test": 4, "failed": 10, "idle": 21}
+    assert time_shares(run.state) == pytest.approx(
+        {use: each / 40 for use, each in seconds.items()}, abs=0.01
+    )
+    assert evaluation_share(run.state) == pytest.approx(0.1)

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 _FLAGS = [
     "--disable-gpu",
@@ -33,3 +33,19 @@ def launched_chromium() -> Iterator[Browser]:
             yield browser
         finally:
             browser.close()
+
+
+def drag_to_zoom(page: Page, chart: str) -> list[float]:
+    """Zooms into a chart as a reader does, and returns the range of its x axis."""
+    page.locator(f"#{chart}").scroll_into_view_if_needed()
+    box = page.locator(f"#{chart} .nsewdrag").bounding_box()
+    page.mouse.move(box["x"] + 100, box["y"] + 50)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 300, box["y"] + 150, steps=3)
+    page.mouse.up()
+    expect(page.locator(f"#{chart} .reset")).to_be_visible()
+    return x_range(page, chart)
+
+
+def x_range(page: Page, chart: str) -> list[float]:
+    return page.evaluate("id => document.getElementById(id).layout.xaxis.range", chart)

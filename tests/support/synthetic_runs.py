@@ -73,7 +73,9 @@ class ScriptedRun:
         self.record("started", trial=trial)
         return trial
 
-    def evaluate(self, trial: str, value: float | Sequence[float], state="running", info=None) -> None:
+    def evaluate(
+        self, trial: str, value: float | Sequence[float], state="running", info=None, cutoff=None
+    ) -> None:
         """`value` is one score for all of the trial's seeds, or one for each."""
         seeds, index = self.state.trials[trial].seeds, self.state.trials[trial].index + 1
         values = value if isinstance(value, Sequence) else [value] * len(seeds)
@@ -95,7 +97,9 @@ class ScriptedRun:
             for seed, score in zip(seeds, values, strict=True)
         ]
         fields = {"checkpoint": None, "seconds": 1.0, "engine": "fast", "engine_reason": None, "state": state}
-        self.record("evaluated", 1, trial=trial, evaluations=evaluations, value=fmean(values), **fields)
+        self.record(
+            "evaluated", 1, trial=trial, evaluations=evaluations, value=fmean(values), cutoff=cutoff, **fields
+        )
 
     def trial(self, curve, params=None, state="completed", error=None, info=None, **kind) -> str:
         """A whole trial, which is in `state` after the last value of `curve`."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -93,4 +94,17 @@ class Leak(BaseCallback):
         os.write(descriptors[0], f"{os.getpid()} ".encode())
 
     def _on_step(self):
+        return True
+
+
+class WaitFor(BaseCallback):
+    """Holds the training at so many steps until a file exists."""
+
+    def __init__(self, file, steps):
+        super().__init__()
+        self.file, self.steps = Path(file), steps
+
+    def _on_step(self):
+        while self.num_timesteps >= self.steps and not self.file.exists():
+            time.sleep(0.02)
         return True

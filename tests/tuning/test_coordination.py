@@ -317,3 +317,15 @@ def test_pb2s_first_modelled_step_lands_near_the_optimum(tmp_path, seed):
 
     [step] = [each for trial in state.trials.values() for each in trial.exploits if each.index == 2]
     assert step.params[X] == pytest.approx(0.7, abs=0.1)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("scheduler", ["asha", "median", "auto"])
+def test_a_pruned_trial_keeps_the_score_that_it_had_to_reach(tmp_path, scheduler, sign):
+    search = {"searcher": "grid", "scheduler": scheduler, "mode": "max" if sign > 0 else "min"}
+    with journal_of(tmp_path, {"choice": [5, 6, 7, 1]}, 5, search=search) as journal:
+        *kept, pruned = drive(journal, lambda x, index, seed: sign * x * index).in_phase("search")
+
+    assert [trial.cutoff for trial in kept] == [None] * 3
+    # At the second evaluation the others had 10, 12 and 14. The best score is 70, and the median first one 5.5.
+    assert sign * pruned.cutoff == pytest.approx({"asha": 38 / 3, "median": 12, "auto": 10 - 6.45}[scheduler])

@@ -1,0 +1,57 @@
+"""The manual's links lead somewhere, and its tutorial works as it is written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from driving import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+# A search of two minutes is too long for a test.
+SMALL = (
+    " --set search.trials=2 --set total_timesteps=2048 --set confirm=false --set resources.max_concurrent=1"
+)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_has_its_file_and_its_heading(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_tutorial_leads_from_an_env_to_a_deployed_agent(tmp_path):
+    text = (REPOSITORY / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    env, *programs = re.findall(r"```python\n(.*?)```", text, re.S)
+    (tmp_path / "room.py").write_text(env, encoding="utf-8")
+    (tmp_path / "room.yaml").write_text(re.search(r"```yaml\n(.*?)```", text, re.S)[1], encoding="utf-8")
+    commands = re.sub(
+        r"(.* room\.yaml.*)", rf"\1{SMALL}", "".join(re.findall(r"```sh\n(.*?)```", text, re.S))
+    )
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert run("sh", "-ec", commands).count("over 100 episodes") == 2
+    by_sb3, by_onnx = (
+        float(line.strip("[]")) for line in run("python", "-c", "\n".join(programs)).splitlines()
+    )
+    assert by_sb3 == pytest.approx(by_onnx, abs=1e-4)
+    assert (tmp_path / "first" / "report.html").is_file()
