@@ -1,5 +1,4 @@
 # DQN's exploration and update rhythm, with a constraint that keeps every trial's cost alike.
-# One run on two cores: 75 s. The winner tested at -189 on 4 fresh seeds, and the baseline at -495 (verdict: unclear).
 env: Acrobot-v1
 algo: dqn
 total_timesteps: 25_000

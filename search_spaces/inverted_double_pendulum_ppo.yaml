@@ -1,5 +1,4 @@
 # A MuJoCo task, with a setting that is searched only where another is on. Needs the mujoco extra.
-# One run on two cores: 68 s. The winner tested at 9,354 on 3 fresh seeds, and the baseline at 174.
 env:
   id: InvertedDoublePendulum-v5
   n_envs: 4

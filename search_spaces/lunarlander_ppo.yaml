@@ -1,5 +1,4 @@
 # A harder task with many envs and normalised observations. Needs the box2d extra.
-# One run on two cores: 75 s. The winner tested at 166 on 3 fresh seeds, and the baseline at -161.
 env:
   id: LunarLander-v3
   n_envs: 16

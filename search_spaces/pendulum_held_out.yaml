@@ -1,5 +1,4 @@
 # Tuned under the usual gravity and tested under a stronger one. Two guesses of our own are tried first.
-# To build on an earlier run, add `warm_start: ../results/first` under `search`.
 env:
   id: Pendulum-v1
   test_kwargs: {g: 11.0}

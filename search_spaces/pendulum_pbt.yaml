@@ -1,5 +1,4 @@
 # Population-based training: weak members take over the weights of strong ones, and vary their settings.
-# One run on two cores: 27 s. The exported agent scored -162 on fresh episodes.
 env:
   id: Pendulum-v1
   n_envs: 8

@@ -1,5 +1,4 @@
 # An off-policy search on continuous actions: how well can SAC swing up a pendulum in 25 episodes?
-# One run on two cores: 67 s. The winner tested at -142 on 4 fresh seeds, and the baseline at -351 (verdict: unclear).
 env: Pendulum-v1
 algo: sac
 total_timesteps: 5000

@@ -1,6 +1,5 @@
 # Your own env, in a module beside this file, tuned for the share of grasps that succeed and not for reward.
 # That makes it safe to search a term of the reward too.
-# One run on two cores: 42 s. The winner's success rate was 1.0 on 4 fresh seeds, the baseline's 0.25 (verdict: unclear).
 env:
   id: reach_and_grasp:ReachAndGrasp-v0
   kwargs:

@@ -68,7 +68,7 @@ def test_one_lucky_score_does_not_capture_it(tmp_path):
 
 
 @pytest.mark.parametrize("pays", [False, True])
-def test_dear_configs_get_the_time_only_where_they_earn_it(tmp_path, pays):
+def test_expensive_configs_get_the_time_only_where_they_earn_it(tmp_path, pays):
     with journal_of(tmp_path, UNIT, 0.1, **COSTLY) as journal:
 
         def score(x, index, seed):
@@ -81,7 +81,7 @@ def test_dear_configs_get_the_time_only_where_they_earn_it(tmp_path, pays):
     assert epochs > 100 if pays else epochs < 30
 
 
-def test_a_dear_trial_must_be_better_than_a_cheap_one_to_go_on(tmp_path):
+def test_an_expensive_trial_must_be_better_than_a_cheap_one_to_go_on(tmp_path):
     others = [{X: x, EPOCHS: 1} for x in (10, 9, 1, 2, 3, 4, 5, 6)]
     rivals = [{X: 8.0, EPOCHS: 300}, {X: 8.0, EPOCHS: 1}]
     settings = {"openers": others + rivals, "search": {"trials": 33}} | COSTLY

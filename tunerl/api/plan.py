@@ -91,7 +91,8 @@ class Plan:
         notes = []
         for warning, where in places.items():
             algos, envs = (list(dict.fromkeys(column)) for column in zip(*where, strict=True))
-            some = algos * (len(algos) < len(self.checked)) + envs * (len(envs) < len(names))
+            some = algos if len(algos) < len(self.checked) else []
+            some += envs if len(envs) < len(names) else []
             notes.append(f"For {', '.join(some)}: {warning}" if some else warning)
         notes += [
             f"The warm start takes nothing from {run.name}: its best trials learnt nothing, or are the baseline "

@@ -123,7 +123,7 @@ class Planner:
         self._choices += [
             f"{algo}: left out, as it would get only {steps[algo]:,} steps"
             if algo in dropped
-            else f"{algo}: {steps[algo]:,} steps{' on each env' * (len(tasks) > 1)}, as it trains about "
+            else f"{algo}: {steps[algo]:,} steps{' on each env' if len(tasks) > 1 else ''}, as it trains about "
             f"{paces[algo]:,.0f} a second here, and the budget allows {duration(seconds)} for a trial"
             for algo in steps
         ]

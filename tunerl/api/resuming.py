@@ -75,7 +75,7 @@ def resume(
         for note in _edits_of_space_file(journal):
             terminal.warn(note)
         if state.status == "finished" and not (grown or retried or seconds) and _is_exported(journal):
-            lead = "No training has crashed or timed out. " * retry_failed
+            lead = "No training has crashed or timed out. " if retry_failed else ""
             terminal.say(
                 f"{lead}This run is finished. To extend it, give a larger {option('trials')}, or "
                 f"{option('time_budget')}."

@@ -55,7 +55,7 @@ class Run:
 
     @property
     def best(self) -> ranking.Best | None:
-        """The winning config, or None while no trial has completed."""
+        """The winning config, or None while no trial can win."""
         return ranking.best(read_run(self.path))
 
     @property

@@ -44,7 +44,9 @@ def check_spaces(observations: spaces.Space, actions: spaces.Space) -> None:
         where = "observation_space" if key is None else f"observation_space[{key!r}]"
         if not isinstance(part, USABLE_SPACES):
             advice = "Turn it into a Box of a fixed size, in the env or a wrapper."
-            advice += " Or leave it out, with gymnasium.wrappers.FilterObservation." * (key is not None)
+            advice += (
+                " Or leave it out, with gymnasium.wrappers.FilterObservation." if key is not None else ""
+            )
             advice = _FLATTEN if is_flattenable(part) else advice
             raise ContractError(
                 f"{where} is a {type(part).__name__} space, which SB3 does not take. {advice}"
@@ -187,7 +189,7 @@ def _check_observation(value: Any, space: Any, what: str, is_last: bool) -> None
     is_counted = isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and not is_last
     if (whole != array.reshape(space.shape)).any() or (is_counted and not space.contains(whole[()])):
         raise ContractError(
-            f"{what} of {show(array.tolist())}, which {space} can't hold. Mend the one or the other."
+            f"{what} of {show(array.tolist())}, which {space} can't hold. Fix the observation or the space."
         )
 
 

@@ -43,7 +43,7 @@ def _bytes_of_training(config: TrainConfig, settings: dict[str, Any], env: EnvFa
     else:
         filled = capacity = (settings["n_steps"] or 0) * config.env.n_envs
         copies = 2  # an update reorders a copy
-    processes = 2 * config.env.n_envs * (config.env.vec_env == "subproc")
+    processes = 2 * config.env.n_envs if config.env.vec_env == "subproc" else 0
     row = copies * _bytes_of(env.observation_space) * config.env.frames + _bytes_of(env.action_space) + 12
     return TrialBytes(
         *(round(rows * row + processes * _BYTES_OF_AN_ENV_PROCESS) for rows in (filled, capacity))

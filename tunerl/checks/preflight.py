@@ -144,7 +144,7 @@ def _probed(space: Space, code: CodeRoot, searching: bool, say: Callable[[str], 
     own_seeds = config.seed + config.env.n_envs, scoring_seed(config.eval.seed) + config.eval.episodes
     prober = Prober(code, spec.search.trial_timeout, LARGEST_SEED if searching else max(own_seeds), say)
     return prober.probe_splits(
-        config, SeedPlan(spec.search.seed).random_policy, spec.eval.episodes * wants_episodes
+        config, SeedPlan(spec.search.seed).random_policy, spec.eval.episodes if wants_episodes else 0
     )
 
 

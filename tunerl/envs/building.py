@@ -98,7 +98,9 @@ class EnvBuilder:
                     f"returned a {type(env).__name__}. It must return one gymnasium.Env, or a vector env."
                 )
                 raise SpecError(
-                    _FACTORY, problem + f" {OLD_GYM_ADVICE}" * is_of_old_gym(env), described.factory
+                    _FACTORY,
+                    problem + (f" {OLD_GYM_ADVICE}" if is_of_old_gym(env) else ""),
+                    described.factory,
                 )
             return HoldsIndex(env, resources.pop_all()) if described.index_kwarg else env
 

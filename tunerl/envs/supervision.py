@@ -169,7 +169,7 @@ def _wait(
         limit = max(timeout, _LEAST_TIMEOUT) if timeout else _USUAL_TIMEOUTS.get(call, 0)
         if polls * _POLL_SECONDS > limit:
             advice = (
-                "Mend it, or allow more with search.trial_timeout. This was in a forked process, without your "
+                "Fix it, or allow more with search.trial_timeout. This was in a forked process, without your "
                 f"program's threads: {_NO_FORK}=1 uses none, and sets no limit."
             )
             return f"the env's {call.name.lower()} did not return within {limit:g} s. {advice}"
@@ -194,7 +194,7 @@ def _end(child: Any) -> None:
 def _cause_of_death(status: int) -> str:
     if status >= 0:
         return f"the env ended its process, with status {status}. It must raise an error instead."
-    hint = " The machine may be out of memory." * (status == -signal.SIGKILL)
+    hint = " The machine may be out of memory." if status == -signal.SIGKILL else ""
     return f"its process died of {signal.Signals(-status).name} ({signal.strsignal(-status)}).{hint}"
 
 

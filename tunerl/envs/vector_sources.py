@@ -170,7 +170,7 @@ class _Gymnasium(VectorSource):
         super().__init__(vector)
         # SuperSuit's vectors give one env's spaces under the usual names, and restart within the step.
         is_standard = hasattr(vector, "single_observation_space")
-        prefix = "single_" * is_standard
+        prefix = "single_" if is_standard else ""
         self.observation_space = getattr(vector, f"{prefix}observation_space")
         self.action_space = getattr(vector, f"{prefix}action_space")
         # The attribute comes first, as vectors of one env class may share their metadata.

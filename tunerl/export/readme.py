@@ -19,7 +19,8 @@ def readme(config: TrainConfig, metrics: dict[str, Any], runner: PolicyRunner) -
         f"# {_code(config.algo)} on {_code(config.env.label)}",
         "",
         f"Mean return **{metrics['mean_reward']:.6g}** (standard deviation {metrics['std_reward']:.4g}) over "
-        f"{metrics['episodes']} episode{'s' * (metrics['episodes'] != 1)}{episodes}. `metrics.json` has each one.",
+        f"{metrics['episodes']} episode{'s' if metrics['episodes'] != 1 else ''}{episodes}. "
+        "`metrics.json` has each one.",
     ]
     if held_out := config.env.test_kwargs:
         lines += ["", f"The scores here are from the held-out split, {_code(show(held_out))}."]

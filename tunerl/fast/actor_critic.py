@@ -120,12 +120,13 @@ class ActorCritic(Learner):
         values, log_probs = buffer.values.ravel(), buffer.log_probs.ravel()
         observations = map_parts(lambda part: part.reshape(len(values), -1), observations)
         actions, masks = actions.reshape(len(values), -1), getattr(buffer, "action_masks", None)
-        for start in range(0, 0 if is_scored else len(values), _EVALUATED_AT_ONCE):
-            rows = itemgetter(slice(start, start + _EVALUATED_AT_ONCE))
-            own_masks = None if masks is None else rows(masks.reshape(len(values), -1))
-            rows(values)[...], rows(log_probs)[...] = self.evaluate(
-                map_parts(rows, observations), rows(actions), own_masks
-            )
+        if not is_scored:
+            for start in range(0, len(values), _EVALUATED_AT_ONCE):
+                rows = itemgetter(slice(start, start + _EVALUATED_AT_ONCE))
+                own_masks = None if masks is None else rows(masks.reshape(len(values), -1))
+                rows(values)[...], rows(log_probs)[...] = self.evaluate(
+                    map_parts(rows, observations), rows(actions), own_masks
+                )
         _estimate_advantages(
             buffer.rewards, buffer.values, buffer.episode_starts, last_values, dones.astype(np.float32),
             buffer.gamma, buffer.gae_lambda, buffer.advantages,

@@ -111,7 +111,7 @@ def _check_wandb_settings(settings: dict[str, Any]) -> None:
     # A client that is too broken to answer costs a warning later, as any other failure does.
     if asked.returncode == 0 and (refusal := json.loads(asked.stdout.splitlines()[-1])):
         key, reason = refusal
-        problem = f"wandb.Settings refuses this: {without_secrets(reason).rstrip('.')}. Mend or remove it."
+        problem = f"wandb.Settings refuses this: {without_secrets(reason).rstrip('.')}. Fix or remove it."
         raise SpecError((*at, key), problem, _shown(key, {str(k): v for k, v in settings.items()}[key]))
 
 

@@ -115,7 +115,9 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         + ("" if state.deadline is None else f"; the budget was {duration(state.deadline)}"),
         "Engine": ", ".join(engines),
     }
-    unused = ["Searcher", "Scheduler", "Confirm"] * state.is_seed_set + ["Random policy"] * bool(state.envs)
+    unused = ["Searcher", "Scheduler", "Confirm"] if state.is_seed_set else []
+    if state.envs:
+        unused.append("Random policy")
     return [(name, text) for name, text in rows.items() if text and name not in unused]
 
 

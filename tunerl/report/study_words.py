@@ -55,5 +55,5 @@ def env_rows(state: RunState, best: Best | None) -> Rows:
         scale, test = env.scale, best and best.by_env[env.name]
         goal = number(scale.zero + state.metric.gain(scale.unit * (LOG_UNITS if scale.is_logarithmic else 1)))
         sides = [scores(test.test), scores(test.baseline), test.verdict or NOTHING] if test else [NOTHING] * 3
-        rows.append([env.name, number(scale.zero), goal + " (log)" * scale.is_logarithmic, *sides])
+        rows.append([env.name, number(scale.zero), goal + (" (log)" if scale.is_logarithmic else ""), *sides])
     return rows if state.envs else []

@@ -90,7 +90,8 @@ def result(state: RunState) -> list[str]:
         lines += ["", *as_text(Table(heads, rows, 1))]
     lines += [
         "",
-        f"Winner: trial {best.trial}{', the baseline' * best.is_baseline} (search score {number(best.search_score)})",
+        f"Winner: trial {best.trial}{', the baseline' if best.is_baseline else ''} "
+        f"(search score {number(best.search_score)})",
     ]
     rows = TrainedValues(state, best.params).rows()
     width = max((len(name) for name, _ in rows), default=0)

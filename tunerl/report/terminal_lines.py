@@ -38,7 +38,7 @@ def event_line(state: RunState, event: events.Event) -> str | None:
             trial = state.trials[event.trial]
             subject = f"{'trial' if state.is_seed_set else trial.phase} {trial.id}"
             subject += f" (config {trial.source})" if trial.source else ""
-            subject += f" {state.algo_of(trial)}" * (len(state.study.specs) > 1)
+            subject += f" {state.algo_of(trial)}" if len(state.study.specs) > 1 else ""
             if isinstance(event, events.Evaluated) and (task := trial.curve[-1].task) is not None:
                 subject += f" on {state.envs[task].name}"
             news = _news(state, trial, event)

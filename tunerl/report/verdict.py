@@ -71,7 +71,11 @@ def _true_steps(state: RunState, best: Best) -> list[str]:
         )
     trained = ", and ".join(f"{side} trained {steps:,} steps" for side, (steps, _) in sides.items())
     limits = " and ".join(dict.fromkeys(f"{own:,}" for _, own in sides.values()))
-    cause = ": training ends only with a whole rollout" * any(steps > own for steps, own in sides.values())
+    cause = (
+        ": training ends only with a whole rollout"
+        if any(steps > own for steps, own in sides.values())
+        else ""
+    )
     return [f"{trained}, where total_timesteps is {limits}{cause}."]
 
 
@@ -155,7 +159,7 @@ def reliability(best: Best, baseline: str = "baseline") -> list[str]:
                 f"up to {unseen_share(seeds):.0%} of seeds may not."
             )
         elif found and (found.reached or not sentences):
-            least = f"; at least {math.floor(100 * found.low)}% of seeds would" * bool(found.reached)
+            least = f"; at least {math.floor(100 * found.low)}% of seeds would" if found.reached else ""
             sentences.append(
                 f"{found.reached} of the {name}'s {seeds} seeds reached {number(found.level)}{least}."
             )

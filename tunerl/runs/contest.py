@@ -141,9 +141,7 @@ class Entry:
     def metric(self) -> str:
         spec = self.state.spec
         objective = "" if spec.search.objective == "final" else f" ({spec.search.objective} evaluation)"
-        return (
-            f"{self.state.study.metric_label}{objective}{', lower is better' * (spec.search.mode == 'min')}"
-        )
+        return f"{self.state.study.metric_label}{objective}{', lower is better' if spec.search.mode == 'min' else ''}"
 
     @property
     def task(self) -> str:
@@ -157,8 +155,10 @@ class Entry:
 def _task(config: TrainConfig) -> str:
     arguments = dict(sorted(config.env.held_out_kwargs.items()))
     parts = [config.env.label, *(show(each, 1000) for each in (arguments, config.env.wrappers) if each)]
-    parts += ["sampled actions"] * (not config.eval.deterministic)
-    parts += [f"cut at {config.eval.max_episode_steps} steps"] * bool(config.eval.max_episode_steps)
+    if not config.eval.deterministic:
+        parts.append("sampled actions")
+    if config.eval.max_episode_steps:
+        parts.append(f"cut at {config.eval.max_episode_steps} steps")
     return " ".join(parts)
 
 

@@ -116,6 +116,7 @@ def _worst_seen(state: RunState, phase: Phase) -> float | None:
     """
     seen = [point.value for trial in state.in_phase("search") for point in trial.curve]
     others = [state.random_policy.get(state.metric.name), *(trial.score for trial in state.in_phase(phase))]
-    others += [state.chance_in_test] * (phase == "test")
+    if phase == "test":
+        others.append(state.chance_in_test)
     seen += [value for value in others if value is not None]
     return min(seen, key=state.metric.gain, default=None)

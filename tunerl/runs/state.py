@@ -243,7 +243,8 @@ class RunState:
             case events.ConfirmationClosed():
                 self.confirmation_closed = True
             case events.Warned():
-                self.warnings += [] if event.message in self.warnings else [event.message]
+                if event.message not in self.warnings:
+                    self.warnings.append(event.message)
             case events.Exported():
                 self.exported = event
             case events.Closed():

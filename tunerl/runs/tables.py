@@ -82,7 +82,7 @@ def _evaluation_rows(state: RunState) -> tuple[list[str], list[Row]]:
         for evaluation in trial.evaluations
     ]
     info = sorted({name for row in rows for name in row if Metric(name).info_key})
-    return ["trial", "phase", "seed", "evaluation", *["env"] * bool(state.envs), *_MEASURES, *info], rows
+    return ["trial", "phase", "seed", "evaluation", *(["env"] if state.envs else []), *_MEASURES, *info], rows
 
 
 def _env_of(state: RunState, evaluation: Evaluation) -> str | None:

@@ -100,7 +100,7 @@ def _from_recipe(path: Path, env: str, algo: str | None) -> _Draft:
     data, notes = search_around(recipe)
     data["search"] = {"trials": 40}
     validate(data, origin)
-    about = f"A search around the recipe{f' for {recipe.entry}' * bool(recipe.entry)} in {path.name}."
+    about = f"A search around the recipe{f' for {recipe.entry}' if recipe.entry else ''} in {path.name}."
     return _Draft(data, [about, *(f"Note: {note}" for note in notes)])
 
 
@@ -136,7 +136,7 @@ def _from_env(env: str, algo: str | None) -> _Draft:
         facts = Prober(code).probe(config_of(source), 0, _RANDOM_EPISODES)
         if facts.failure is not None:
             raise InputError(
-                f"{env} failed under random actions: {facts.failure} Mend it, or narrow its action space."
+                f"{env} failed under random actions: {facts.failure} Fix it, or narrow its action space."
             )
         draft = _suited(source, algo, facts)
         draft.comments |= {("env", "wrappers"): reason} if wrappers else {}

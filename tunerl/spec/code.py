@@ -129,7 +129,7 @@ def import_module(name: str, at: KeyPath, value: str) -> Any:
         if isinstance(error, ModuleNotFoundError):
             advice = f"Install it, or put it in {Path.cwd()}, or set `root` to the folder that holds it."
             raise MissingModuleError(at, f"there is no module '{error.name}'. {advice}", value) from None
-        problem = f"importing {name} raised {type(error).__name__}: {error}. Mend that module."
+        problem = f"importing {name} raised {type(error).__name__}: {error}. Fix that module."
         raise SpecError(at, problem, value) from error
 
 

@@ -78,7 +78,7 @@ class CostEstimate:
         phases = [("search", f"{trials} {'trial' if trials == 1 else 'trials'}{seeds}", self.search)]
         if confirm and self.confirm:
             each = (
-                "on fresh seeds, less clear losers"
+                "on fresh seeds, dropping clear losers"
                 if confirm.seeds == "auto"
                 else f"x {confirm.seeds} fresh seeds"
             )
@@ -86,7 +86,11 @@ class CostEstimate:
         if confirm:
             phases.append(("test", f"winner and baseline x {repeats.test_seeds} further seeds", self.test))
         lines = [f"{name:<8}{what}, up to {n * spec.total_timesteps:,} steps" for name, what, n in phases]
-        likely = f", about {self.likely_steps:,} with early stopping" * (self.likely_steps < self.most_steps)
+        likely = (
+            f", about {self.likely_steps:,} with early stopping"
+            if self.likely_steps < self.most_steps
+            else ""
+        )
         return [*lines, f"in all  up to {self.most_steps:,} steps{likely}"]
 
     @property

@@ -104,7 +104,7 @@ def _in_our_form(node: dict[Any, Any]) -> str | None:
         named in ("log_uniform", "q_log_uniform") and max(low, high) < 100
     ):  # W&B takes these bounds as exponents
         low, high = (round(math.exp(x)) if is_whole else float(f"{math.exp(x):.3g}") for x in (low, high))
-    kind = "log" * is_log + ("int" if is_whole else "uniform")
+    kind = ("log" if is_log else "") + ("int" if is_whole else "uniform")
     return f"{{{kind}: [{low}, {high}]}}"
 
 

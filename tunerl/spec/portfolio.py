@@ -47,8 +47,10 @@ def portfolio(algo: str, task: TaskKind, steps: int) -> list[Params]:
 
 def openers(space: Space, configs: list[Params], baseline: Params) -> list[Params]:
     """The configs fitted into the space, less those that then equal the baseline or each other."""
+    if not any(name in space.parameters for config in configs for name in config):
+        return []
     points: list[Params] = []
-    for config in configs if any(name in space.parameters for each in configs for name in each) else ():
+    for config in configs:
         point = fitted(space, config, baseline)
         if point is not None and point != baseline and point not in points:
             points.append(point)

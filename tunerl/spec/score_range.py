@@ -54,4 +54,6 @@ def score_range(spec: Spec) -> tuple[float, float]:
         return 0, steps
     if metric != "mean_reward":
         return -_INF, _INF
-    return _BY_EPISODE.get(name.rpartition("-v")[0], (least and least * steps, most and most * steps))
+    # The steps may be infinite, and 0 times that is NaN.
+    summed = least * steps if least else 0, most * steps if most else 0
+    return _BY_EPISODE.get(name.rpartition("-v")[0], summed)

@@ -70,7 +70,7 @@ class Study:
 
     @property
     def metric_label(self) -> str:
-        return "scaled " * bool(self.env_names) + self.first.metric_label
+        return ("scaled " if self.env_names else "") + self.first.metric_label
 
     @property
     def n_evaluations(self) -> int:

@@ -264,6 +264,6 @@ def _check_shared_parameters(study: Study) -> None:
         for task, parameters in enumerate((Space(spec).parameters for spec in others), 1):
             for name in (name for name in own | parameters if own.get(name) != parameters.get(name)):
                 problem = (
-                    "one config is for all envs, so each needs the same distribution. Repeat it, or fix it."
+                    "one config is for all envs, so each needs the same distribution. Repeat it, or drop it."
                 )
                 raise SpecError(("env", task, *(own | parameters)[name].path[1:]), problem)

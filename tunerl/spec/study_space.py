@@ -31,7 +31,7 @@ class StudySpace:
             }
             for algo, spaces in self._spaces.items()
         }
-        choice = [Parameter(ALGO, (ALGO,), Choice(tuple(study.specs)))] * study.searches_algo
+        choice = [Parameter(ALGO, (ALGO,), Choice(tuple(study.specs)))] if study.searches_algo else []
         own = [parameter for each in self._by_name.values() for parameter in each.values()]
         self.parameters = {parameter.key: parameter for parameter in choice + own}
 

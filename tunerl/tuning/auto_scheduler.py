@@ -11,7 +11,7 @@ from tunerl.spec.methods import Asha
 from tunerl.tuning.schedulers import AshaScheduler, like_results
 
 # A trial counts as expensive above this many times the leaders' cost.
-_DEAR = 1.5
+_EXPENSIVE = 1.5
 # How far a trial may lag the leaders, as a share of the gap between a usual first result and the best score.
 _FAR_BEHIND = 0.1
 # How long an opener or a `try_first` config may take to start learning, as a share of a training.
@@ -45,7 +45,7 @@ class AutoScheduler(AshaScheduler):
             return cutoff
         self._costs = CostModel.following(state, self._costs)
         usual = leaders_weight(leaders, self._costs)
-        excess = 1 if usual is None else max(self._costs.weight(trial.candidate) / usual / _DEAR, 1)
+        excess = 1 if usual is None else max(self._costs.weight(trial.candidate) / usual / _EXPENSIVE, 1)
         passing = (self._passing if trial.index in self._rungs else 1) / excess
         if passing == 1 or (cutoff := self._missed_quantile(state, trial, passing)) is None:
             return None

@@ -97,7 +97,9 @@ class Coordinator:
         now, running = self.journal.now, [self._state.trials[trial_id] for trial_id in self.running]
         is_over = self._search.must_stop(now)
         return [
-            t.id for t in running if t.phase == "search" and (is_over or self._search.is_too_dear(t, now))
+            t.id
+            for t in running
+            if t.phase == "search" and (is_over or self._search.is_too_expensive(t, now))
         ]
 
     def advance(self) -> None:
@@ -114,8 +116,9 @@ class Coordinator:
         self.advance()
         for ask in [phase.wanted for phase in self._phases] + [phase.spare for phase in self._phases]:
             wanted = ask(self.journal.now, self.running)
-            if trial := self._created(wanted) if isinstance(wanted, NewTrial) else wanted:
-                if self._search.is_too_dear(trial, self.journal.now):
+            trial = self._created(wanted) if isinstance(wanted, NewTrial) else wanted
+            if trial is not None:
+                if self._search.is_too_expensive(trial, self.journal.now):
                     return self.next_job()
                 return self._job_of(trial)
         return None

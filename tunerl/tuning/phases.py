@@ -86,7 +86,7 @@ class SearchPhase(Phase):
             return None
         for trial in self._unfinished():
             is_due = self.pause_after is None or trial.index < self.pause_after
-            if trial.id not in busy and is_due and not self.is_too_dear(trial, now):
+            if trial.id not in busy and is_due and not self.is_too_expensive(trial, now):
                 return trial
         number = len(self._state.in_phase("search"))
         if number >= self._state.trial_limit or not self._is_worth_starting(now):
@@ -130,7 +130,7 @@ class SearchPhase(Phase):
     def _unfinished(self) -> list[Trial]:
         return [trial for trial in self._state.in_phase("search") if not trial.ended]
 
-    def is_too_dear(self, trial: Trial, now: float) -> bool:
+    def is_too_expensive(self, trial: Trial, now: float) -> bool:
         """Whether the trial is a baseline too expensive for the time budget, while an opener costs far less."""
         state, costs = self._state, self._budget.costs
         if trial.id != BASELINE_ID or state.deadline is None or self.pause_after or state.trial_limit == 1:
