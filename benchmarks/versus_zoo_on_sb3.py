@@ -4,8 +4,9 @@
 
 Install beside tunerl: `pip install rl_zoo3==2.9.2`. The Zoo searches as in versus_zoo.py. tunerl gets three lines,
 `engine: sb3`, the Zoo's number of evaluation episodes and the time budget, with its confirmation and test inside
-that. Both winners are then trained on the same ten further seeds, on plain SB3, and each final model plays 20
-episodes. Searches are timed from outside, so they need a quiet machine. The same command continues after a stop.
+that. Both winners are then trained on the same ten further seeds, and each final model plays 20 episodes. That
+is on the fast engine, which makes the same updates, as plain SB3 takes minutes a seed for some of the Zoo's winners.
+Searches are timed from outside, so they need a quiet machine. The same command continues after a stop.
 """
 
 import argparse
@@ -60,7 +61,6 @@ def _score(size: Size, winner: Record, number: int) -> float | None:
     """The slowing changes no result, so it is left out here. None if the training diverges."""
     keys = {
         "algo": "ppo",
-        "engine": "sb3",
         "total_timesteps": size.steps,
         "env": winner["env"] | {"id": size.env},
     }

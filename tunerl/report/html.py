@@ -132,7 +132,7 @@ def _embedded(data: object) -> Markup:
 
 def _with_code(text: str) -> Markup:
     """A message as HTML, with what it has between backticks as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _page(template: str, script: str, **context: Any) -> str:

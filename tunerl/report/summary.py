@@ -93,9 +93,9 @@ def result(state: RunState) -> list[str]:
         f"Winner: trial {best.trial}{', the baseline' if best.is_baseline else ''} "
         f"(search score {number(best.search_score)})",
     ]
-    rows = TrainedValues(state, best.params).rows()
-    width = max((len(name) for name, _ in rows), default=0)
-    return lines + [f"  {name:<{width}}  {text}" for name, text in rows]
+    values = TrainedValues(state, best.params).rows()
+    width = max((len(name) for name, _ in values), default=0)
+    return lines + [f"  {name:<{width}}  {text}" for name, text in values]
 
 
 def closing(state: RunState, folder: RunFolder) -> list[str]:
