@@ -27,7 +27,7 @@ with local_ray(cpus=1, dashboard=sys.argv[1] == "True") as started:
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     for process in processes:
         try:
-            print(*(f"listens {c.laddr.ip} " for c in process.net_connections() if c.status == "LISTEN"))
+            print(*(f"listens {c.laddr.ip} on {c.laddr.port} " for c in process.net_connections() if c.status == "LISTEN"))
         except psutil.NoSuchProcess:
             pass
 """
@@ -60,6 +60,8 @@ def test_a_local_ray_stays_on_loopback_and_leaves_nothing_at_home(tmp_path, dash
     assert [address for address in reached | listening if not is_loopback(address)] == []
     assert ("dashboard 200" in done.stdout) == dashboard
     assert list(home.iterdir()) == []
+    # With its agent on this fixed port, a second Ray on the machine would wait for it.
+    assert "on 52365" not in done.stdout
 
 
 @pytest.mark.parametrize(

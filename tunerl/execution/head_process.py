@@ -52,7 +52,7 @@ def _start(stack: ExitStack, cpus: int, gpus: int, dashboard: bool) -> dict[str,
     closed_port = stack.enter_context(socket.socket())
     closed_port.bind(("127.0.0.1", 0))
     start_dashboard = _behind_proxy(closed_port.getsockname()[1]) if dashboard else lambda start: None
-    with ray_internals.dashboard_started_by(start_dashboard):
+    with ray_internals.dashboard_started_by(start_dashboard), ray_internals.agent_on_any_free_port():
         context: Any = ray.init(
             address="local",
             num_cpus=cpus,

@@ -4,11 +4,13 @@ The two that keep a local Ray on loopback have no fallback: without them, no Ray
 """
 
 import importlib
+import inspect
 import logging
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +79,18 @@ def dashboard_started_by(start: Callable[[Callable[[], None]], None]) -> Iterato
         yield
     if not calls:
         raise guard_failure("it started without calling Node.start_api_server")
+
+
+def agent_on_any_free_port() -> AbstractContextManager[None]:
+    """Lets the system choose the port of Ray's dashboard agent, for which `ray.init` has no argument.
+
+    If Ray lacks the name, a second Ray on the machine spends seconds trying the usual port, and on a busy machine
+    may not start in time.
+    """
+    settings, name = _find("ray._private.parameter", "RayParams"), "dashboard_agent_listen_port"
+    if settings is None or name not in inspect.signature(settings).parameters:
+        return nullcontext()
+    return replaced(settings, "__init__", partialmethod(settings.__init__, **{name: 0}))
 
 
 def without_uv_upload() -> AbstractContextManager[None]:
