@@ -131,3 +131,12 @@ def test_the_workers_time_is_shared_out_in_full(tmp_path):
         {use: each / 40 for use, each in seconds.items()}, abs=0.01
     )
     assert evaluation_share(run.state) == pytest.approx(0.1)
+
+
+def test_each_version_is_its_own_and_one_that_a_resume_changed_shows_both(tmp_path):
+    with scripted_run(tmp_path) as run:
+        versions = run.state.versions[0] | {"tunerl": "0.2.0"}
+        run.record("opened", trials=40, deadline=None, extended=False, versions=versions)
+    expected = [("tunerl", "0.1.0, then 0.2.0"), ("stable-baselines3", "2.9.2"), ("ray", "2.61.0")]
+    assert appendix.version_rows(run.state) == expected
+    assert appendix.hardware_rows(run.state)[:2] == [("CPU", "Scripted CPU"), ("Cores", "8")]

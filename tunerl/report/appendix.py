@@ -154,8 +154,8 @@ def version_rows(state: RunState) -> list[tuple[str, str]]:
 def _in_turn(commands: list[dict[str, Any]]) -> list[tuple[str, str]]:
     """Each key's value, or its values in turn where a resume had another."""
     keys = dict.fromkeys(key for each in commands for key in each)
-    values = {key: groupby(setting(each[key]) for each in commands if key in each) for key in keys}
-    return [(key, ", then ".join(value for value, _ in runs)) for key, runs in values.items()]
+    values = {key: [setting(each[key]) for each in commands if key in each] for key in keys}
+    return [(key, ", then ".join(text for text, _ in groupby(texts))) for key, texts in values.items()]
 
 
 def space_file(state: RunState) -> str:

@@ -80,7 +80,7 @@ def next_steps(state: RunState, best: Best | None, edges: list[Edge], folder: Ru
 
 
 def _loading(state: RunState, export: str) -> NextStep:
-    code = f"import tunerl\nagent = tunerl.load({json.dumps(export, ensure_ascii=False)})  # agent.predict(observation)"
+    code = f"import tunerl\nagent = tunerl.load({json.dumps(export, ensure_ascii=False)})"
     note = "That folder's `config.yaml` has every setting, and its `README.md` the code for plain SB3."
     note += " `best/` has one for each env." if state.envs else ""
     return NextStep("Load the best model" if state.is_seed_set else "Load the winner", code, note)
