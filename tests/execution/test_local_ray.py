@@ -27,7 +27,8 @@ with local_ray(cpus=1, dashboard=sys.argv[1] == "True") as started:
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     for process in processes:
         try:
-            print(*(f"listens {c.laddr.ip} on {c.laddr.port} " for c in process.net_connections() if c.status == "LISTEN"))
+            bound = [each.laddr for each in process.net_connections() if each.status == "LISTEN"]
+            print(*(f"listens {ip} on {port} " for ip, port in bound))
         except psutil.NoSuchProcess:
             pass
 """

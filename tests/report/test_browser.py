@@ -221,6 +221,7 @@ def test_the_leaderboard_leads_with_parameters_and_its_filter_takes_values_as_sh
         "net_arch=[64, 64]": [0, 2],
         "net_arch = [64,64] score>=100": [0],
         "state=timed_out": [2],
+        "gamma<4.0 score>95": [0],
         "State = timed out": [2],
         "use_sde!=true": [0, 1],
         "learning_rate=0.00123": [1],

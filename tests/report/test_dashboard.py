@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -157,3 +158,12 @@ def test_tensorboard_keeps_to_loopback_and_does_not_outlive_a_kill(tmp_path):
             return True
 
     assert any(has_ended() or time.sleep(0.05) for _ in range(400))
+
+
+def test_only_the_newest_pages_wait_for_the_last_state(tmp_path):
+    with ThreadPoolExecutor(4) as pool, scripted_run(tmp_path) as run:
+        with serving(tmp_path, 0) as addresses:
+            answers = as_completed([pool.submit(fetch, addresses.page, "/last") for _ in range(4)])
+            assert next(answers).result() == (204, "")
+            run.close("interrupted")
+        assert [json.loads(answer.result()[1])["status"] for answer in answers] == ["interrupted"] * 3

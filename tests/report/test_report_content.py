@@ -140,3 +140,34 @@ def test_each_version_is_its_own_and_one_that_a_resume_changed_shows_both(tmp_pa
     expected = [("tunerl", "0.1.0, then 0.2.0"), ("stable-baselines3", "2.9.2"), ("ray", "2.61.0")]
     assert appendix.version_rows(run.state) == expected
     assert appendix.hardware_rows(run.state)[:2] == [("CPU", "Scripted CPU"), ("Cores", "8")]
+
+
+@pytest.mark.parametrize(
+    ("trial", "reason", "status", "options"),
+    [
+        ({"state": "pending"}, "time_budget", "finished", "--time-budget 1m"),
+        ({"state": "crashed", "error": "KeyError"}, "trials", "failed", "--retry-failed"),
+        ({"state": "pruned"}, "trials", "failed", "--trials 2"),
+    ],
+)
+def test_a_run_with_no_completed_trial_is_offered_the_resume_that_helps(
+    tmp_path, trial, reason, status, options
+):
+    with scripted_run(tmp_path, deadline=5) as run:
+        run.trial([100], **trial)
+        run.record("search_ended", reason=reason)
+        run.close(status)
+    offered = page_content(run.state, RunFolder(tmp_path))["slots"]["next"]
+    assert f"<pre>tunerl resume {tmp_path} {options}</pre>" in offered
+    assert "tunerl train" not in offered
+
+
+def test_a_resume_with_more_workers_or_a_restart_invents_no_waiting(tmp_path):
+    with scripted_run(tmp_path) as run:
+        trial = run.trial([1, 2], state="running")
+        run.record("opened", trials=40, deadline=None, extended=False)
+        run.record("workers", count=2)
+        run.record("restarted", trial=trial)
+        run.record("started", trial=trial)
+        run.record("warning", 6, message="Six seconds later.")
+    assert time_shares(run.state) == pytest.approx({"running": 8 / 14, "idle": 6 / 14}, abs=0.02)

@@ -140,7 +140,7 @@ def test_what_cannot_be_compared_is_refused_and_nothing_is_written(runs, tmp_pat
         ([runs[0], runs[0]], {}, "named twice"),
         ([runs[0], tmp_path], {}, "is not a run"),
         ([runs[0], tested(tmp_path / "untested", [])], {}, "no test scores.*tunerl.train.*`seeds`"),
-        (runs, {"names": ["a", "b"]}, "names=.*3 different names"),
+        (runs, {"names": ["a", "b"]}, "`names`.*3 different names"),
         (runs, {"to": runs[0]}, "to=.*already holds a run"),
     ]:
         with pytest.raises(InputError, match=message):

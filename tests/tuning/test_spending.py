@@ -77,7 +77,7 @@ def test_a_small_budget_shrinks_the_phases_and_says_so_and_more_time_fills_them_
     searched = len(state.in_phase("search"))
     assert state.warnings == [
         "The time budget is too small for all phases, so there was no confirmation, and the test had 2 of its "
-        "5 seeds. `resume --time-budget` goes on with them."
+        "5 seeds. Resume the run with a time budget to go on with them."
     ]
 
     with journal_of(tmp_path, seconds=150) as journal:

@@ -50,7 +50,9 @@ def _names(paths: list[Path], given: Sequence[str] | None) -> list[str]:
         )
     names = [given] if isinstance(given, str) else list(map(str, given))
     if len(names) != len(paths) or len(set(names)) < len(names) or not all(map(str.strip, names)):
-        raise InputError(f"{option('names', names)}: give {len(paths)} different names, one for each folder.")
+        raise InputError(
+            f"{option('names')}: give {len(paths)} different names, one for each folder, and not: {', '.join(names)}."
+        )
     return names
 
 

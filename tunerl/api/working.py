@@ -50,6 +50,7 @@ def work(journal: Journal, slots: Slots, terminal: Terminal, venue: "Venue", not
         print(f"Error: {cause}\nTo go on: {resume_command}", file=sys.stderr, flush=True)
         journal.record(events.Closed(state="failed", error=cause))
         remove(folder.scratch)
+        _report_if_possible(folder)
 
     with ExitStack() as stack:
         stack.enter_context(sigterm_as_ctrl_c())

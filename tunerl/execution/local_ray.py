@@ -101,7 +101,7 @@ class LocalHead:
     def started(self) -> LocalRay:
         """The running Ray, after waiting for it to start. Raises RunError if it does not."""
         answer = json.loads(
-            self._answer.readline() or '{"error": "Ray did not start. See why with --verbose."}'
+            self._answer.readline() or '{"error": "Ray did not start. The debug log (--verbose) says why."}'
         )
         if "error" in answer:
             raise RunError(answer["error"])

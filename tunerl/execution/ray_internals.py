@@ -16,7 +16,6 @@ from typing import Any
 
 import ray
 
-from tunerl.caller import option
 from tunerl.errors import RunError
 from tunerl.process import replaced
 
@@ -40,7 +39,7 @@ def guard_failure(detail: str) -> RunError:
     return RunError(
         f"tunerl can't keep Ray {ray.__version__} on this machine's loopback address: {detail}. "
         f'Install a supported release: pip install "{SUPPORTED}". '
-        f"Or start Ray yourself, and give {option('address')}."
+        "Or start Ray yourself, and give tunerl its address."
     )
 
 

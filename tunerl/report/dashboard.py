@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ from tunerl.report.tensorboard_process import running_tensorboard
 DEFAULT_PORT = 8650
 _PORTS_TO_TRY = 100
 _SECONDS_FOR_LAST_ANSWERS = 10
+# A browser opens six connections to a server, and polls need some of them.
+_MOST_WAITING_PAGES = 3
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,9 @@ class _Site:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.tensorboard: str | None = None
-        self.is_closing = threading.Event()
+        self._is_closing = False
+        self._waiting: deque[object] = deque(maxlen=_MOST_WAITING_PAGES)
+        self._waiting_changed = threading.Condition()
         self._pages, self._rows = Views(page_content), Views(index_row)
 
     def answer(self, target: str) -> _Answer:
@@ -105,8 +110,8 @@ class _Site:
         if page not in ("", "update", "last"):
             return _problem(HTTPStatus.NOT_FOUND)
         # The dashboard of a search ends with it, between two polls. So a page keeps this one request waiting.
-        if page == "last":
-            self.is_closing.wait()
+        if page == "last" and not self._wait_for_closing():
+            return _Answer(HTTPStatus.NO_CONTENT)
         view = self._pages.of(run, at_once=page == "last")
         if page == "":
             live = {"version": view.version, "index": run != self.root, "tensorboard": self.tensorboard}
@@ -116,6 +121,21 @@ class _Site:
         return _Answer(
             HTTPStatus.OK, json.dumps(view.content | {"version": view.version}), "application/json"
         )
+
+    def _wait_for_closing(self) -> bool:
+        """Blocks until the dashboard closes. Returns False sooner if newer requests have taken this one's place."""
+        ticket = object()
+        with self._waiting_changed:
+            self._waiting.append(ticket)
+            self._waiting_changed.notify_all()
+            self._waiting_changed.wait_for(lambda: self._is_closing or ticket not in self._waiting)
+            return self._is_closing
+
+    def close(self) -> None:
+        """Lets the requests that wait for the run's last state go on."""
+        with self._waiting_changed:
+            self._is_closing = True
+            self._waiting_changed.notify_all()
 
     def _index(self) -> _Answer:
         rows = []
@@ -156,7 +176,7 @@ class _Server(ThreadingTCPServer):
     def finish_requests(self) -> None:
         """Takes no more requests, and gives each open page the run's last state."""
         self.shutdown()
-        self.site.is_closing.set()
+        self.site.close()
         deadline = time.monotonic() + _SECONDS_FOR_LAST_ANSWERS
         for thread in list(self.waiting):
             thread.join(max(deadline - time.monotonic(), 0))

@@ -1,6 +1,7 @@
 """What to do with a run's result, as commands to copy."""
 
 import json
+import math
 import shlex
 from dataclasses import dataclass
 
@@ -13,7 +14,9 @@ from tunerl.runs.ranking import Best
 from tunerl.runs.records import Trial
 from tunerl.runs.rising import rising_tasks
 from tunerl.runs.state import RunState
+from tunerl.spec.model import MAX_SEEDS
 from tunerl.spec.space import short_name
+from tunerl.tuning.repeat_phases import repeats_are_done
 
 _LONGER, _SEEDS = 3, 5
 
@@ -51,8 +54,8 @@ def next_steps(state: RunState, best: Best | None, edges: list[Edge], folder: Ru
     """The suggested next commands, most urgent first. They name the run by `folder.path`, unchanged."""
     run = f"./{folder.path}" if str(folder.path).startswith("-") else str(folder.path)
     steps = []
-    if state.status in ("interrupted", "failed"):
-        steps.append(NextStep("Go on with the run", _command("resume", run)))
+    if (options := _resume_options(state, best)) is not None:
+        steps.append(NextStep("Go on with the run", _command("resume", run, *options)))
     if best is None:
         return steps
     if baseline := baseline_to_keep(state, best):
@@ -67,9 +70,11 @@ def next_steps(state: RunState, best: Best | None, edges: list[Edge], folder: Ru
         ]
     exports = export_folders(state, state.trials[best.trial], folder.best)
     steps.append(_loading(state, str(exports[0])))
+    if not state.completed_scores:
+        return steps
     steps.append(_training_longer(state, run, len(exports)))
-    if state.is_seed_set:
-        steps.append(NextStep("Add seeds", _command("resume", run, "--trials", str(2 * state.trial_limit))))
+    if state.is_seed_set and (seeds := min(2 * state.trial_limit, MAX_SEEDS)) > state.trial_limit:
+        steps.append(NextStep("Add seeds", _command("resume", run, "--trials", str(seeds))))
     elif state.space.parameters and (options := widening_options(state, edges, run)):
         names = ", ".join(short_name(edge.name) for edge in edges)
         title = f"Search a wider range of {names}" if edges else "Search on from this run's best configs"
@@ -77,6 +82,23 @@ def next_steps(state: RunState, best: Best | None, edges: list[Edge], folder: Ru
             NextStep(title, _command("search", f"{run}/space.yaml", *options, "--out", f"{run}-next"))
         )
     return steps
+
+
+def _resume_options(state: RunState, best: Best | None) -> list[str] | None:
+    """The options with which `resume` would get further. None where the run is live, or lacks nothing."""
+    if state.status == "running":
+        return None
+    more_time = ["--time-budget", f"{max(math.ceil(state.elapsed / 60), 1)}m"]
+    if state.status == "finished":
+        is_short = not state.completed_scores or state.repeats_were_shrunk or not repeats_are_done(state)
+        return more_time if state.deadline is not None and is_short else None
+    if best is not None or state.search_ended_by is None:
+        return []
+    if state.search_ended_by == "time_budget":
+        return more_time
+    if any(trial.state in ("crashed", "timed_out") for trial in state.trials.values()):
+        return ["--retry-failed"]
+    return ["--trials", str(2 * len(state.in_phase("search")))]
 
 
 def _loading(state: RunState, export: str) -> NextStep:

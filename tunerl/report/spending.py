@@ -19,8 +19,9 @@ def time_shares(state: RunState) -> dict[str, float]:
     seconds = dict.fromkeys(USES, 0.0)
     for trial in state.trials.values():
         seconds[_use_of(trial)] += trial.total_seconds
-    # An earlier command may have had more workers than the last.
-    seconds["idle"] = max(state.elapsed * state.workers - sum(seconds.values()), 0)
+        if trial.state == "running":
+            seconds[_use_of(trial)] += state.elapsed - trial.busy_since
+    seconds["idle"] = max(state.worker_seconds - sum(seconds.values()), 0)
     return {use: each / sum(seconds.values()) for use, each in seconds.items() if each > 0}
 
 

@@ -34,7 +34,8 @@ class TrainedValues:
         names += [
             f"env.{key}" for key in _ENV_KEYS if key in env and env[key] != Env.model_fields[key].default
         ]
-        return [name for name in names if not any(each.startswith(f"{name}.") for each in self._params)]
+        names += [f"env.kwargs.{key}" for key in env.get("kwargs") or {}]
+        return [name for name in names if not any(_is_nested(name, searched) for searched in self._params)]
 
     def _value(self, name: str) -> Any:
         value = tree.get(self._config, tree.split(name, self._config))
@@ -60,6 +61,11 @@ class TrainedValues:
 
     def rows(self) -> list[tuple[str, str]]:
         return [(short_name(name), self.text(name)) for name in self.names]
+
+
+def _is_nested(first: str, second: str) -> bool:
+    """Whether one of two dotted names is a part of the other's value."""
+    return first.startswith(f"{second}.") or second.startswith(f"{first}.")
 
 
 def setting_rows(state: RunState, configs: list[Params]) -> list[tuple[str, ...]]:

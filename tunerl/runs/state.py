@@ -76,6 +76,7 @@ class RunState:
         self.budget_began = 0.0
         """The start of the period that the time budget shares among the phases, on the run's clock."""
         self.workers = 1
+        self._command_began = self._earlier_worker_seconds = 0.0
         self.seconds_to_start: float | None = None
         """The time from the run's beginning until a worker first took a trial."""
         self.search_ended_by: events.SearchEnd | None = None
@@ -125,6 +126,11 @@ class RunState:
     def is_held_out(self, trial: Trial) -> bool:
         """Whether the trial is scored on the held-out split, whose scores must decide nothing."""
         return (trial.phase == "test" or self.is_seed_set) and self.has_held_out_split
+
+    @property
+    def worker_seconds(self) -> float:
+        """The time of each command that has worked on the run, times its workers."""
+        return self._earlier_worker_seconds + (self.elapsed - self._command_began) * self.workers
 
     @property
     def has_results(self) -> bool:
@@ -209,6 +215,8 @@ class RunState:
 
     def apply(self, event: events.Event) -> None:
         """Updates the state with one event. Raises KeyError for an event about a trial that does not exist."""
+        if isinstance(event, events.Opened):
+            self._earlier_worker_seconds, self._command_began = self.worker_seconds, self.elapsed
         self.elapsed = event.elapsed
         self.events_applied += 1
         match event:
@@ -272,7 +280,7 @@ class RunState:
                 trial.state, trial.deaths = "pending", trial.deaths + 1
             case events.Restarted():
                 same = trial.id, trial.phase, trial.candidate, trial.parts, trial.eval_seed, trial.source
-                self._put(Trial(*same, restarted=True))
+                self._put(Trial(*same, restarted=True, lost_seconds=trial.total_seconds))
                 self.to_retry.discard(trial.id)
             case events.Ended():
                 trial.error = event.error

@@ -10,7 +10,7 @@ from tunerl.tuning.circuit_breaker import first_failure
 from tunerl.tuning.repeat_phases import repeats_are_done
 
 _TIES_WORTH_A_WORD = 3
-_GO_ON = "`resume --time-budget` goes on with them."
+_GO_ON = "Resume the run with a time budget to go on with them."
 
 
 def warn_of_ties(journal: Journal) -> None:

@@ -13,7 +13,9 @@ function filterWords(data, query) {
   const shown = new Set([...data.columns.map(({ label }) => label), ...texts].map((text) => text.toLowerCase()));
   let rest = query.toLowerCase();
   for (const phrase of [...shown].filter((text) => text.includes(" ")).sort((a, b) => b.length - a.length)) {
-    rest = rest.replaceAll(phrase, squeezed(phrase));
+    // Only where it stands alone: a time of "10 s" is not in "rank<10 state=pruned".
+    const alone = new RegExp(`(?<![^\\s<>=])${phrase.replace(/[^\w ]/g, "\\$&")}(?![^\\s<>=!])`, "g");
+    rest = rest.replace(alone, () => squeezed(phrase));
   }
   const words = [""];
   let depth = 0;

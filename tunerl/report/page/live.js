@@ -45,15 +45,17 @@ async function receive(response) {
 
 // Answered when the dashboard stops, so the run's end reaches even a hidden tab, which does not poll.
 async function awaitLastState() {
-  await fetch("last").then(receive, () => {});
+  const response = await fetch("last").catch(() => null);
+  // Other tabs have taken this one's place in the wait.
+  if (response?.status === 204) return;
+  if (response) await receive(response);
   showStopped();
 }
 
 async function follow() {
   let last = null;
   for (;;) {
-    // A browser has few connections for a server, which the tabs of an index would use up.
-    if (page.status === "running" && !page.live.index && byId("offline").hidden) {
+    if (page.status === "running" && !document.hidden && byId("offline").hidden) {
       last ??= awaitLastState().then(() => (last = null));
     }
     await pause(POLL_MILLISECONDS);
