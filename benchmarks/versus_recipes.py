@@ -28,7 +28,7 @@ ROWS = {
         Task("dqn", "CartPole-v1", 30_000),
         Task("dqn", "Acrobot-v1", 20_000),
         Task("ppo", "LunarLander-v3", 100_000),
-        Task("ppo", "Hopper-v5", 50_000),
+        Task("ppo", "Hopper-v5", 30_000),
         Task("sac", "Pendulum-v1", 5_000),
     )
 }
