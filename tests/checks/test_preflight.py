@@ -197,5 +197,5 @@ def test_the_test_takes_as_many_seeds_as_are_cheap(steps, seeds):
 
 
 def test_a_url_is_no_folder():
-    with pytest.raises(tunerl.InputError, match="s3://bucket/run: is a URL"):
+    with pytest.raises(tunerl.InputError, match="out='s3://bucket/run': is a URL"):
         tunerl.search(tiny(), "s3://bucket/run")

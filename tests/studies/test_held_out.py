@@ -46,8 +46,8 @@ def test_an_argument_that_is_set_counts_whatever_the_config_lays_over_it(trained
         ("env.kwargs.size=3", "3 numbers in an observation, and the model takes 2"),
         ("env.kwargs.continuous=true", "actions are now Box"),
         ("env.kwargs.pay={uniform: [0, 1]}", "is a distribution"),
-        ("hyperparams.gamma=0.5", "hyperparams.gamma: can't change once a model is trained"),
-        ("env.normalize=true", "env.normalize: can't change"),
+        ("hyperparams.gamma=0.5", "'hyperparams.gamma': can't change once a model is trained"),
+        ("env.normalize=true", "'env.normalize': can't change"),
         ("eval.episodes=3", "as `episodes`"),
     ],
 )
