@@ -2,7 +2,8 @@
 
 import os
 
-_FLAGS = {"overrides": "set", "names": "name"}
+# Those that are not the argument's own name. The folders of `compare` have no flag, and go by the command.
+_FLAGS = {"overrides": "--set", "names": "--name", "folders": "compare"}
 _is_command_line = False
 
 
@@ -17,7 +18,7 @@ def option(argument: str, value: object = None) -> str:
     shown = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not _is_command_line:
         return f"`{argument}`" if value is None else f"{argument}={shown!r}"
-    flag = f"--{_FLAGS.get(argument, argument).replace('_', '-')}"
+    flag = _FLAGS.get(argument, f"--{argument.replace('_', '-')}")
     return flag if value is None or value is True else f"{flag} {shown}"
 
 

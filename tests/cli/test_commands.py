@@ -172,6 +172,7 @@ def test_train_prints_one_json_document_whatever_the_env_prints(tmp_path):
         (lambda: tunerl.resume(".", time_budget="soon"), "time_budget='soon': "),
         (lambda: tunerl.evaluate(".", episodes=0), "episodes=0: must"),
         (lambda: tunerl.search(tiny(), "s3://runs"), "out='s3://runs': is a URL"),
+        (lambda: tunerl.compare("s3://a", "b"), "folders='s3://a': is a URL"),
         (lambda: tunerl.check(tiny(), overrides=["trials"]), "overrides='trials': write"),
     ],
 )

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tunerl.api.options import PathLike, unused_folder
+from tunerl.api.options import PathLike, local_path, unused_folder
 from tunerl.caller import option
 from tunerl.errors import InputError
 from tunerl.files import whole_or_nothing, write_atomically
@@ -26,7 +26,7 @@ def compare(
     listed = (
         each for group in folders for each in ([group] if isinstance(group, str | os.PathLike) else group)
     )
-    paths = [Path(each).expanduser().resolve() for each in listed]
+    paths = [local_path(each, "folders").resolve() for each in listed]
     if not 2 <= len(paths) <= MOST_ENTRIES:
         raise InputError(f"compare takes from 2 to {MOST_ENTRIES} folders, and was given {len(paths)}.")
     if twice := next((path for path in paths if paths.count(path) > 1), None):

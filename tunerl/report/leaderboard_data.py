@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from tunerl.report.trained_values import TrainedValues
 from tunerl.report.wording import NOTHING, duration, number, rounded
@@ -83,7 +83,7 @@ def cells(
     return row
 
 
-def _sort_value(value: object, text: str) -> float | str | None:
+def _sort_value(value: Any, text: str) -> float | str | None:
     if text == NOTHING:
         return None
-    return value if isinstance(value, int | float) and is_number(value) and math.isfinite(value) else text
+    return value if is_number(value) and math.isfinite(value) else text
