@@ -73,10 +73,13 @@ _RECIPES = {
     "dqn": ("CartPole-v1", "MountainCar-v0", "Acrobot-v1"),
     "sac": ("Pendulum-v1", "MountainCarContinuous-v0", "BipedalWalker-v3"),
 }
-# Cautious configs for walkers: little noise and a low rate. Each has the Zoo's recipe for that env as its base.
-_CHEAPER = {"n_envs": 4, "n_steps": 128, "batch_size": 64, "learning_rate": 3e-4, "net_arch": [64, 64]}
-_CHEAPER |= {"activation_fn": "relu"}
-_FOR_WALKERS = {"ppo": (("Hopper-v4", _CHEAPER), ("HalfCheetah-v4", _CHEAPER))}
+# Configs for walkers, with little noise. Each has the Zoo's recipe for that env as its base.
+_CHEAPER = {"n_envs": 4, "batch_size": 64, "net_arch": [64, 64]}
+_CAUTIOUS = _CHEAPER | {"n_steps": 128, "learning_rate": 3e-4, "activation_fn": "relu"}
+# It keeps Hopper's long horizon, but learns soon enough to pass a search's first rung.
+_BRISK = _CHEAPER | {"n_steps": 64, "learning_rate": 2e-3, "activation_fn": "tanh", "n_epochs": 10}
+_BRISK |= {"gae_lambda": 0.95, "log_std_init": -1.5}
+_FOR_WALKERS = {"ppo": (("Hopper-v4", _CAUTIOUS), ("HalfCheetah-v4", _CAUTIOUS), ("Hopper-v4", _BRISK))}
 # They were added with this env's curves in view, so they are held out with it.
 _WALKER_SEEN = "Hopper"
 # Rules of thumb for short trainings, written down before any curve was recorded.

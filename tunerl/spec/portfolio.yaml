@@ -16,24 +16,24 @@ ppo:
     hyperparams.policy_kwargs.net_arch: [64, 64]
   - env.n_envs: 4
     env.normalize: true
+    hyperparams.learning_rate: 0.002
+    hyperparams.gamma: 0.999
+    hyperparams.gae_lambda: 0.95
+    hyperparams.n_steps: 64
+    hyperparams.batch_size: 64
+    hyperparams.n_epochs: 10
+    hyperparams.clip_range: 0.2
+    hyperparams.ent_coef: 0.002295
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.net_arch: [64, 64]
+  - env.n_envs: 4
+    env.normalize: true
     hyperparams.learning_rate: 0.002702
     hyperparams.gamma: 0.9911
     hyperparams.gae_lambda: 0.97
     hyperparams.n_steps: 256
     hyperparams.batch_size: 64
     hyperparams.n_epochs: 5
-    hyperparams.clip_range: 0.2
-    hyperparams.ent_coef: 0.005
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-  - env.n_envs: 4
-    env.normalize: true
-    hyperparams.learning_rate: 0.001
-    hyperparams.gamma: 0.997
-    hyperparams.gae_lambda: 0.97
-    hyperparams.n_steps: 256
-    hyperparams.batch_size: 64
-    hyperparams.n_epochs: 8
     hyperparams.clip_range: 0.2
     hyperparams.ent_coef: 0.005
     hyperparams.policy_kwargs.activation_fn: tanh
@@ -64,17 +64,59 @@ ppo:
     hyperparams.policy_kwargs.net_arch: [64, 64]
   - env.n_envs: 4
     env.normalize: true
-    hyperparams.learning_rate: 0.002721
-    hyperparams.gamma: 0.993
-    hyperparams.gae_lambda: 0.9545
-    hyperparams.n_steps: 64
+    hyperparams.learning_rate: 0.001
+    hyperparams.gamma: 0.997
+    hyperparams.gae_lambda: 0.97
+    hyperparams.n_steps: 256
     hyperparams.batch_size: 64
-    hyperparams.n_epochs: 11
-    hyperparams.clip_range: 0.3022
-    hyperparams.ent_coef: 1.029e-05
+    hyperparams.n_epochs: 8
+    hyperparams.clip_range: 0.2
+    hyperparams.ent_coef: 0.005
     hyperparams.policy_kwargs.activation_fn: tanh
     hyperparams.policy_kwargs.net_arch: [64, 64]
   continuous:
+  - env.n_envs: 4
+    env.normalize: true
+    hyperparams.learning_rate: 0.002
+    hyperparams.gamma: 0.999
+    hyperparams.gae_lambda: 0.95
+    hyperparams.n_steps: 64
+    hyperparams.batch_size: 64
+    hyperparams.n_epochs: 10
+    hyperparams.clip_range: 0.2
+    hyperparams.ent_coef: 0.002295
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.log_std_init: -1.5
+    hyperparams.policy_kwargs.net_arch: [64, 64]
+    hyperparams.use_sde: false
+  - env.n_envs: 2
+    env.normalize: true
+    hyperparams.learning_rate: 0.0007486
+    hyperparams.gamma: 0.98
+    hyperparams.gae_lambda: 0.9486
+    hyperparams.n_steps: 1024
+    hyperparams.batch_size: 128
+    hyperparams.n_epochs: 13
+    hyperparams.clip_range: 0.4
+    hyperparams.ent_coef: 1.051e-06
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.log_std_init: -0.7108
+    hyperparams.policy_kwargs.net_arch: [64, 64]
+    hyperparams.use_sde: false
+  - env.n_envs: 4
+    env.normalize: true
+    hyperparams.learning_rate: 0.002702
+    hyperparams.gamma: 0.9911
+    hyperparams.gae_lambda: 0.97
+    hyperparams.n_steps: 256
+    hyperparams.batch_size: 64
+    hyperparams.n_epochs: 5
+    hyperparams.clip_range: 0.2
+    hyperparams.ent_coef: 0.005
+    hyperparams.policy_kwargs.activation_fn: tanh
+    hyperparams.policy_kwargs.log_std_init: -1.0
+    hyperparams.policy_kwargs.net_arch: [64, 64]
+    hyperparams.use_sde: false
   - env.n_envs: 8
     env.normalize: true
     hyperparams.learning_rate: 0.0015
@@ -105,34 +147,6 @@ ppo:
     hyperparams.use_sde: false
   - env.n_envs: 4
     env.normalize: true
-    hyperparams.learning_rate: 0.002702
-    hyperparams.gamma: 0.9911
-    hyperparams.gae_lambda: 0.97
-    hyperparams.n_steps: 256
-    hyperparams.batch_size: 64
-    hyperparams.n_epochs: 5
-    hyperparams.clip_range: 0.2
-    hyperparams.ent_coef: 0.005
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.log_std_init: -1.0
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-    hyperparams.use_sde: false
-  - env.n_envs: 2
-    env.normalize: true
-    hyperparams.learning_rate: 0.0007486
-    hyperparams.gamma: 0.98
-    hyperparams.gae_lambda: 0.9486
-    hyperparams.n_steps: 1024
-    hyperparams.batch_size: 128
-    hyperparams.n_epochs: 13
-    hyperparams.clip_range: 0.4
-    hyperparams.ent_coef: 1.051e-06
-    hyperparams.policy_kwargs.activation_fn: tanh
-    hyperparams.policy_kwargs.log_std_init: -0.7108
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-    hyperparams.use_sde: false
-  - env.n_envs: 4
-    env.normalize: true
     hyperparams.learning_rate: 0.002721
     hyperparams.gamma: 0.993
     hyperparams.gae_lambda: 0.9545
@@ -146,20 +160,6 @@ ppo:
     hyperparams.policy_kwargs.net_arch: [64, 64]
     hyperparams.use_sde: true
     hyperparams.sde_sample_freq: 4
-  - env.n_envs: 8
-    env.normalize: true
-    hyperparams.learning_rate: 0.001306
-    hyperparams.gamma: 0.99
-    hyperparams.gae_lambda: 0.9874
-    hyperparams.n_steps: 64
-    hyperparams.batch_size: 64
-    hyperparams.n_epochs: 18
-    hyperparams.clip_range: 0.2
-    hyperparams.ent_coef: 1.0e-06
-    hyperparams.policy_kwargs.activation_fn: relu
-    hyperparams.policy_kwargs.log_std_init: -0.1089
-    hyperparams.policy_kwargs.net_arch: [64, 64]
-    hyperparams.use_sde: false
 a2c:
   steps: 50000
   discrete:
