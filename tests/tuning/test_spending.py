@@ -70,6 +70,19 @@ def test_a_time_budget_is_used(tmp_path, trainings, confirm):
     assert (ranking.best(state).test is not None) == (confirm is not False)
 
 
+def test_a_test_that_is_quicker_than_foreseen_gets_more_seeds(tmp_path):
+    def seconds(params):
+        is_testing = journal.state.planned and journal.state.planned.phase == "test"
+        return 0.5 if is_testing else 1.0
+
+    with journal_of(tmp_path, UNIT, 0.1, search={"time_budget": 400}, confirm={}) as journal:
+        state = drive(journal, noisy, seconds=seconds)
+
+    best = ranking.best(state)
+    assert 0.93 <= state.elapsed / 400 <= 1.05
+    assert len(best.test.scores) == len(best.baseline.scores) == state.repeats.test_seeds
+
+
 def test_a_small_budget_shrinks_the_phases_and_says_so_and_more_time_fills_them_up(tmp_path):
     with journal_of(tmp_path, UNIT, 0.1, search={"time_budget": 130}, confirm={}) as journal:
         state = drive(journal, noisy, seconds=1.0)

@@ -146,8 +146,14 @@ class TestPhase(_RepeatPhase):
                 journal.record(replace(state.planned, phase="test", test_seeds=seeds))
             else:
                 journal.record(events.SearchReopened(keeps_all_time=True))
-        if state.may_reopen_search and not busy and self._confirm.done() and self.done():
-            self._spend_the_rest(journal)
+        if busy:
+            return
+        is_testing = state.planned is not None and state.planned.phase == "test"
+        if state.may_reopen_search:
+            if self._confirm.done() and self.done():
+                self._spend_the_rest(journal)
+        elif state.search_ended_by == "time_budget" and is_testing and self.done():
+            self._add_seeds(journal)
 
     def _gives_time_back(self, now: float) -> bool:
         """Whether the time reserved for a test that does not fit should go back to the search.
@@ -171,8 +177,14 @@ class TestPhase(_RepeatPhase):
             has_room = now + budget.typical_trial() <= budget.planned_end
         if has_room:
             journal.record(events.SearchReopened())
-        elif state.planned and state.repeats.test_seeds:
-            seeds = budget.test_seeds_that_fit(now, ranking.ranked(state)[0], fills_time=True)
+        else:
+            self._add_seeds(journal)
+
+    def _add_seeds(self, journal: Journal) -> None:
+        """Gives a test that is done as many more seeds as fit in the time left."""
+        state = self._state
+        if state.planned and state.repeats.test_seeds:
+            seeds = self._budget.test_seeds_that_fit(journal.now, ranking.ranked(state)[0], fills_time=True)
             if seeds > state.repeats.test_seeds:
                 journal.record(replace(state.planned, test_seeds=seeds))
 
