@@ -7,6 +7,7 @@ from tunerl.report.failure_groups import failures
 from tunerl.report.html import page_content, write_report
 from tunerl.report.spending import evaluation_share, time_shares
 from tunerl.report.trained_values import setting_rows
+from tunerl.report.trial_details import why_pruned
 from tunerl.report.wording import NOTHING
 from tunerl.runs.folder import RunFolder
 from tunerl.spec.distributions import Choice, Range
@@ -171,3 +172,21 @@ def test_a_resume_with_more_workers_or_a_restart_invents_no_waiting(tmp_path):
         run.record("started", trial=trial)
         run.record("warning", 6, message="Six seconds later.")
     assert time_shares(run.state) == pytest.approx({"running": 8 / 14, "idle": 6 / 14}, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("search", "cause"),
+    [
+        ({"target": 400}, "the search had reached its target"),
+        (
+            {"stopper": {"class": "ray.tune.stopper.TimeoutStopper", "timeout": 5}},
+            "the stopper had ended the search",
+        ),
+        ({"scheduler": "pbt"}, "the time budget was too short for the whole population"),
+    ],
+)
+def test_a_trial_that_the_end_of_the_search_pruned_names_the_cause(tmp_path, search, cause):
+    with scripted_run(tmp_path, deadline=60, search=search) as run:
+        trial = run.trial([100], state="running")
+        run.record("ended", trial=trial, state="pruned")
+    assert why_pruned(run.state, run.state.trials[trial]).endswith(f"1,000 steps, as {cause}.")

@@ -38,11 +38,23 @@ def why_pruned(state: RunState, trial: Trial) -> str | None:
         f"It was pruned at evaluation {trial.index} of {state.n_evaluations}, after {trial.timesteps:,} steps"
     )
     if not trial.stopped_early:
-        return f"{where}, as the search had reached its target or was running out of time."
+        return f"{where}, as {_why_cut_short(state)}."
     scored = f"{where}, where it scored {number(trial.curve[-1].value)}."
     if trial.cutoff is None:
         return f"{scored} The scheduler, {state.spec.search.scheduler.label}, recorded no cutoff."
     return f"{scored} To go on it needed {number(trial.cutoff)} or {'more' if state.metric.sign > 0 else 'less'}."
+
+
+def _why_cut_short(state: RunState) -> str:
+    """What in this run can prune a trial whatever its own results."""
+    search, has_budget = state.spec.search, state.deadline is not None
+    causes = {
+        "the search had reached its target": search.target is not None,
+        "the stopper had ended the search": search.stopper is not None,
+        "the time budget was too short for the whole population": has_budget
+        and search.scheduler.changes_values,
+    }
+    return " or ".join(cause for cause, applies in causes.items() if applies) or "the search had ended"
 
 
 def tracebacks(folder: RunFolder, state: RunState, first: list[str]) -> dict[str, str]:
