@@ -27,6 +27,7 @@ with local_ray(cpus=1, dashboard=sys.argv[1] == "True") as started:
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     for process in processes:
         try:
+            print(*(word for word in process.cmdline()[2:3] if word.endswith("monitor.py")))
             bound = [each.laddr for each in process.net_connections() if each.status == "LISTEN"]
             print(*(f"listens {ip} on {port} " for ip, port in bound))
         except psutil.NoSuchProcess:
@@ -60,6 +61,7 @@ def test_a_local_ray_stays_on_loopback_and_leaves_nothing_at_home(tmp_path, dash
     assert reached and listening
     assert [address for address in reached | listening if not is_loopback(address)] == []
     assert ("dashboard 200" in done.stdout) == dashboard
+    assert done.stdout.count("monitor.py") == 2 * dashboard
     assert list(home.iterdir()) == []
     # With its agent on this fixed port, a second Ray on the machine would wait for it.
     assert "on 52365" not in done.stdout

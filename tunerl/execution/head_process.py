@@ -27,12 +27,14 @@ _OBJECT_STORE_BYTES = 80 * 2**20
 _VITAL_PROCESSES = ("raylet", "gcs_server")
 
 
-def hold(cpus: int, gpus: int, dashboard: bool, answer_to: int) -> None:
+def hold(cpus: int, gpus: int, dashboard: bool, verbose: bool, answer_to: int) -> None:
     """Starts Ray, writes its address or an error to `answer_to` as a JSON line, and waits for stdin to close.
 
     If a process dies that Ray can't do without, its name follows on a second line.
     """
     with ExitStack() as stack:
+        if not (dashboard or verbose):  # only these show what the monitors report
+            stack.enter_context(ray_internals.without_monitors())
         try:
             answer = _start(stack, cpus, gpus, dashboard)
         except RunError as error:

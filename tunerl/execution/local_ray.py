@@ -79,7 +79,7 @@ class LocalHead:
                 variables["RAY_preload_python_modules"] = preload
             reading, writing = os.pipe()
             self._answer = stack.enter_context(open(reading, "rb", buffering=0))
-            arguments = json.dumps([list(map(str, sys.path)), cpus, gpus, dashboard, writing])
+            arguments = json.dumps([list(map(str, sys.path)), cpus, gpus, dashboard, is_verbose(), writing])
             with open(writing, "wb"), signals.blocked_in_children():
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-c", _HOLD, arguments],

@@ -86,10 +86,22 @@ def agent_on_any_free_port() -> AbstractContextManager[None]:
     If Ray lacks the name, a second Ray on the machine spends seconds trying the usual port, and on a busy machine
     may not start in time.
     """
-    settings, name = _find("ray._private.parameter", "RayParams"), "dashboard_agent_listen_port"
-    if settings is None or name not in inspect.signature(settings).parameters:
+    return _node_defaults(dashboard_agent_listen_port=0)
+
+
+def without_monitors() -> AbstractContextManager[None]:
+    """Leaves out the processes that run Ray's autoscaler and forward its logs, for which `ray.init` has no argument.
+
+    If Ray lacks the names, they start, and each takes about a second of a core.
+    """
+    return _node_defaults(no_monitor=True, include_log_monitor=False)
+
+
+def _node_defaults(**defaults: Any) -> AbstractContextManager[None]:
+    settings = _find("ray._private.parameter", "RayParams")
+    if settings is None or not defaults.keys() <= inspect.signature(settings).parameters.keys():
         return nullcontext()
-    return replaced(settings, "__init__", partialmethod(settings.__init__, **{name: 0}))
+    return replaced(settings, "__init__", partialmethod(settings.__init__, **defaults))
 
 
 def without_uv_upload() -> AbstractContextManager[None]:
