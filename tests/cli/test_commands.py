@@ -46,8 +46,7 @@ def test_an_installed_wheel_serves_a_project_elsewhere_with_awkward_paths(tmp_pa
 
     searched = cli("search", space, **options)
     [run] = (elsewhere / "results").iterdir()
-    verbose = cli("resume", run, "--trials", 2, "--verbose", **options)
-    cli("export", run, "--trial", "1", "--to", "mes modèles", **options)
+    cli("export", run, "--trial", "0", "--to", "mes modèles", **options)
     scored = cli("evaluate", "mes modèles", "--json", **options)
 
     assert (
@@ -63,9 +62,7 @@ def test_an_installed_wheel_serves_a_project_elsewhere_with_awkward_paths(tmp_pa
         "Next:",
     ):
         assert part in searched.stderr
-    for line in ("DEBUG tunerl.runs.journal", "Started a local Ray instance"):
-        assert (line in verbose.stderr, line in searched.stderr) == (True, False)
-    assert "a talkative env" in (run / "trials/0001/output.log").read_text()
+    assert "a talkative env" in (run / "trials/0000/output.log").read_text()
     assert [path.name for path in temp.iterdir() if not path.name.startswith("torchinductor")] == []
 
 

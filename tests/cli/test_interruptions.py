@@ -1,7 +1,6 @@
 """Searches that are stopped from outside."""
 
 import contextlib
-import json
 import os
 import resource
 import signal
@@ -11,9 +10,13 @@ import psutil
 import pytest
 from driving import Offspring, cli, events, finish, saved, scripted, start, tiny, wait_for
 
+import tunerl
+from tunerl.runs.journal import read_run
+from tunerl.runs.ranking import status_json
+
 
 def status(run):
-    return json.loads(cli("status", run, "--json").stdout)
+    return status_json(read_run(run))
 
 
 def test_a_search_that_is_killed_then_terminated_prunes_as_an_unbroken_one(tmp_path):
@@ -31,7 +34,7 @@ def test_a_search_that_is_killed_then_terminated_prunes_as_an_unbroken_one(tmp_p
     process.wait()
     wait_for(lambda: not offspring.left())
     assert status(run)["state"] == "interrupted"
-    cli("export", run, "--to", tmp_path / "early")
+    assert (tunerl.open_run(run).export(tmp_path / "early") / "model.zip").is_file()
     with (run / "journal.jsonl").open("ab") as journal:
         journal.write(b'{"event":"evalua')
     process = start("resume", run)
@@ -90,8 +93,10 @@ def test_a_journal_that_can_not_grow_fails_the_command_and_loses_nothing(tmp_pat
     done = finish(process)
     assert done.returncode == 1
     assert f"resume {run}" in done.stderr
-    cli("resume", run)
+    verbose = cli("resume", run, "--verbose")
     assert [event["value"] for event in events(run, "evaluated")] == [1, 2, 3, 4, 5, 6]
+    for line in ("DEBUG tunerl.runs.journal", "Started a local Ray instance"):
+        assert (line in verbose.stderr, line in done.stderr) == (True, False)
 
 
 @pytest.mark.parametrize("victim", ["raylet", "gcs_server"])

@@ -109,7 +109,7 @@ def test_the_winner_is_reproduced_and_exported_again_the_same(full_run, tmp_path
 
 
 def test_each_way_to_end_has_its_own_outcome(tmp_path):
-    faults = ["none", "nan_weights", "nan_reward", "raise", "hang", "terminated_once", "die"]
+    faults = ["none", "nan_weights", "nan_reward", "raise", "hang", "terminated_once", "die", "hang_natively"]
     kwargs = {"fault": {"choice": faults}, "marker": str(tmp_path / "died")}
     search = {"searcher": "grid", "trial_timeout": 6}
     spec = tiny("Faulty", kwargs, search=search, engine="sb3", callbacks=["toy_envs.Clock"])
@@ -125,6 +125,7 @@ def test_each_way_to_end_has_its_own_outcome(tmp_path):
         "timed_out",
         "completed",
         "crashed",
+        "timed_out",
     ]
     assert trials.loc["raise", "error"] == "ValueError: the arm fell off"
     assert "died 3 times" in trials.loc["die", "error"]
@@ -132,17 +133,7 @@ def test_each_way_to_end_has_its_own_outcome(tmp_path):
     assert run.evaluations.query("trial == '0005'")["evaluation"].tolist() == [1, 2, 3, 4]
     assert "time.sleep(3600)" in (run.path / "trials/0004/error.txt").read_text()
     assert "the env says: raise" in (run.path / "trials/0003/output.log").read_text()
-
-
-def test_a_hang_in_native_code_times_out_too(tmp_path):
-    search = {"searcher": "grid", "trial_timeout": 4}
-    kwargs = {"fault": {"choice": ["none", "hang_natively"]}}
-    spec = tiny("Faulty", kwargs, search=search, engine="sb3", callbacks=["toy_envs.Clock"])
-
-    run = tunerl.search(spec, tmp_path / "run")
-
-    assert run.trials["state"].tolist() == ["completed", "timed_out"]
-    assert "toy_envs.py" in (run.path / "trials/0001/error.txt").read_text()
+    assert "toy_envs.py" in (run.path / "trials/0007/error.txt").read_text()
 
 
 def test_a_finished_run_is_extended_after_it_has_moved(tmp_path):
