@@ -13,8 +13,9 @@ from tunerl.spec.code import CodeRoot
 from tunerl.spec.model import Search
 from tunerl.spec.space import Space
 
-# About the fewest whole trainings that hold a search, its confirmation and a test of four or five seeds.
-_TRAININGS = 36
+# About the fewest whole trainings that hold the openers, a confirmation and a test of three or four seeds. On a small
+# budget, longer trainings raise the winner's score more than further trials do.
+_TRAININGS = 24
 # Past this budget in core-seconds, extra time goes partly to longer trainings, and partly to more of them.
 _SMALL_BUDGET, _GROWTH_OF_TRAININGS = 1200, 0.3
 _SECONDS_TO_START_AND_FINISH = 25
