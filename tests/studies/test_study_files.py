@@ -159,7 +159,7 @@ def test_two_keys_are_enough_and_a_slow_env_gets_few_steps():
     env = {"factory": "toy_envs:Slow", "kwargs": {"seconds": 0.002}}
     space = {
         "env": env,
-        "search": {"time_budget": 385},
+        "search": {"time_budget": 305},
         "root": str(SUPPORT),
         "resources": {"max_concurrent": 1},
     }
@@ -170,6 +170,12 @@ def test_two_keys_are_enough_and_a_slow_env_gets_few_steps():
     assert plan.study.steps_of("dqn") == 700
     assert 100 <= plan.study.steps_of("ppo") <= 10 / 0.002
     assert f"ppo: {plan.study.steps_of('ppo'):,} steps, as it trains about" in plan.choices[1]
+
+
+def test_many_workers_leave_time_for_one_phase_after_another():
+    search = load_spec(tiny(search={"time_budget": 185})).spec.search
+
+    assert seconds_of_a_trial(search, 2) < seconds_of_a_trial(search, 64) == 160 / 8
 
 
 def test_an_algorithm_is_too_slow_only_beside_one_that_gets_far_more_steps():

@@ -13,9 +13,11 @@ from tunerl.spec.code import CodeRoot
 from tunerl.spec.model import Search
 from tunerl.spec.space import Space
 
-# About the fewest whole trainings that hold the openers, a confirmation and a test of three or four seeds. On a small
-# budget, longer trainings raise the winner's score more than further trials do.
-_TRAININGS = 24
+# About the fewest whole trainings that hold the openers, a confirmation and a test of four seeds. On a small budget,
+# longer trainings raise the winner's score more than further trials do.
+_TRAININGS = 28
+# The phases follow each other, so more workers can't make up for a trial that takes much of the budget.
+_LONGEST_TRIAL = 1 / 8
 # Past this budget in core-seconds, extra time goes partly to longer trainings, and partly to more of them.
 _SMALL_BUDGET, _GROWTH_OF_TRAININGS = 1200, 0.3
 _SECONDS_TO_START_AND_FINISH = 25
@@ -49,8 +51,10 @@ def suitable_algorithms(envs: list[EnvFacts]) -> tuple[list[str], str]:
 def seconds_of_a_trial(search: Search, workers: int) -> float:
     """The seconds that the time budget allows for one seed of a trial, over all envs."""
     budget = search.time_budget or 0
-    work = max(budget - _SECONDS_TO_START_AND_FINISH, budget / 2) * workers
-    return work / (_TRAININGS * max(work / _SMALL_BUDGET, 1) ** _GROWTH_OF_TRAININGS) / search.seeds_per_trial
+    for_training = max(budget - _SECONDS_TO_START_AND_FINISH, budget / 2)
+    work = for_training * workers
+    trainings = _TRAININGS * max(work / _SMALL_BUDGET, 1) ** _GROWTH_OF_TRAININGS
+    return min(work / trainings, _LONGEST_TRIAL * for_training) / search.seeds_per_trial
 
 
 def steps_within(
