@@ -9,6 +9,8 @@ from scripted_search import UNIT, X, coordinator_of, drive, journal_of, report, 
 from tunerl.report.verdict import verdict_sentences
 from tunerl.runs import ranking
 from tunerl.tuning.conclusion import conclude
+from tunerl.tuning.job import StepResult
+from tunerl.tuning.repeat_phases import opening
 
 GRID = {"searcher": "grid", "scheduler": "none"}
 FIRST_FRESH_SEED = 10**9
@@ -81,6 +83,23 @@ def test_a_test_that_is_quicker_than_foreseen_gets_more_seeds(tmp_path):
     best = ranking.best(state)
     assert 0.93 <= state.elapsed / 400 <= 1.05
     assert len(best.test.scores) == len(best.baseline.scores) == state.repeats.test_seeds
+
+
+def test_a_retry_does_not_spend_its_budget_on_more_test_seeds(tmp_path):
+    def fails_once(x, index, seed):
+        is_first_test = [trial.seeds for trial in journal.state.in_phase("test")] == [[seed]]
+        return StepResult("crashed", "once") if is_first_test else noisy(x, index, seed)
+
+    with journal_of(tmp_path, UNIT, 0.1, search={"time_budget": 400}, confirm={}) as journal:
+        state = drive(journal, fails_once, seconds=1.0)
+    seeds, failed = state.repeats.test_seeds, state.in_phase("test")[0].id
+
+    with journal_of(tmp_path) as journal:
+        journal.record(opening(journal.state, state.trial_limit, None, [failed]))
+        state = drive(journal, noisy, seconds=1.0)
+
+    assert state.trials[failed].state == "completed"
+    assert state.repeats.test_seeds == seeds < 20
 
 
 def test_a_small_budget_shrinks_the_phases_and_says_so_and_more_time_fills_them_up(tmp_path):

@@ -234,7 +234,7 @@ class SearchReopened(Event, kind="search_reopened"):
 
 @dataclass(frozen=True, kw_only=True)
 class Planned(Event, kind="planned"):
-    """Confirmation and test were sized to the time that was left, as this phase began."""
+    """Confirmation and test were sized to the time that was left, as this phase began or as the test grew."""
 
     phase: Literal["confirm", "test"]
     finalists: int

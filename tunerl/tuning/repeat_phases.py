@@ -146,14 +146,20 @@ class TestPhase(_RepeatPhase):
                 journal.record(replace(state.planned, phase="test", test_seeds=seeds))
             else:
                 journal.record(events.SearchReopened(keeps_all_time=True))
-        if busy:
-            return
-        is_testing = state.planned is not None and state.planned.phase == "test"
         if state.may_reopen_search:
-            if self._confirm.done() and self.done():
+            if not busy and self._confirm.done() and self.done():
                 self._spend_the_rest(journal)
-        elif state.search_ended_by == "time_budget" and is_testing and self.done():
+        elif self._may_grow() and self._first_free(self._planned(with_winner=True), busy) is None:
             self._add_seeds(journal)
+
+    def _may_grow(self) -> bool:
+        """Whether the test may use up the budget: it was sized for this one, and the search ran out of it.
+
+        A retry of failed trials brings a new budget, which is not meant for more seeds.
+        """
+        state, planned = self._state, self._state.planned
+        is_sized = planned is not None and planned.phase == "test" and planned.elapsed > state.budget_began
+        return is_sized and state.search_ended_by == "time_budget"
 
     def _gives_time_back(self, now: float) -> bool:
         """Whether the time reserved for a test that does not fit should go back to the search.
@@ -181,7 +187,7 @@ class TestPhase(_RepeatPhase):
             self._add_seeds(journal)
 
     def _add_seeds(self, journal: Journal) -> None:
-        """Gives a test that is done as many more seeds as fit in the time left."""
+        """Gives the test as many more seeds as fit in the time left."""
         state = self._state
         if state.planned and state.repeats.test_seeds:
             seeds = self._budget.test_seeds_that_fit(journal.now, ranking.ranked(state)[0], fills_time=True)
