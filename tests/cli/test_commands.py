@@ -47,12 +47,14 @@ def test_an_installed_wheel_serves_a_project_elsewhere_with_awkward_paths(tmp_pa
     searched = cli("search", space, **options)
     [run] = (elsewhere / "results").iterdir()
     cli("export", run, "--trial", "0", "--to", "mes modèles", **options)
+    refused = cli("export", run, "--trial", "7", "--to", "autres", status=2, **options)
     scored = cli("evaluate", "mes modèles", "--json", **options)
 
     assert (
         json.loads(scored.stdout).items()
         <= json.loads((elsewhere / "mes modèles/metrics.json").read_text()).items()
     )
+    assert "--trial 7: the run has no such trial" in refused.stderr
     assert searched.stdout == ""
     for part in (
         "Plan:",
@@ -129,6 +131,7 @@ def test_help_and_a_faulty_file_import_neither_torch_nor_ray(tmp_path):
         (["status", "."], "is not a run"),
         (["resume", "nothing"], "is not a run"),
         (["resume", ".", "--time-budget", "soon"], "--time-budget soon"),
+        (["resume", ".", "--trials", "0"], "--trials 0"),
         (["evaluate", "."], "is not an export"),
         (["evaluate", ".", "--episodes", "0"], "--episodes 0"),
         (["serach"], "search"),

@@ -178,6 +178,7 @@ def test_a_resume_with_more_workers_or_a_restart_invents_no_waiting(tmp_path):
     ("search", "cause"),
     [
         ({"target": 400}, "the search had reached its target"),
+        ({"target": 600}, "the search had ended"),
         (
             {"stopper": {"class": "ray.tune.stopper.TimeoutStopper", "timeout": 5}},
             "the stopper had ended the search",
@@ -187,6 +188,7 @@ def test_a_resume_with_more_workers_or_a_restart_invents_no_waiting(tmp_path):
 )
 def test_a_trial_that_the_end_of_the_search_pruned_names_the_cause(tmp_path, search, cause):
     with scripted_run(tmp_path, deadline=60, search=search) as run:
+        run.trial([500] * run.state.n_evaluations)
         trial = run.trial([100], state="running")
         run.record("ended", trial=trial, state="pruned")
     assert why_pruned(run.state, run.state.trials[trial]).endswith(f"1,000 steps, as {cause}.")

@@ -49,7 +49,7 @@ def _why_cut_short(state: RunState) -> str:
     """What in this run can prune a trial whatever its own results."""
     search, has_budget = state.spec.search, state.deadline is not None
     causes = {
-        "the search had reached its target": search.target is not None,
+        "the search had reached its target": state.target_reached,
         "the stopper had ended the search": search.stopper is not None,
         "the time budget was too short for the whole population": has_budget
         and search.scheduler.changes_values,
