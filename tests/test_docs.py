@@ -10,7 +10,7 @@ import pytest
 from driving import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
-# A search of two minutes is too long for a test.
+# A search of a minute is too long for a test.
 SMALL = (
     " --set search.trials=2 --set total_timesteps=2048 --set confirm=false --set resources.max_concurrent=1"
 )
