@@ -120,6 +120,7 @@ def test_the_command_writes_figures_and_tables_in_which_names_stay_text(runs, tm
     assert float(rows[1]["mean"]) == statistics.fmean(LOW)
     assert r"| =SUM(A1) \| a\_b \& 50% \$x\$ \\y | 10 |" in files["table.md"].decode()
     assert r"=SUM(A1) \textbar{} a\_b \& 50\% \$x\$ \textbackslash{}y & 10 &" in files["table.tex"].decode()
+    assert files["table.tex"].count(rb"{\scriptsize (") == 6  # two intervals in each of three rows
 
 
 def test_the_figure_has_each_entrys_mean_curve_under_its_name(runs):

@@ -13,8 +13,8 @@ from tunerl.spec.code import CodeRoot
 from tunerl.spec.model import Search
 from tunerl.spec.space import Space
 
-# About the fewest whole trainings that hold the openers, a confirmation and a test of four seeds. On a small budget,
-# longer trainings raise the winner's score more than further trials do.
+# Enough for the openers and a small test, and for a confirmation if the leaders are no slower than most. On a small
+# budget, longer trainings raise the winner's score more than further trials do.
 _TRAININGS = 28
 # The phases follow each other, so more workers can't make up for a trial that takes much of the budget.
 _LONGEST_TRIAL = 1 / 8

@@ -90,6 +90,8 @@ def as_latex(compared: Compared) -> str:
     def line(cells: list[str], names: int) -> str:
         texts = [cell.translate(str.maketrans(_LATEX)) for cell in cells]
         figures = [re.sub(r"(?<![\w-])-(?=\d)", "$-$", text) for text in texts[names:]]
+        # With intervals at full size, the table is wider than a paper's text.
+        figures = [re.sub(r"\(.* to .*\)", r"{\\scriptsize \g<0>}", text) for text in figures]
         return " & ".join(texts[:names] + figures) + r" \\"
 
     blocks = [f"% {caption(compared)}\n% Needs \\usepackage{{booktabs}} and \\usepackage[T1]{{fontenc}}."]
