@@ -23,10 +23,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from kept import Kept, spread, timed_search
+from kept import Kept, processor, spread, timed_search
 
 import tunerl
-from tunerl.checks import machine
 from tunerl.report.spending import evaluation_share
 from tunerl.runs.journal import read_run
 
@@ -99,7 +98,7 @@ def searched(row: Row, seed: int) -> dict[str, Any]:
             "steps": state.exported.agent.timesteps,
             "share_trained": round(winner.seconds / row.budget, 2),
             "evaluation_share": round(evaluation_share(state), 3),
-            "cpu": machine.hardware()["cpu"],
+            "cpu": processor(),
             "algos": {trial.id: state.algo_of(trial) for trial in state.in_phase("search")},
             "curves": {
                 trial.id: [[round(point.elapsed), round(point.value)] for point in trial.curve]
@@ -114,7 +113,7 @@ def trained_alone(config: dict[str, Any], budget: int, seed: int) -> dict[str, A
         file.write_text(json.dumps(config | {"seed": seed, "search": {"time_budget": budget}}))
         command = [sys.executable, "-m", "tunerl", "train", str(file), "--out", f"{folder}/run"]
         subprocess.run(command, check=True, capture_output=True)
-        return {"score": score(Path(folder) / "run"), "cpu": machine.hardware()["cpu"]}
+        return {"score": score(Path(folder) / "run"), "cpu": processor()}
 
 
 def train_peers(kept: Kept, names: list[str], seed: int) -> None:

@@ -40,5 +40,14 @@ def timed_search(space: dict[str, Any], folder: Path, more_variables: dict[str, 
     return round(time.perf_counter() - started, 1)
 
 
+def processor() -> str:
+    """The processor's name, and its widest vector instructions. A virtual machine hides the model's number."""
+    from torch.backends.cpu import get_cpu_capability
+
+    from tunerl.checks import machine
+
+    return f"{machine.hardware()['cpu']}, {get_cpu_capability()}"
+
+
 def spread(values: list[float], digits: int = 0) -> str:
     return f"{sum(values) / len(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
