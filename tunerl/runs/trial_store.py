@@ -3,7 +3,7 @@
 resume-0003/                  the checkpoint after evaluation 3, or as resume-0003-at-<steps> a later one:
   model.zip, vecnormalize.pkl   the best model so far
   best/<seed>/                  with several seeds, the best of each
-  current/<seed>/               the model that training goes on from
+  current/<seed>/               the model that training goes on from, and in callbacks.pkl the callbacks' state
   progress-<seed>.json
   replay-<seed>.pkl             in a Tuner of the user's own, which keeps nothing else of a trial
   checksums.json
@@ -49,6 +49,10 @@ class Checkpoint:
 
     def current(self, seed: int) -> Path:
         return self.path / "current" / str(seed)
+
+    def callbacks(self, seed: int) -> Path:
+        """It lies with the model, so that a curriculum's level goes along when a population copies a model."""
+        return self.current(seed) / "callbacks.pkl"
 
     def best_of_seed(self, seed: int) -> Path:
         """Where one of several seeds keeps its best model."""

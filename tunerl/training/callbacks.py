@@ -1,6 +1,6 @@
 """Makes the SB3 callbacks that a config names."""
 
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EventCallback
 
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.references import resolved_arguments
@@ -19,10 +19,12 @@ def make_callbacks(config: TrainConfig) -> list[BaseCallback]:
 
 
 def with_members(callbacks: list[BaseCallback]) -> list[BaseCallback]:
-    """The callbacks, each followed by those that it holds if it is a CallbackList."""
+    """The callbacks, each followed by those that it holds, as a CallbackList or `EveryNTimesteps` does."""
     listed = []
     for callback in callbacks:
         listed.append(callback)
         if isinstance(callback, CallbackList):
             listed += with_members(callback.callbacks)
+        elif isinstance(callback, EventCallback) and callback.callback is not None:
+            listed += with_members([callback.callback])
     return listed

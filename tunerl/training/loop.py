@@ -20,6 +20,7 @@ from tunerl.runs.records import Evaluation
 from tunerl.runs.trial_store import Checkpoint
 from tunerl.spec.config import TrainConfig
 from tunerl.training.best_model import BestModelContest
+from tunerl.training.callback_state import CallbackKeeper, can_be_kept
 from tunerl.training.callbacks import make_callbacks, with_members
 from tunerl.training.context import TrialContext, within
 from tunerl.training.continuing import begin_new_episodes, resume_model
@@ -150,9 +151,12 @@ class Training:
         if cores > 1 and can_use_second_thread(self.model):
             self._thread_user = SecondThreadUser(resources.enter_context(closing(SecondThread())))
         self._callbacks = make_callbacks(config)
-        self._learning = PausableLearning(
-            self.model, config.total_timesteps, self._own_callbacks() + self._callbacks
-        )
+        self._keeper: CallbackKeeper | None = None
+        if can_be_kept(self._callbacks):
+            earlier = saved.callbacks if saved else None
+            self._keeper = CallbackKeeper(self._callbacks, self._envs, self.seed, earlier)
+            resources.callback(self._keeper.close)
+        self._learning = PausableLearning(self.model, config.total_timesteps, self._all_callbacks())
         resources.callback(self._end_learning)
         self._started = False
         self._make_room_for_evaluation()
@@ -163,12 +167,14 @@ class Training:
             self._envs.env_method("close")
             self._envs_are_closed = True
 
-    def _own_callbacks(self) -> list[BaseCallback]:
+    def _all_callbacks(self) -> list[BaseCallback]:
+        """The user's callbacks, between tunerl's own."""
         envs = self._envs
         callbacks: list[BaseCallback] = [self._thread_user] if self._thread_user else []
         if isinstance(envs, VectorEnvs) and envs.has_reset_steps:
             callbacks.append(ResetStepRemover(envs))
-        return callbacks
+        callbacks += self._callbacks
+        return [*callbacks, self._keeper] if self._keeper else callbacks
 
     @property
     def finished(self) -> bool:
@@ -286,6 +292,8 @@ class Training:
         """Reopens the training envs and starts new episodes, as those under way were lost when the envs closed."""
         self._envs.env_method("reopen")
         self._envs_are_closed = False
+        if self._keeper is not None:
+            self._keeper.repeat_env_calls()
         if self._started:
             begin_new_episodes(self.model, self.seed)
 
@@ -395,6 +403,8 @@ class Training:
         """Writes the current model and the progress to a checkpoint, but not the best model or the replay buffer."""
         with self.stopwatch.running():
             self._snapshot().write(checkpoint.current(self.seed))
+            if self._keeper is not None and (callbacks := self._keeper.to_bytes()):
+                checkpoint.callbacks(self.seed).write_bytes(callbacks)
         self.progress.seconds = self.stopwatch.seconds
         self.progress.logs = self.logs.position
         self.progress.needs_buffer = self.buffer is not None

@@ -58,14 +58,18 @@ class SavedTraining:
     buffer: SavedBuffer | None
     history: list[HistoryRow]
     """The rows of its logs, if the checkpoint itself holds them."""
+    callbacks: bytes | None
+    """The state of its callbacks, if it has any."""
 
     @classmethod
     def read(cls, checkpoint: Checkpoint, seed: int, buffer_file: Path) -> "SavedTraining":
         counters, rows = migrate.convert_progress(json.loads(checkpoint.progress(seed).read_bytes()))
+        callbacks = checkpoint.callbacks(seed)
         return cls(
             current=Snapshot.read(checkpoint.current(seed)),
             best=Snapshot.read(checkpoint.best(seed)),
             progress=Progress(**counters),
             buffer=read_buffer(buffer_file),
             history=[HistoryRow(**row) for row in rows or []],
+            callbacks=callbacks.read_bytes() if callbacks.exists() else None,
         )
