@@ -35,6 +35,9 @@ def stored(path, score, env, defaults=(), **behaviour):
         ({}, {"kwargs": {"weight": 1.0}}, {"defaults": {"weight": 1.0}}, True),
         ({"kwargs": {"weight": 1}}, {"kwargs": {"weight": 1}}, {"defaults": {"weight": 1}}, True),
         ({}, {"kwargs": {"goal_bonus": 5}}, {}, False),
+        ({}, {}, {"source": "with a new comment"}, True),
+        ({}, {}, {"source": "with a new reward", "fingerprint": PLAIN | {"returns": [4, 2]}}, False),
+        ({}, {}, {"fingerprint": PLAIN | {"observations": [5, 6]}}, False),  # another data file
         ({"kwargs": {"weight": 2}}, {"kwargs": {"weight": 1}}, {"defaults": {"weight": 1}}, False),
         ({}, {"wrappers": ["my.Shaped"]}, SHAPED, True),
         ({}, {"wrappers": ["my.Shaped"], "reward_from": "env"}, SHAPED, True),

@@ -18,7 +18,7 @@ from tunerl.space.space import Params
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.problems import show
 
-OTHER_CODE = "the envs' code differs"
+OTHER_BEHAVIOUR = "the envs behave differently"
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ class Entry:
         if self.metric != other.metric:
             return "the metrics differ"
         for task, index in zip(other._tasks, self._matching_tasks(other) or [], strict=True):
-            if task.has_other_code(self._tasks[index]):
-                return OTHER_CODE
+            if task.behaves_otherwise(self._tasks[index]):
+                return OTHER_BEHAVIOUR
         return None
 
     def has_tasks_of(self, other: "Entry") -> bool:

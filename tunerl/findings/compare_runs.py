@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from tunerl.analysis import intervals
 from tunerl.analysis.intervals import Bounds, Interval, Verdict
-from tunerl.findings.compare_entries import OTHER_CODE, Entry
+from tunerl.findings.compare_entries import OTHER_BEHAVIOUR, Entry
 from tunerl.findings.seed_scores import SeedScores
 from tunerl.findings.test_result import difference_of
 
@@ -169,9 +169,10 @@ def _warnings(entries: list[Entry]) -> list[str]:
     if any(not entry.has_tasks_of(entries[0]) for entry in entries):
         notes.append(f"The envs differ ({listed(lambda entry: entry.task)}).")
     for a, b in combinations(entries, 2):
-        if a.mismatch(b) == OTHER_CODE:
+        if a.mismatch(b) == OTHER_BEHAVIOUR:
             notes.append(
-                f"The envs of {a.name} and {b.name} have one name, but differ in code and in behaviour."
+                f"The envs of {a.name} and {b.name} have the same settings, but respond otherwise to the same "
+                "actions. Their code, their data or a library differs."
             )
     if len({entry.metric for entry in entries}) > 1:
         notes.append(f"The metrics differ ({listed(lambda entry: entry.metric)}).")

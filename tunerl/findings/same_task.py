@@ -32,7 +32,7 @@ class ScoredTask:
     task: Task
 
     def is_same_as(self, other: "ScoredTask") -> bool:
-        """Whether the settings of both describe one task. Its code may still have changed."""
+        """Whether the settings of both describe one task. Its code or data may still have changed."""
         mine = [self._arguments_beside(other), self._wrappers]
         theirs = [other._arguments_beside(self), other._wrappers]
         if self._fixed_settings != other._fixed_settings or not _agree(mine[0], theirs[0]):
@@ -43,12 +43,20 @@ class ScoredTask:
         has_unknown_values = mine != theirs or bool(references(mine))
         return not (has_unknown_values and differences(self._fingerprint, other._fingerprint))
 
-    def has_other_code(self, other: "ScoredTask") -> bool:
-        """Whether the same settings come from other code, which responds otherwise to the same actions."""
-        first, second = self.task.behaviour, other.task.behaviour
-        if first.source == second.source or not self._has_wrappers_of(other):
+    def behaves_otherwise(self, other: "ScoredTask") -> bool:
+        """Whether the env has responded otherwise to the same actions, as after an edit of its code or its data."""
+        if not self._has_wrappers_of(other):
             return False
-        return bool(differences(first.fingerprint, second.fingerprint))
+        # The fingerprints of baselines with other settings may differ for that reason alone.
+        has_same_source = self.task.behaviour.source == other.task.behaviour.source
+        if has_same_source and self._traced_settings != other._traced_settings:
+            return False
+        return bool(differences(self._fingerprint, other._fingerprint))
+
+    @property
+    def _traced_settings(self) -> tuple[object, ...]:
+        env = self.baseline.env
+        return env.held_out_kwargs, env.evaluation_wrappers, env.evaluation_vec_wrappers
 
     def _has_wrappers_of(self, other: "ScoredTask") -> bool:
         is_same_reward = self.config.env.reward_from == other.config.env.reward_from
