@@ -96,6 +96,7 @@ def test_the_result_says_whether_the_limits_held_on_fresh_episodes(limit, is_met
     status = RunSummary(read_run(run.path), run.path).to_json()
     assert status["best"]["meets_requirements"] is is_met
     assert metrics_in(run.path / "best")["meets_requirements"] is is_met
+    assert tunerl.evaluate(run.path / "best", seed=5)["meets_requirements"] is is_met
     assert status["trials"][0]["metrics"].keys() == {"mean_reward", "mean_length", "weights"}
     assert yaml.safe_load((run.path / "best" / "config.yaml").read_text())["search"]["require"] == [
         f"mean_length <= {limit}"

@@ -1,6 +1,6 @@
 """The dicts that the public functions return. docs/commands.md describes their fields, which `--json` prints."""
 
-from typing import Any, TypedDict, final
+from typing import Any, NotRequired, TypedDict, final
 
 
 class Checked(TypedDict):
@@ -48,6 +48,7 @@ class Scored(TypedDict):
     lengths: list[int]
     seed: int
     deterministic: bool
+    meets_requirements: NotRequired[bool]
 
 
 @final

@@ -160,6 +160,8 @@ def score_lines(metrics: Scored) -> list[str]:
         lines.append(f"Success rate {metrics['success_rate']:.0%}")
     if metrics["cut_episodes"]:
         lines.append(f"{count(metrics['cut_episodes'], 'episode')} cut at eval.max_episode_steps")
+    if "meets_requirements" in metrics:
+        lines.append(f"{'Meets' if metrics['meets_requirements'] else 'Misses'} search.require")
     reducers = metrics.get("info_reducers", {})
     return lines + [
         f"{Metric(info_metric(key)).label(reducers)} {number(v)}" for key, v in metrics["info"].items()

@@ -15,6 +15,7 @@ from tunerl.checks.probe import Prober
 from tunerl.errors import InputError
 from tunerl.export.folder import Export
 from tunerl.export.writing import metrics_of
+from tunerl.spec.criteria import WEIGHTS, measures_of
 from tunerl.training.evaluation import Evaluator
 from tunerl.training.isolation import compute_settings
 
@@ -31,7 +32,11 @@ def score_export(
     with export.code.entered(), export.origin.locating(), compute_settings(config.resources.threads):
         check_env_arguments(config)
         with closing(Evaluator.of(config.held_out(), export.code, None, **env_kwargs)) as evaluator:
-            return metrics_of(evaluator.score(export.runner(), episodes, seed, on_step), seed, config)
+            metrics = metrics_of(evaluator.score(export.runner(), episodes, seed, on_step), seed, config)
+    if config.require:
+        measures = measures_of(metrics | {WEIGHTS: export.metrics.get(WEIGHTS)})
+        metrics["meets_requirements"] = not config.criteria.missed(measures)
+    return metrics
 
 
 def with_safe_env(export: Export) -> Export:
