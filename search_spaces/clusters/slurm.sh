@@ -13,6 +13,8 @@
 #SBATCH --mem=64G
 #SBATCH --time=12:00:00
 #SBATCH --requeue
+# The job goes on if one of the other nodes fails.
+#SBATCH --no-kill
 #SBATCH --open-mode=append
 # With B:, only this script gets the warning, so Ray lives while the trials are saved. It may come a minute early.
 #SBATCH --signal=B:USR1@120
