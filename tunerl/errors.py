@@ -1,5 +1,6 @@
 """The errors that tunerl explains to its user, with no traceback."""
 
+import errno
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -47,6 +48,10 @@ def missing_extra(feature: str, extra: str) -> InputError:
 def refuse_windows() -> None:
     if sys.platform == "win32":
         raise InputError("tunerl does not run on Windows itself. Install it in WSL 2, or on Linux.")
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def cause_of(error: BaseException) -> str:

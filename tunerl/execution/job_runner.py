@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
-from tunerl.errors import cause_of, traceback_of
+from tunerl.errors import cause_of, is_disk_full, traceback_of
 from tunerl.execution.trial_training import TrialTraining
 from tunerl.runs.trial_store import Checkpoint, TrialStore
 from tunerl.training.devices import is_gpu_full
@@ -98,7 +98,7 @@ class JobRunner:
 
 def describe_failure(error: BaseException, store: TrialStore) -> StepResult:
     """The result of a step that raised. Its traceback goes into the trial's folder."""
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_disk_full(error):
         return StepResult("blocked", f"The disk is full: {error}. Free some space.")
     with suppress(OSError):
         store.error.write_text(traceback_of(error), "utf-8", "replace")

@@ -4,7 +4,6 @@ It is a process of its own on the driver's node, so no file passes through the d
 starts it when the first such worker turns up, and it ends with the driver.
 """
 
-import errno
 import os
 import time
 from pathlib import Path
@@ -14,7 +13,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tunerl.errors import cause_of
+from tunerl.errors import cause_of, is_disk_full
 from tunerl.execution.file_transfer import FolderServer, Piece, Span, TransferError
 from tunerl.runs.file_stamps import Stamp, stamp_of
 
@@ -85,7 +84,7 @@ class Relay:
             self._actor = self._actor or ray.get_actor(self._name)
             return ray.get(getattr(self._actor, method).remote(*arguments))
         except RayTaskError as error:
-            if getattr(error.cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            if is_disk_full(error.cause):
                 raise RunFolderFullError(str(error.cause)) from None
             raise TransferError(cause_of(error.cause)) from None
         except (RayError, ValueError) as error:  # the latter if Ray knows no such actor

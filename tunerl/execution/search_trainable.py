@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from tunerl.errors import cause_of, is_disk_full
 from tunerl.execution.assignment import Assignment, Report
 from tunerl.execution.file_transfer import TransferError
 from tunerl.execution.job_runner import JobRunner, describe_failure
@@ -86,7 +87,12 @@ class SearchTrainable(ProjectTrainable):
                 raise Stopped
 
         worker = this_worker()
-        place.open(between_calls=give_up_if_stopped)
+        try:
+            place.open(between_calls=give_up_if_stopped)
+        except OSError as error:
+            if is_disk_full(error):
+                raise
+            raise TransferError(cause_of(error)) from error  # the node's fault, and not the config's
         job = place.timed_job()
         code = worker.enter(self.project, sees_run_folder=place.sees_run_folder)
         send_output_to(place.store.output)
