@@ -23,6 +23,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import own_unit_tasks
 from kept import Kept, processor, spread, timed_search
 
 import tunerl
@@ -54,15 +55,20 @@ class Row:
 
     @property
     def space(self) -> dict[str, Any]:
-        return {"root": str(HERE), "env": {"id": self.env} | self.env_keys} | self.keys
+        env = {"factory" if self.has_own_units else "id": self.env} | self.env_keys
+        return {"root": str(HERE), "env": env} | self.keys
+
+    @property
+    def has_own_units(self) -> bool:
+        return self.env.startswith("own_unit_tasks:")
 
     @property
     def peer(self) -> dict[str, Any] | None:
-        """The usual PPO on the Zoo's tasks, and SB3's defaults where the engine or the env is slow."""
+        """The usual PPO on the Zoo's tasks, nothing on the small ones, and SB3's defaults on the others."""
         if self.zoo_best is not None:
             env = {"id": self.env, "n_envs": 8, "normalize": True}
             return {"env": env, "algo": "ppo", "hyperparams": _USUAL_PPO}
-        return self.space | {"algo": "ppo", "hyperparams": {}} if self.keys or self.env_keys else None
+        return None if self.zoo_ppo is not None else self.space | {"algo": "ppo", "hyperparams": {}}
 
 
 ROWS = {
@@ -77,6 +83,9 @@ ROWS = {
     "LunarLander": Row("LunarLander-v3", 180, 200),
     "Hopper-sb3": Row("Hopper-v5", 300, keys={"engine": "sb3"}),
     "Hopper-1ms": Row("Hopper-v5", 300, env_keys={"wrappers": ["slow_step.SlowStep"]}),
+    "Inventory": Row("own_unit_tasks:Inventory", 120),
+    "Trading": Row("own_unit_tasks:Trading", 120),
+    "Heating": Row("own_unit_tasks:Heating", 120),
 }
 
 
@@ -132,10 +141,16 @@ def results_of(kept: Kept, name: str, kind: str) -> list[dict[str, Any]]:
     return [result for key, result in sorted(kept.found.items()) if key.split()[:2] == [name, kind]]
 
 
+def reference_score(row: Row) -> float | None:
+    """The score of the Zoo's PPO, the one that solves a small task, or that of a task's own rule."""
+    if not row.has_own_units:
+        return row.zoo_ppo
+    task = getattr(own_unit_tasks, row.env.partition(":")[2])()
+    return own_unit_tasks.score_rule(task, range(_EPISODE_SEED, _EPISODE_SEED + _EPISODES))
+
+
 def print_table(kept: Kept) -> None:
-    print(
-        "| Task | Minutes | Searches | tunerl | Trained alone | The Zoo's PPO, or solved | The Zoo's best | Winners |"
-    )
+    print("| Task | Minutes | Searches | tunerl | Trained alone | Reference | The Zoo's best | Winners |")
     print("|---|---:|---:|---:|---:|---:|---:|---|")
     for name, row in ROWS.items():
         if not (runs := results_of(kept, name, "race")):
@@ -143,7 +158,7 @@ def print_table(kept: Kept) -> None:
         scores = [run["score"] for run in runs]
         peers = [run["score"] for run in results_of(kept, name, "alone")]
         cells = [name, f"{row.budget / 60:g}", str(len(runs)), _cell(scores), _cell(peers)]
-        cells.append("" if row.zoo_ppo is None else f"{row.zoo_ppo:,}")
+        cells.append("" if (reference := reference_score(row)) is None else f"{reference:,.0f}")
         cells.append("" if row.zoo_best is None else f"{row.zoo_best:,} ({fmean(scores) / row.zoo_best:.0%})")
         cells.append("; ".join(f"{run['algos'][run['winner']].upper()} {run['steps']:,}" for run in runs))
         print(f"| {' | '.join(cells)} |")
