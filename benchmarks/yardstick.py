@@ -30,7 +30,7 @@ from landscapes import ARLBENCH_SECONDS, Landscape, arlbench_landscapes, own_lan
 from replay import Outcome, replay
 
 from tunerl.space.space import Params
-from tunerl.spec.model import MAX_TRIALS
+from tunerl.spec.search_keys import MAX_TRIALS
 
 # The searches that `auto` is compared with, as keys of `search`.
 _RIVALS = {

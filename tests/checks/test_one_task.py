@@ -11,7 +11,7 @@ from tunerl.api.preparing import prepare
 from tunerl.runs.migrate import convert_scoring
 from tunerl.space.space import Space
 from tunerl.spacefile.loading import load_spec
-from tunerl.spec.model import Env
+from tunerl.spec.env_keys import Env
 
 pytestmark = pytest.mark.usefixtures("in_process")
 LIMIT = "gymnasium.wrappers.TimeLimit"

@@ -14,7 +14,7 @@ from tunerl.integrations.slots import fill_slots
 from tunerl.runs.journal import read_run
 from tunerl.space.space import Space
 from tunerl.spacefile.loading import load_spec
-from tunerl.spec.model import MAX_TRIALS
+from tunerl.spec.search_keys import MAX_TRIALS
 
 pytestmark = pytest.mark.usefixtures("unforked")
 SEARCHERS = ["auto", "tpe", "random", "optuna.samplers.RandomSampler", "ray.tune.search.optuna.OptunaSearch"]

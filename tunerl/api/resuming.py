@@ -34,9 +34,9 @@ from tunerl.runs.state import RunState
 from tunerl.secrecy.literals import NOT_SECRET, written_secrets
 from tunerl.spacefile.loading import load_spec
 from tunerl.spec import tree
-from tunerl.spec.model import MAX_SEEDS, MAX_TRIALS
 from tunerl.spec.overlays import LEFT_OUT
 from tunerl.spec.references import require_variables
+from tunerl.spec.search_keys import MAX_SEEDS, MAX_TRIALS
 from tunerl.spec.task import EnvBehaviour
 from tunerl.tuning.resumption import is_cut_training, make_resume_event, retime_training
 from tunerl.usercode.code_root import CodeRoot

@@ -22,7 +22,8 @@ from tunerl.runs.journal import read_run
 from tunerl.space.space import Space
 from tunerl.spacefile.loading import SpaceFile, SpecSource
 from tunerl.spec.experiment import Experiment
-from tunerl.spec.model import MAX_SEEDS, UNLIMITED_STEPS, Log, Search, SearchLog, Spec
+from tunerl.spec.model import UNLIMITED_STEPS, Log, SearchLog, Spec
+from tunerl.spec.search_keys import MAX_SEEDS, Search
 
 _TIME_BUDGET = ("search", "time_budget")
 # The keys under `search` that say how long a training may take, and how it is scored.

@@ -9,7 +9,8 @@ from tunerl.space.distributions import Choice
 from tunerl.space.space import Parameter, Params, Space
 from tunerl.spec import tree
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.model import Env, Spec
+from tunerl.spec.env_keys import Env
+from tunerl.spec.model import Spec
 from tunerl.spec.problems import ABSENT
 from tunerl.spec.values import is_number
 from tunerl.training.arguments import default_of

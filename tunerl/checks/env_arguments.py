@@ -9,7 +9,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from tunerl.envs.building import registered_spec
 from tunerl.envs.registrations import registered
 from tunerl.errors import missing_extra
-from tunerl.spec.model import ARGUMENT_LAYERS, WRAPPER_KEYS, TrainingKeys
+from tunerl.spec.env_keys import ARGUMENT_LAYERS, WRAPPER_KEYS
+from tunerl.spec.model import TrainingKeys
 from tunerl.spec.problems import KeyPath, SpecError
 from tunerl.spec.values import split_component
 from tunerl.training.arguments import find_unknown_names

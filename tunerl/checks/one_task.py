@@ -23,7 +23,7 @@ from tunerl.checks.varied_arguments import (
 from tunerl.space.space import Space, short_name
 from tunerl.spec import overlays, tree
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.model import WRAPPER_KEYS
+from tunerl.spec.env_keys import WRAPPER_KEYS
 from tunerl.spec.overlays import AS_TRAINED
 from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted, show
 from tunerl.spec.values import split_component

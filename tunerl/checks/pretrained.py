@@ -9,7 +9,8 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from tunerl.space.space import Space
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.model import Env, Spec
+from tunerl.spec.env_keys import Env
+from tunerl.spec.model import Spec
 from tunerl.spec.problems import SpecError, show
 from tunerl.training import folding
 from tunerl.training.arguments import default_of, parameters_of

@@ -24,7 +24,7 @@ from tunerl.space.parameter_nodes import find_leaves
 from tunerl.space.space import BASELINE, Space
 from tunerl.spec import tree
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.model import WRAPPER_KEYS
+from tunerl.spec.env_keys import WRAPPER_KEYS
 from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted, show
 from tunerl.training.isolation import Generators
 from tunerl.usercode.code_root import CodeRoot

@@ -34,7 +34,7 @@ from tunerl.envs.vector_sources import VectorSource, is_vector, source_of
 from tunerl.envs.vectors import FirstOfVector, VectorEnvs
 from tunerl.errors import suggest
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.model import Env
+from tunerl.spec.env_keys import Env
 from tunerl.spec.problems import KeyPath, SpecError
 from tunerl.spec.references import resolved, resolved_arguments
 from tunerl.spec.values import split_component

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from tunerl.spec.model import Env
+from tunerl.spec.env_keys import Env
 from tunerl.spec.problems import SpecError
 from tunerl.usercode import pickled_modules
 from tunerl.usercode.code_root import resolve

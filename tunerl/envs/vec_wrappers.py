@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 from tunerl.envs.building import wrapper_arguments
 from tunerl.envs.episode_wrappers import Step
 from tunerl.envs.vector_sources import TERMINAL, TIMED_OUT, Infos, one_of
-from tunerl.spec.model import Env
+from tunerl.spec.env_keys import Env
 from tunerl.spec.problems import KeyPath, SpecError, show
 from tunerl.spec.values import split_component
 from tunerl.usercode.code_root import resolve

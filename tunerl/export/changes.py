@@ -11,7 +11,7 @@ from tunerl.export.layout import CONFIG_FILE
 from tunerl.space.space import Space
 from tunerl.spacefile.loading import load_spec
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.model import ARGUMENT_LAYERS, WRAPPER_KEYS
+from tunerl.spec.env_keys import ARGUMENT_LAYERS, WRAPPER_KEYS
 from tunerl.spec.problems import KeyPath, dotted
 
 _CHANGEABLE_ENV_KEYS = (

@@ -8,8 +8,8 @@ from tunerl.space.experiment_space import ExperimentSpace
 from tunerl.space.space import Params
 from tunerl.spec.experiment import Experiment, SharedSettings
 from tunerl.spec.methods import Asha
-from tunerl.spec.model import MAX_TRIALS, Confirm
 from tunerl.spec.problems import SpecError
+from tunerl.spec.search_keys import MAX_TRIALS, Confirm
 
 # Two finalists on two seeds each.
 LEAST_CONFIRMATIONS = 2 * LEAST_SEEDS

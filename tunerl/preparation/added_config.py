@@ -15,8 +15,9 @@ from tunerl.spacefile.python_values import PlainData
 from tunerl.spacefile.secret_checks import check_references, check_secrets
 from tunerl.spacefile.validation import validate
 from tunerl.spec import overlays
+from tunerl.spec.env_keys import WRAPPER_KEYS
 from tunerl.spec.experiment import ALGO
-from tunerl.spec.model import WRAPPER_KEYS, Spec
+from tunerl.spec.model import Spec
 from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError, dotted
 from tunerl.spec.values import lower_case
 from tunerl.usercode import pickled_modules

@@ -14,7 +14,7 @@ from tunerl.planning.race_plan import seconds_of_finalist
 from tunerl.preparation.evaluations import may_shorten_evaluations
 from tunerl.preparation.timings import TaskCost
 from tunerl.report.wording import duration
-from tunerl.spec.model import Search
+from tunerl.spec.search_keys import Search
 from tunerl.spec.task import TaskKind
 
 _LEAST_STEPS = 100

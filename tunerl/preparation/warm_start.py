@@ -23,9 +23,10 @@ from tunerl.space.space import Params, Space
 from tunerl.spec import tree
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.experiment import ALGO
-from tunerl.spec.model import OptunaStudy, Spec
+from tunerl.spec.model import Spec
 from tunerl.spec.problems import ABSENT, SpecError
 from tunerl.spec.references import resolved
+from tunerl.spec.search_keys import OptunaStudy
 from tunerl.spec.values import is_number
 
 WARM_START = ("search", "warm_start")

@@ -6,7 +6,7 @@ from tunerl.report.wording import NOTHING, count, duration, number
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
 from tunerl.spec.experiment import Experiment
-from tunerl.spec.model import MAX_TRIALS
+from tunerl.spec.search_keys import MAX_TRIALS
 
 Rows = list[list[str]]
 

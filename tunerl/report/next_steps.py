@@ -19,7 +19,7 @@ from tunerl.space.lengths import scale_to_length
 from tunerl.space.parameter_nodes import is_scheduled
 from tunerl.space.space import short_name
 from tunerl.spec.config import TrainConfig
-from tunerl.spec.model import MAX_SEEDS
+from tunerl.spec.search_keys import MAX_SEEDS
 
 _TIMES_AS_LONG = 3
 _ON_SEVERAL_SEEDS = ("--seeds", "5")

@@ -8,7 +8,7 @@ from tunerl.space.parameter_nodes import is_scheduled
 from tunerl.space.space import Params, short_name
 from tunerl.spec import tree
 from tunerl.spec.algorithms import ALGORITHMS
-from tunerl.spec.model import SEARCHABLE_ENV_KEYS, Env
+from tunerl.spec.env_keys import SEARCHABLE_ENV_KEYS, Env
 from tunerl.spec.problems import ABSENT
 
 _NET_ARCH = "hyperparams.policy_kwargs.net_arch"

@@ -12,8 +12,8 @@ from typing import Any
 from tunerl.runs import events
 from tunerl.runs.records import FAILED_STATES, Trial
 from tunerl.runs.state import RunState
+from tunerl.spec.env_keys import ARGUMENT_LAYERS
 from tunerl.spec.metric import Metric
-from tunerl.spec.model import ARGUMENT_LAYERS
 from tunerl.spec.overlays import LEFT_OUT, replacing
 from tunerl.spec.seeds import SeedPlan
 

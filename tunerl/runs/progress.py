@@ -8,7 +8,7 @@ from tunerl.runs.records import Point, Trial, mean_measures
 from tunerl.runs.tasks import Task
 from tunerl.spec.criteria import combine
 from tunerl.spec.metric import Metric
-from tunerl.spec.model import Search, make_criteria
+from tunerl.spec.search_keys import Search, make_criteria
 
 
 def take_checkpoint(trial: Trial, name: str | None, seconds: float, steps_since_evaluation: int) -> None:

@@ -1,13 +1,13 @@
 """A run's state, built by applying its journal's events in order."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from statistics import fmean
-from typing import Any
 
 from tunerl.runs import events
+from tunerl.runs.candidates import Candidates
 from tunerl.runs.progress import add_result, take_checkpoint
 from tunerl.runs.race import Race
 from tunerl.runs.records import PLACE_IN_RUN, Candidate, Exploit, Horizon, RunStatus, Trial, TrialState
@@ -17,7 +17,7 @@ from tunerl.runs.trial_index import TrialIndex
 from tunerl.space.experiment_space import ExperimentSpace
 from tunerl.space.space import Params
 from tunerl.spec.experiment import Experiment
-from tunerl.spec.model import MAX_TRIALS, Search
+from tunerl.spec.search_keys import MAX_TRIALS, Search
 
 BASELINE_ID = "0000"
 # Schedulers and searchers go by so many ended trials, so that a decision takes no longer in a search of thousands.
@@ -65,8 +65,8 @@ class RunState:
         self._workers_since = 0.0
         self._command_has_workers = False
 
-        self._candidates: dict[Hashable, Candidate] = {}
-        self.baseline = self._register(header.baseline, None)
+        self.candidates = Candidates()
+        self.baseline = self.candidates.register(header.baseline, None)
         self.queue: list[events.ConfigQueued] = []
         self.trials: dict[str, Trial] = {}
         self._index = TrialIndex(self.metric)
@@ -200,7 +200,7 @@ class RunState:
         return self._index.completed
 
     def has_tried(self, params: Params) -> bool:
-        candidate = self._candidates.get(_identity(params))
+        candidate = self.candidates.find(params)
         return candidate is not None and bool(self._index.ids_of(candidate))
 
     def trials_of(self, candidate: Candidate) -> list[Trial]:
@@ -277,18 +277,6 @@ class RunState:
     @property
     def next_trial_id(self) -> str:
         return f"{len(self.trials):04}"
-
-    def candidate_ids(self, *drawn: Params) -> list[str]:
-        """The id that each set of values has, or will have once they are recorded in this order."""
-        ids: dict[Hashable, str] = {}
-        next_number = len(self._candidates)
-        for key in map(_identity, drawn):
-            if key in self._candidates:
-                ids[key] = self._candidates[key].id
-            elif key not in ids:
-                ids[key] = f"c{next_number}"
-                next_number += 1
-        return [ids[_identity(params)] for params in drawn]
 
     def preview(self, event: events.Evaluated) -> Trial:
         """A copy of the trial with this result added, on which a scheduler can decide before it is recorded."""
@@ -439,7 +427,7 @@ class RunState:
         self.rounds.append(Round(reason, self.elapsed, search_ended_by=search_ended_by))
 
     def _create(self, event: events.TrialCreated) -> None:
-        candidate = self._register(event.params, event.candidate)
+        candidate = self.candidates.register(event.params, event.candidate)
         if event.replays:
             candidate = self.trials[str(event.source)].candidate
         place = {name: getattr(event, name) for name in PLACE_IN_RUN}
@@ -463,15 +451,11 @@ class RunState:
         self.generation = event.index
         for takeover in event.exploits:
             trial = self.trials[takeover.trial]
-            values = self._register(takeover.params, takeover.candidate)
+            values = self.candidates.register(takeover.params, takeover.candidate)
             candidate = self.trials[takeover.donor].candidate.changed_to(values, after=trial.index)
             self._index.note_config(trial, candidate)
             trial.checkpoint = takeover.checkpoint
             trial.exploits.append(Exploit(trial.index, trial.timesteps, takeover.donor, candidate))
-
-    def _register(self, params: Params, candidate_id: str | None) -> Candidate:
-        candidate = Candidate(candidate_id or self.candidate_ids(params)[0], params)
-        return self._candidates.setdefault(_identity(params), candidate)
 
     def _put(self, trial: Trial) -> None:
         self.trials[trial.id] = trial
@@ -485,10 +469,3 @@ class RunState:
             self._index.note_end(trial)
         if state in ("completed", "pruned") and trial.curve:
             trial.score = trial.curve[-1].score
-
-
-def _identity(value: Any) -> Hashable:
-    """A hashable key that is equal for equal values, whatever the order of a mapping's keys."""
-    if isinstance(value, dict):
-        return frozenset((key, _identity(item)) for key, item in value.items())
-    return tuple(map(_identity, value)) if isinstance(value, list) else value

@@ -10,7 +10,7 @@ from tunerl.errors import suggest
 from tunerl.space.distributions import KINDS, Distribution, parse_distribution
 from tunerl.spec import tree
 from tunerl.spec.algorithms import HYPERPARAMETERS
-from tunerl.spec.model import SEARCHABLE_ENV_KEYS, WRAPPER_KEYS
+from tunerl.spec.env_keys import SEARCHABLE_ENV_KEYS, WRAPPER_KEYS
 from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted, show
 from tunerl.spec.values import is_import_path, is_number
 

@@ -21,7 +21,8 @@ from tunerl.space.parameter_nodes import (
 from tunerl.spec import tree
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.constraints import Constraint
-from tunerl.spec.model import SEARCHABLE_ENV_KEYS, Spec
+from tunerl.spec.env_keys import SEARCHABLE_ENV_KEYS
+from tunerl.spec.model import Spec
 from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted, show
 from tunerl.spec.values import is_number
 

@@ -15,8 +15,9 @@ from tunerl.space.space import BASELINE, Space
 from tunerl.spacefile.goal import GOAL, find_key_for_settings
 from tunerl.spacefile.validation import validate
 from tunerl.spec import tree
+from tunerl.spec.env_keys import SEARCHABLE_ENV_KEYS
 from tunerl.spec.experiment import ALGO, Data, Experiment
-from tunerl.spec.model import SEARCHABLE_ENV_KEYS, Spec
+from tunerl.spec.model import Spec
 from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError
 from tunerl.spec.values import AlgorithmName, Count, lower_case
 

@@ -7,7 +7,7 @@ from typing import Any
 from tunerl.formats.yaml_loader import check_size
 from tunerl.space import tune_domains
 from tunerl.space.parameter_nodes import SCHEDULABLE
-from tunerl.spec.model import WRAPPER_KEYS
+from tunerl.spec.env_keys import WRAPPER_KEYS
 from tunerl.spec.problems import KeyPath, SpecError
 from tunerl.usercode import pickled_modules
 

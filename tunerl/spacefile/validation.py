@@ -11,9 +11,11 @@ from tunerl.errors import InputError, suggest
 from tunerl.space.space import Space
 from tunerl.spec import tree
 from tunerl.spec.algorithms import hyperparameter
+from tunerl.spec.env_keys import ARGUMENT_LAYERS, Env
 from tunerl.spec.methods import LEAST_REDUCTION_FACTOR, Asha, ImportedClass
-from tunerl.spec.model import ARGUMENT_LAYERS, MAX_EVALUATIONS, MOST_TRIED_FIRST, UNLIMITED_STEPS, Env, Spec
+from tunerl.spec.model import MAX_EVALUATIONS, UNLIMITED_STEPS, Spec
 from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError, dotted
+from tunerl.spec.search_keys import MOST_TRIED_FIRST
 from tunerl.spec.values import is_number
 
 _MAX_REPORTED = 30

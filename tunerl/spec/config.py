@@ -5,18 +5,10 @@ from typing import Any, Self
 
 from tunerl.spec import overlays
 from tunerl.spec.criteria import Criteria
+from tunerl.spec.env_keys import Env
 from tunerl.spec.metric import Metric
-from tunerl.spec.model import (
-    MAX_EVALUATIONS,
-    Env,
-    Eval,
-    Log,
-    Objective,
-    Requirements,
-    Then,
-    TrainingKeys,
-    make_criteria,
-)
+from tunerl.spec.model import MAX_EVALUATIONS, Eval, Log, TrainingKeys
+from tunerl.spec.search_keys import Objective, Requirements, Then, make_criteria
 from tunerl.spec.seeds import DEFAULT_EVAL_SEED
 from tunerl.spec.sharing import count_processes
 from tunerl.spec.values import Count, Seed

@@ -7,7 +7,8 @@ from typing import Any, Literal, Protocol, Self
 from tunerl.secrecy.literals import remember_secrets
 from tunerl.spec.criteria import Criteria
 from tunerl.spec.metric import Metric, objective_suffix
-from tunerl.spec.model import Confirm, Eval, Resources, Search, SearchLog, Spec
+from tunerl.spec.model import Eval, Resources, SearchLog, Spec
+from tunerl.spec.search_keys import Confirm, Search
 
 ALGO = "algo"
 Data = dict[str, Any]

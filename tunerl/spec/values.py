@@ -111,3 +111,8 @@ CheckpointInterval = Annotated[int | str, BeforeValidator(_checkpoint_interval)]
 # `{from_env: NAME}`, which stands for the text in an environment variable.
 Reference = Annotated[dict[Literal["from_env"], str], Field(min_length=1)]
 Component = Annotated[str | dict[str, dict[str, Any]], BeforeValidator(_component)]
+
+
+def one_or_more(kind: type) -> BeforeValidator:
+    """A validator that lets a single value of this type stand for a list of one."""
+    return BeforeValidator(lambda value: [value] if isinstance(value, kind) else value)

@@ -258,7 +258,7 @@ class Coordinator:
         trial_id = state.next_trial_id
         params = new.params or {}
         fields: dict[str, Any] = vars(new) | {"horizon": new.horizon or phase.horizon_for(params)}
-        candidate = state.candidate_ids(params)[0]
+        candidate = state.candidates.ids_for(params)[0]
         self.journal.record(
             events.TrialCreated(trial=trial_id, phase=phase.name, candidate=candidate, **fields)
         )

@@ -119,6 +119,6 @@ class PopulationPhase(SearchPhase):
             takeovers.append(
                 events.Takeover(trial=trial.id, donor=donor.id, params=params, checkpoint=checkpoint)
             )
-        ids = state.candidate_ids(*(takeover.params for takeover in takeovers))
+        ids = state.candidates.ids_for(*(takeover.params for takeover in takeovers))
         takeovers = [replace(takeover, candidate=name) for takeover, name in zip(takeovers, ids, strict=True)]
         self.journal.record(events.Generation(index=self._end_of_generation, exploits=takeovers))
