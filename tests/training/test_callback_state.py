@@ -1,10 +1,9 @@
 """A training that goes on from a checkpoint keeps what its callbacks had changed."""
 
-import json
 from contextlib import closing
 
 import pytest
-from driving import saved_training, tiny, training_of, without_ray
+from driving import events, saved_training, tiny, training_of, without_ray
 
 import tunerl
 from tunerl.runs.journal import read_run
@@ -117,18 +116,16 @@ def test_an_env_that_is_reopened_for_each_evaluation_keeps_its_level(tmp_path):
         assert training.model.ep_info_buffer[-1]["r"] == 3 * 5
 
 
-def test_the_winner_of_a_race_climbs_one_level_for_each_evaluation(tmp_path):
+def test_a_race_never_takes_a_trial_back_to_an_easier_level(tmp_path):
     config = space("curricula.Curriculum", total_timesteps=256, eval={"every": 16, "episodes": 1})
-    config |= {"search": {"goal": "agent", "trials": 4}, "log": {}}
+    config["search"] = {"goal": "agent", "trials": 4}
     config["hyperparams"] |= {"learning_rate": {"loguniform": [1e-4, 1e-3]}}
 
     with without_ray():
         tunerl.search(config, tmp_path, progress=False)
 
-    state = read_run(tmp_path)
-    winner = state.trials[state.exported.trial]
-    lines = map(json.loads, (tmp_path / "journal.jsonl").read_text().splitlines())
-    assert any(line.get("event") == "paused" and line["trial"] == winner.id for line in lines)
-    returns = [evaluation.training_return for evaluation in winner.evaluations]
+    longest = max(read_run(tmp_path).trials.values(), key=lambda trial: trial.index)
+    assert [event["trial"] for event in events(tmp_path, "started")].count(longest.id) > 1
+    returns = [evaluation.training_return for evaluation in longest.evaluations]
     assert returns == sorted(returns)
     assert returns[-1] > 5 * 5
