@@ -67,6 +67,17 @@ def test_at_a_ceiling_the_one_that_learns_sooner_wins_and_the_output_says_by_how
     )
 
 
+def test_a_clearly_higher_cost_does_not_win_by_learning_sooner():
+    def score(step):
+        return {"quick": -20_000, "good": -12_000 if step.progress > 0.5 else -500_000}[step.x]
+
+    spec = space({"choice": ["quick", "good"]}, search=GRID)
+
+    state = Simulation(spec, score, baseline="quick", chance=(-1_000_000, 20_000)).run()
+
+    assert ranking.best(state).params == {X: "good"}
+
+
 @pytest.mark.parametrize(("mode", "sign"), [("max", 1), ("min", -1)])
 def test_confirmation_sees_through_a_lucky_seed_and_the_test_has_seeds_of_its_own(mode, sign):
     def score(step):

@@ -8,8 +8,22 @@ from tunerl.runs.state import RunState
 # The margin by which a result must beat the random policy's score, in standard errors of that score. A trial's result
 # is as noisy, and comes from other episodes.
 _CLEAR_OF_CHANCE = 3
-# The gap that counts as a tie, as a share of the leader's gain over the random policy's score.
+# The gap that counts as a tie, as a share of the leader's `size_of_result`.
 TIE = 0.01
+
+
+def size_of_result(state: RunState, gain: float) -> float:
+    """The amount beside which a difference from this result is small or large. It is 0 if random play has no score.
+
+    That is the result's lead over random play, or its distance from zero if that is less. Random orders may cost a
+    shop a million, and good ones 12,000. A cost of 20,000 is then no tie, though both have 99% of that lead.
+
+    :param gain: The result, turned so that larger is better.
+    """
+    if state.chance is None:
+        return 0
+    lead = max(gain - state.metric.gain(state.chance), 0)
+    return min(lead, abs(gain))
 
 
 def could_be_chance(state: RunState, value: float) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from statistics import fmean
 
-from tunerl.findings.chance import TIE
+from tunerl.findings.chance import TIE, size_of_result
 from tunerl.runs.progress import scores_best_model
 from tunerl.runs.records import Evaluation, Point, Trial, mean_measures
 from tunerl.runs.state import RunState
@@ -113,8 +113,8 @@ def level_of_tie(state: RunState, trials: list[Trial]) -> float:
     gain = state.metric.gain
     best = max(feasible, key=lambda trial: gain(trial.curve[-1].score))
     best_gain = gain(best.curve[-1].score)
-    lead = 0 if state.chance is None else max(best_gain - gain(state.chance), 0)
-    return best_gain - max(TIE * lead, CLEAR_GAP * math.sqrt(2) * _error_of_score(state, best))
+    noise = CLEAR_GAP * math.sqrt(2) * _error_of_score(state, best)
+    return best_gain - max(TIE * size_of_result(state, best_gain), noise)
 
 
 def _error_of_score(state: RunState, trial: Trial) -> float:

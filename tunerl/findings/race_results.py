@@ -2,7 +2,7 @@
 
 import math
 
-from tunerl.findings.chance import TIE
+from tunerl.findings.chance import TIE, size_of_result
 from tunerl.findings.outcomes import level_of_tie, promise_of_point
 from tunerl.runs.records import Evaluation, Trial
 from tunerl.runs.state import RunState
@@ -89,10 +89,10 @@ def tie_margin(state: RunState) -> float:
     The best of many models is a little ahead by luck alone. Once a race has a winner there is no such margin, so that
     more time never gives a lower score.
     """
-    if state.winners or state.chance is None:
+    if state.winners:
         return 0
     best = max((peak(state, trial) for trial in state.in_phase("search")), default=-math.inf)
-    return TIE * max(best - state.metric.gain(state.chance), 0)
+    return TIE * size_of_result(state, best)
 
 
 def steps_to_repeat(trial: Trial) -> int:

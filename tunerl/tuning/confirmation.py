@@ -4,7 +4,7 @@ import math
 from statistics import fmean
 
 from tunerl.findings import outcomes, ranking
-from tunerl.findings.chance import TIE
+from tunerl.findings.chance import TIE, size_of_result
 from tunerl.findings.race_results import standing_of
 from tunerl.findings.seed_scores import fresh_trials, seed_scores
 from tunerl.planning.policy import LEAST_SEEDS
@@ -244,7 +244,7 @@ def _mean_gains(state: RunState, names: list[str], repeats: dict[str, list[Trial
 
 def _level_of_tie(state: RunState, means: dict[str, float], tie: float) -> float:
     best = max(means.values(), default=0)
-    return best if state.chance is None else best - tie * max(best - state.metric.gain(state.chance), 0)
+    return best - tie * size_of_result(state, best)
 
 
 def _count_misses(trials: list[Trial]) -> int:
