@@ -188,11 +188,11 @@ class Training:
 
     def _end_of_updates(self, time_limit: TimeLimit) -> float:
         options = self.config.eval
-        # After shorter evaluations, the last one may have to play the best model's episodes too.
-        episodes = (
-            options.episodes if options.episodes_before_last == options.episodes else 2 * options.episodes
-        )
-        return time_limit.end_of_updates(self.stopwatch.seconds, episodes * self.progress.episode_seconds)
+        episode_seconds = self.progress.episode_seconds
+        if options.episodes_before_last < options.episodes:
+            # The last evaluation may then have to play the best model too, whose episodes can be much longer.
+            episode_seconds += max(episode_seconds, self.progress.best_episode_seconds)
+        return time_limit.end_of_updates(self.stopwatch.seconds, options.episodes * episode_seconds)
 
     @property
     def steps_since_evaluation(self) -> int:
@@ -343,6 +343,7 @@ class Training:
         if is_best:
             self._best = self._deployed()
             progress.best_timesteps = steps
+            progress.best_episode_seconds = progress.episode_seconds
         evaluation = Evaluation(
             index=index,
             seed=self.seed,

@@ -24,6 +24,8 @@ class Progress:
     last_evaluation_seconds: float = 0.0
     episode_seconds: float = 0.0
     """What one episode took in the last evaluation."""
+    best_episode_seconds: float = 0.0
+    """What one took in the best model's evaluation."""
     last_evaluation_ended: float = 0.0
     """On the clock of `seconds`."""
     logs: LogPosition | None = None
