@@ -196,3 +196,14 @@ def test_the_space_of_a_long_training_holds_the_experts_values(algo, recipe):
     [point] = openers(space, [recipe | {"hyperparams.n_steps": 1024} if algo == "ppo" else recipe], {})
 
     assert {name: point[name] for name in recipe} == recipe
+
+
+@pytest.mark.parametrize(("engine", "has_more"), [("fast", True), ("sb3", False)])
+def test_a_slow_env_gets_more_updates_for_each_step_where_those_are_cheap(engine, has_more):
+    def updates_per_step(task):
+        first = portfolio("tqc", task, 200_000, engine)[0]
+        return first["hyperparams.gradient_steps"] / first["hyperparams.train_freq"] / first["env.n_envs"]
+
+    usual = updates_per_step(TaskKind(continuous=True))
+
+    assert (updates_per_step(TaskKind(continuous=True, is_slow=True)) > usual) == has_more

@@ -68,7 +68,7 @@ class Preflight:
         """The configs that the `auto` searcher begins with."""
         if not self.spec.search.has_openers:
             return []
-        configs = portfolio(self.spec.algo, self.env.kind, self.spec.total_timesteps)
+        configs = portfolio(self.spec.algo, self.env.kind, self.spec.total_timesteps, self.engine)
         return openers(Space(self.spec), configs, self.baseline)
 
     @property

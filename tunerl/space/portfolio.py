@@ -12,25 +12,29 @@ from tunerl.formats import yaml_io
 from tunerl.space.lengths import is_long, kin_of, scale_to_length
 from tunerl.space.neighbours import fitted
 from tunerl.space.space import Params, Space
+from tunerl.spec.algorithms import family
 from tunerl.spec.problems import Origin
 from tunerl.spec.task import TaskKind
 
 _BUFFER = "hyperparams.buffer_size"
+# An off-policy opener makes one update for each step of its vector env, so fewer envs mean more updates. Beside a slow
+# env, the fast engine's cost little. Two envs can still be stepped on two cores.
+_WITH_MORE_UPDATES = {"env.n_envs": 2}
 
 
-def portfolio(algo: str, task: TaskKind, steps: int) -> list[Params]:
+def portfolio(algo: str, task: TaskKind, steps: int, engine: str = "fast") -> list[Params]:
     """The configs for this algorithm and task, best first, scaled to a training of `steps` steps.
 
     Empty for an algorithm that has no portfolio.
     """
-    configs = _for_length(algo, task, steps)
+    configs = _for_length(algo, task, steps, engine)
     if task.has_own_units:
         # They were all chosen on actions near -1 to 1.
         return [config | {"env.scale_actions": True} for config in configs]
     return configs
 
 
-def _for_length(algo: str, task: TaskKind, steps: int) -> list[Params]:
+def _for_length(algo: str, task: TaskKind, steps: int, engine: str) -> list[Params]:
     """Chooses among the portfolios for images, short trainings and long ones, and scales the configs to `steps`."""
     image_configs, image_steps = _read("image_portfolio.yaml", algo, "any")
     if task.observations == "image" and image_configs:
@@ -46,6 +50,8 @@ def _for_length(algo: str, task: TaskKind, steps: int) -> list[Params]:
     short_configs = _scale_configs(algo, short_configs, steps / short_steps)
     if not task.is_slow:
         return long_configs + short_configs
+    if engine == "fast" and family(algo) == "off_policy":
+        long_configs = [config | _WITH_MORE_UPDATES for config in long_configs]
     # The configs for short trainings make more updates for each step, which costs little beside a slow env.
     # So the two kinds take turns.
     alternating = chain.from_iterable(zip_longest(long_configs, short_configs))
