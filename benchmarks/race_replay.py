@@ -1,12 +1,13 @@
 """Compares rules for the race of `goal: agent`, by running the real race over recorded learning curves.
 
-    python benchmarks/race_replay.py [--curves long|short] [--workers 2 8 64] [--races 20]
+    python benchmarks/race_replay.py [--curves long|early|short] [--workers 2 8 64] [--races 20]
 
 Each recorded training is stretched to the time of a finalist. A race draws its entrants from a task's trainings, and
 every rule gets the same draws. The score is the mean of the three best evaluations that the winner reached, where 0 is
 the task's lowest evaluation and 100 its best such score.
 
     long    The trainings of four minutes in long_curves/. There are too few for more than two workers.
+    early   The first 15% of those. A race gets that far with plain SB3, or with a slow env.
     short   The better half of the configs in curves/, by their other seeds. They stand in for openers.
 """
 
@@ -35,6 +36,7 @@ from racing import race
 
 HERE = Path(__file__).parent
 BUDGET = 600
+EARLY_SHARE = 0.15
 RULES: dict[str, dict[str, Any]] = {
     "The default": {},
     "No trend: the level alone": {"optimism": 0},
@@ -45,6 +47,7 @@ RULES: dict[str, dict[str, Any]] = {
     "Twice as many losers": {"last_losers_per_worker": 1},
     "Two cuts": {"cuts": 2},
     "No probing: one config for each worker": {"entrants": "workers"},
+    "No trial counts as stalled": {"stall_share": 0},
     "No place kept for each family of algorithms": {"keeps_families": False},
     "Ranked by evaluations alone": {"signal": "evaluation"},
     "Ranked by training returns alone": {"signal": "training"},
@@ -76,7 +79,8 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
     return list(map(json.loads, path.read_text().splitlines()))
 
 
-def long_recordings(path: Path) -> list[Recording]:
+def long_recordings(path: Path, part: float = 1) -> list[Recording]:
+    """An env's recordings, of which a finalist plays the first `part`."""
     recordings = []
     for row in read_lines(path):
         returns = list(map(fmean, row["returns"]))
@@ -84,7 +88,7 @@ def long_recordings(path: Path) -> list[Recording]:
             own if value is None else value
             for value, own in zip(row["training_return"], returns, strict=True)
         ]
-        shares = [seconds / row["seconds"][-1] for seconds in row["seconds"]]
+        shares = [seconds / row["seconds"][-1] / part for seconds in row["seconds"]]
         recordings.append(Recording(shares, returns, trained, family(row["config"]["algo"])))
     return recordings
 
@@ -133,14 +137,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--curves", choices=("long", "short"), default="long")
+    parser.add_argument("--curves", choices=("long", "early", "short"), default="long")
     parser.add_argument("--workers", type=int, nargs="+", default=[2])
     parser.add_argument("--races", type=int, default=20, help="for each task and rule")
     options = parser.parse_args()
-    if options.curves == "long":
-        tasks = list(map(long_recordings, sorted((HERE / "long_curves").glob("*.jsonl"))))
-    else:
+    if options.curves == "short":
         tasks = list(map(short_recordings, own_landscapes()))
+    else:
+        part = EARLY_SHARE if options.curves == "early" else 1
+        tasks = [long_recordings(path, part) for path in sorted((HERE / "long_curves").glob("*.jsonl"))]
     print(f"| Rule | {' | '.join(f'{workers} workers' for workers in options.workers)} |")
     print(f"|---|{'---:|' * len(options.workers)}")
     usual: dict[int, list[float]] = {}

@@ -129,6 +129,31 @@ def test_a_family_that_never_learns_gives_up_its_place(workers, most):
     assert ranking.winner(state).seconds > 300
 
 
+def with_a_trap(trap_level, **options):
+    """A race in which the opener 0.9 is at this level at once, and stays there. The others rise slowly."""
+    return race(
+        lambda trial, seconds: trap_level if x_of(trial) == 0.9 else 30 * x_of(trial) * math.sqrt(seconds),
+        workers=2,
+        openers=OPENERS,
+        **options,
+    ).run()
+
+
+def test_a_trial_that_stalls_at_once_leaves_its_time_to_those_that_will_pass_it():
+    state = with_a_trap(300)
+
+    assert by_x(state, 0.9).seconds < 100
+    assert winners_x(state) == 0.8
+    assert ranking.winner(state).seconds > 300
+
+
+def test_a_trial_that_stalls_above_all_others_still_wins():
+    state = with_a_trap(3000)
+
+    assert winners_x(state) == 0.9
+    assert ranking.winner(state).seconds > 300
+
+
 def with_env_share(share, curve, workers=2):
     """A race on eight envs that take this share of a training's time, and that can be stepped on several cores."""
     timing = StepTiming(share / STEPS_A_SECOND, slowdown=1, exchange_seconds=0, envs_per_process=1)
@@ -489,3 +514,14 @@ def test_of_two_models_that_nearly_tie_the_one_that_trained_longer_wins(lead, is
     state = race(curve, workers=2, openers=OPENERS).run()
 
     assert winners_x(state) == (0.8 if is_longest else 0.9)
+
+
+def test_a_clearly_higher_cost_is_no_tie_however_much_random_play_costs():
+    def curve(trial, seconds):
+        if x_of(trial) == 0.9:
+            return -12_000 - seconds * 20 if seconds < 120 else -500_000
+        return -18_000 + seconds if x_of(trial) == 0.8 else -100_000
+
+    state = race(curve, workers=2, openers=OPENERS, chance=(-1_000_000, 20_000)).run()
+
+    assert winners_x(state) == 0.9

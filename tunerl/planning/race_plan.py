@@ -28,6 +28,8 @@ class RacePolicy:
     """A trial's level is the best of so many evaluations, so that one dip does not cost it its place."""
     optimism: float = 1.0
     """The share of its latest gain that a trial is expected to repeat, each time that its training doubles."""
+    stall_share: float = 0.03
+    """A trial has stalled if its evaluations have stayed within this share of each other for half of its training."""
     keeps_families: bool = True
     """Whether each family of algorithms keeps a place for the first half of the race."""
     least_speedup: float = 1.15

@@ -13,7 +13,7 @@ from tunerl.runs.records import Horizon, Trial
 from tunerl.space.space import Params
 from tunerl.spec.config import evaluations_that_fit
 from tunerl.tuning.phase import NewTrial, Phase, RunContext
-from tunerl.tuning.race_standings import Standings
+from tunerl.tuning.race_standings import Standings, has_stalled
 from tunerl.tuning.search_phase import next_search_trial
 
 # A trial that trains by the clock must end by itself before `search.trial_timeout` ends it as a failure.
@@ -79,7 +79,7 @@ class RacePhase(Phase):
         """A trial that trains ahead on a spare worker, if the next cut now waits for a trial that has none."""
         if race.is_final or len(self.busy) < self.state.workers or self.wanted() is None:
             return []
-        ahead = [trial for trial in running if trial.index >= race.plan.cuts[race.cuts_made].after]
+        ahead = [trial for trial in running if self._is_ready_for_cut(race, trial)]
         return ahead[:1]
 
     def pause_after(self, trial: Trial) -> int | None:
@@ -149,7 +149,13 @@ class RacePhase(Phase):
         """The trials of the field that have yet to reach the next cut, or the end."""
         if race.is_final:
             return self._field(race)
-        return [trial for trial in self._field(race) if trial.index < race.plan.cuts[race.cuts_made].after]
+        return [trial for trial in self._field(race) if not self._is_ready_for_cut(race, trial)]
+
+    def _is_ready_for_cut(self, race: Race, trial: Trial) -> bool:
+        """Whether the trial has trained as far as the next cut asks, or has shown that it would get no further."""
+        return trial.index >= race.plan.cuts[race.cuts_made].after or has_stalled(
+            self.state, trial, self._policy
+        )
 
     def _lacks_trials(self, race: Race) -> bool:
         """Whether a new trial is to start: as an entrant, or on a worker for which no waiting trial is left."""

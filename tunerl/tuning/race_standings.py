@@ -1,9 +1,9 @@
 """Which trials of a race deserve its workers."""
 
 import math
-from itertools import chain
 
-from tunerl.findings.outcomes import promise
+from tunerl.findings.chance import could_be_chance, size_of_result
+from tunerl.findings.outcomes import promise, promise_of_point
 from tunerl.planning.race_plan import RacePolicy
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
@@ -52,6 +52,19 @@ def has_collapsed(values: list[float], window: int) -> bool:
     return level(values, window) < (values[0] + max(values)) / 2
 
 
+def has_stalled(state: RunState, trial: Trial, policy: RacePolicy) -> bool:
+    """Whether the trial has learnt something, and has then hardly changed for half of its training.
+
+    Many tasks have such a trap: a robot stands still, or a trader never trades. A trial that finds it leads early on,
+    and seldom gets further. Training returns are left out, as they go on rising while the exploration noise shrinks.
+    """
+    if len(trial.curve) < policy.window or could_be_chance(state, trial.curve[-1].value):
+        return False
+    recent = trial.curve[-max(policy.window, len(trial.curve) // 2) :]
+    gains = [state.metric.gain(promise_of_point(state, point)) for point in recent]
+    return max(gains) - min(gains) < policy.stall_share * size_of_result(state, max(gains))
+
+
 def outlook(values: list[float], evaluations_left: float, window: int, optimism: float) -> float:
     """The level that a trial with these results may reach if it trains for the rest of the race.
 
@@ -88,10 +101,13 @@ class Standings:
     def for_cut(self, trials: list[Trial]) -> list[Trial]:
         """The trials in the order in which they pass a cut: by turns the best now, and the most promising.
 
-        An outlook overrates a noisy trial that is far behind, and a level overrates one that is stuck.
+        An outlook overrates a noisy trial that is far behind, and a level overrates one that is stuck. So a trial that
+        has stalled passes only by its outlook.
         """
         by_level = sorted(trials, key=lambda trial: (self._level(trial), _tiebreak(trial)), reverse=True)
-        in_turns = chain.from_iterable(zip(by_level, self.by_outlook(trials), strict=True))
+        in_turns = []
+        for high, promising in zip(by_level, self.by_outlook(trials), strict=True):
+            in_turns += [promising] if self._has_stalled(high) else [high, promising]
         return self._with_variety(list({trial.id: trial for trial in in_turns}.values()))
 
     def by_claim(self, leaders: list[Trial], waiting: list[Trial]) -> list[Trial]:
@@ -124,7 +140,7 @@ class Standings:
 
         On-policy and off-policy algorithms start at such different paces that early results can't rank them. One may
         settle at once on doing nothing, while the other falls over for minutes and then goes far beyond it. So a family
-        counts as untried while the time left would more than double its longest training.
+        counts as untried while the time left would more than double its longest training, unless that has stalled.
         """
         if not self._policy.keeps_families:
             return []
@@ -135,13 +151,18 @@ class Standings:
 
     def _is_untried(self, members: list[Trial]) -> bool:
         furthest = max(members, key=lambda trial: trial.index)
-        return furthest.index < self._left_for(furthest)
+        return furthest.index < self._left_for(furthest) and not self._has_stalled(furthest)
 
     def _finalist(self, leaders: list[Trial]) -> Trial | None:
         """The leader that is to train for a finalist's share of the budget: the most promising that still can."""
         state = self._state
+        best_level = max(map(self._level, leaders), default=-math.inf)
         # One that plays all episodes may have kept its place only to have its best model scored.
         leaders = [trial for trial in leaders if not trial.horizon.plays_all_episodes]
+        # One that has stalled below another will not be the agent, however long it trains.
+        leaders = [
+            trial for trial in leaders if self._level(trial) == best_level or not self._has_stalled(trial)
+        ]
         seconds_left = (self._evaluations_left or 0) * (state.header.evaluation_interval or 0)
         share = self._policy.finalist_share * state.deadline
         in_time = [trial for trial in leaders if trial.seconds + seconds_left >= share]
@@ -163,9 +184,14 @@ class Standings:
     def _level(self, trial: Trial) -> float:
         return level(results(self._state, trial), self._policy.window)
 
+    def _has_stalled(self, trial: Trial) -> bool:
+        return has_stalled(self._state, trial, self._policy)
+
     def _outlook(self, trial: Trial) -> float:
         if trial.restarted and not trial.curve:
             return math.inf  # the user has asked for it
+        if self._has_stalled(trial):
+            return self._level(trial)
         values = results(self._state, trial)
         return outlook(values, self._left_for(trial), self._policy.window, self._policy.optimism)
 
