@@ -12,9 +12,7 @@ _SHARE_OF_LAST = 0.03
 LEAST_EARLY_EPISODES = 2
 _LEAST_EPISODES = 3
 _USUAL_EPISODES = 10
-# Cheap episodes are often noisy ones, as in trading. Many of them choose the right model, and narrow its interval.
-_MOST_EPISODES = 500
-_MOST_EARLY_EPISODES = 50
+_MOST_EPISODES = 50
 
 
 @dataclass(frozen=True)
@@ -66,6 +64,5 @@ def plan_race_evaluations(
         (early_episodes or LEAST_EARLY_EPISODES) * usual_episode / early_share,
     )
     if early_episodes is None:
-        affordable = early_share * interval / longest_episode
-        early_episodes = max(min(math.floor(affordable), _MOST_EARLY_EPISODES), LEAST_EARLY_EPISODES)
+        early_episodes = max(math.floor(early_share * interval / longest_episode), LEAST_EARLY_EPISODES)
     return RaceEvaluations(episodes, min(early_episodes, episodes), interval)
