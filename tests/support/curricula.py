@@ -22,8 +22,11 @@ class Levels(Toy):
     def make_harder(self):
         self.level += 1
 
-    def set_wind(self, wind):
-        self.wind = wind
+    def set_param(self, name, value):
+        setattr(self, name, value)
+
+    def attach(self, settings):
+        self.settings = settings
 
     def reset(self, **kwargs):
         self.pay = float(self.level)
@@ -51,6 +54,7 @@ class Curriculum(BaseCallback):
 
     def _on_training_start(self):
         self.lock = threading.Lock()
+        self.training_env.env_method("set_param", "wind", 0.5)
 
     def _on_step(self):
         self.logger.record("level", self.level)
@@ -66,9 +70,13 @@ class Curriculum(BaseCallback):
         self.training_env.env_method("make_harder")
 
 
+def first_env(callback):
+    return callback.training_env.get_attr("unwrapped")[0]
+
+
 class ReachesIn(Curriculum):
     def raise_level(self):
-        self.training_env.envs[0].unwrapped.level += 1
+        first_env(self).level += 1
 
 
 class Annealer(BaseCallback):
@@ -77,29 +85,67 @@ class Annealer(BaseCallback):
     has_switched = False
 
     def _on_step(self):
-        self.training_env.env_method("set_wind", self.num_timesteps / 10)
+        self.training_env.env_method("set_param", "wind", self.num_timesteps / 10)
         if not self.has_switched:
             self.has_switched = True
+            self.training_env.env_method("set_param", "level", 7)
             self.model.ent_coef = 0.125
             self.model.lr_schedule = lambda _: 0.004
             self.training_env.set_attr("note", "second", indices=1)
         return True
 
 
-class Reporter(BaseCallback):
-    """Asks the env for figures and files, and holds on to things that no checkpoint may have."""
+class Unfreezer(BaseCallback):
+    """Trains only the last layer at first. Then it frees the others, and holds on to them."""
 
-    def __init__(self, key=None):
+    def _on_training_start(self):
+        self.rate = None
+        self.model.policy.mlp_extractor.requires_grad_(False)
+
+    def _on_step(self):
+        if self.rate is None and self.num_timesteps > 16:
+            self.rate = 0.002
+            self.layers = self.model.policy.mlp_extractor.requires_grad_(True)
+            self.schedule = lambda _: self.rate
+        return True
+
+
+class Sharer(BaseCallback):
+    """Gives the env a dict at the start, and changes that later."""
+
+    def __init__(self):
         super().__init__()
-        self.key = key
+        self.settings = {"level": 0}
+
+    def _on_training_start(self):
+        self.training_env.env_method("attach", self.settings)
 
     def _on_step(self):
         return True
 
     def on_evaluation(self, evaluation):
+        self.settings["level"] += 1
+
+
+class Hoarder(Curriculum):
+    """Also keeps something that no checkpoint may have."""
+
+    def __init__(self, what, key=None):
+        super().__init__()
+        self.what = what
+        self.key = key
+
+    def raise_level(self):
+        super().raise_level()
+        things = {"frames": os.urandom(11_000_000), "secret": f"Bearer {self.key}", "lock": threading.Lock()}
+        self.hoard = things[self.what]
+
+
+class Reporter(Curriculum):
+    """Also asks the env for figures and files."""
+
+    def on_evaluation(self, evaluation):
+        super().on_evaluation(evaluation)
         folder = tunerl.current_trial().folder
         self.training_env.env_method("save_history", folder / f"history-{evaluation.index}.txt")
         self.lengths = self.training_env.env_method("mean_length")
-        self.policy = self.model.policy
-        self.frames = os.urandom(11_000_000)
-        self.header = f"Bearer {self.key}"

@@ -8,6 +8,7 @@ from driving import events, saved_training, tiny, training_of, without_ray
 import tunerl
 from tunerl.runs.journal import read_run
 from tunerl.spacefile.loading import load_spec
+from tunerl.training import env_calls
 
 pytestmark = pytest.mark.usefixtures("unforked")
 
@@ -67,7 +68,18 @@ def test_new_arguments_hold_as_in_a_population(tmp_path):
         assert training.model.env.get_attr("level") == [2]
 
 
-def test_changes_to_the_model_and_to_single_envs_are_kept(tmp_path):
+def test_a_value_that_a_population_has_changed_wins_over_the_callbacks(tmp_path):
+    saved = checkpoint_after_two(tmp_path, space("curricula.Annealer", {"n_envs": 2}))
+    config = space("curricula.Annealer", {"n_envs": 2}, hyperparams={"ent_coef": 0.02})
+
+    with continued(tmp_path, config, saved) as training:
+        advance(training, 3)
+
+        assert training.model.ent_coef == 0.02
+
+
+def test_changes_to_the_model_and_to_single_envs_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(env_calls, "_MOST_CALLS", 3)
     config = space("curricula.Annealer", {"n_envs": 2})
     saved = checkpoint_after_two(tmp_path, config)
 
@@ -76,34 +88,72 @@ def test_changes_to_the_model_and_to_single_envs_are_kept(tmp_path):
         model = training.model
 
         assert (model.ent_coef, model.policy.optimizer.param_groups[0]["lr"]) == (0.125, 0.004)
+        assert model.env.get_attr("level") == [7, 7]
         assert model.env.get_attr("note", indices=1) == ["second"]
         assert not hasattr(model.env.envs[0], "note")
 
 
-def test_reports_are_not_repeated_and_secrets_are_not_kept(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("BROKER_KEY", "k3y-0f-the-br0ker")
-    config = space({"curricula.Reporter": {"key": {"from_env": "BROKER_KEY"}}})
+def test_freed_layers_stay_free_and_a_closure_reads_the_new_callback(tmp_path):
+    config = space("curricula.Unfreezer", engine="sb3")
+    saved = checkpoint_after_two(tmp_path, config)
+
+    with continued(tmp_path, config, saved) as training:
+        advance(training, 3)
+        [callback] = training._callbacks
+        callback.rate = 0.005
+
+        assert all(weight.requires_grad for weight in training.model.policy.parameters())
+        assert callback.layers is training.model.policy.mlp_extractor
+        assert callback.schedule(1) == 0.005
+
+
+def test_a_dict_that_is_shared_with_the_env_stays_shared(tmp_path):
+    config = space("curricula.Sharer")
+    saved = checkpoint_after_two(tmp_path, config)
+
+    with continued(tmp_path, config, saved) as training:
+        advance(training, 3)
+
+        assert training.model.env.get_attr("settings") == [{"level": 3}]
+
+
+def test_a_call_that_only_reports_does_no_harm(tmp_path, capsys):
+    config = space("curricula.Reporter")
     saved = checkpoint_after_two(tmp_path, config)
 
     with continued(tmp_path, config, saved) as training:
         training.train_to(training.model.num_timesteps + 1)
-        [callback] = training._callbacks
 
-        assert callback.lengths == [5]
-        assert not {"policy", "frames", "header"} & vars(callback).keys()
-    assert b"k3y" not in saved.callbacks
+        assert training.model.env.get_attr("level") == [2]
     assert (tmp_path / "logs" / "history-2.txt").read_text() == "6 episodes"
     assert "`mean_length` could not be repeated" in capsys.readouterr().out
 
 
-def test_a_callback_that_reaches_into_the_envs_starts_anew_with_them(tmp_path):
-    config = space({"curricula.ReachesIn": {"top": 2}})
+@pytest.mark.parametrize(
+    ("callback", "reason"),
+    [
+        ("curricula.ReachesIn", "uses `envs` or `unwrapped`"),
+        ({"curricula.Hoarder": {"what": "frames"}}, "Hoarder.hoard can't be stored"),
+        ({"curricula.Hoarder": {"what": "lock"}}, "Hoarder.hoard can't be stored"),
+        (
+            {"curricula.Hoarder": {"what": "secret", "key": {"from_env": "KEY"}}},
+            "Hoarder.hoard can't be stored",
+        ),
+    ],
+)
+def test_where_a_change_can_not_be_kept_the_callback_and_the_envs_start_anew_together(
+    tmp_path, monkeypatch, capsys, callback, reason
+):
+    monkeypatch.setenv("KEY", "k3y-0f-the-br0ker")
+    config = space(callback)
     saved = checkpoint_after_two(tmp_path, config)
 
     with continued(tmp_path, config, saved) as training:
         advance(training, 3)
 
         assert training.model.env.get_attr("level") == [training._callbacks[0].level] == [1]
+    assert saved.callbacks is None
+    assert reason in capsys.readouterr().out
 
 
 def test_an_env_that_is_reopened_for_each_evaluation_keeps_its_level(tmp_path):
@@ -114,6 +164,7 @@ def test_an_env_that_is_reopened_for_each_evaluation_keeps_its_level(tmp_path):
         training.train_to(training.config.mark(4))
 
         assert training.model.ep_info_buffer[-1]["r"] == 3 * 5
+        assert training.model.env.get_attr("wind") == [0.5]
 
 
 def test_a_race_never_takes_a_trial_back_to_an_easier_level(tmp_path):

@@ -1,34 +1,43 @@
 """Carries what a user's callbacks have changed from one checkpoint into the training that goes on from it."""
 
-import inspect
 import pickle
-from contextlib import suppress
+from collections import deque
+from collections.abc import Collection
+from inspect import signature
 from typing import Any, TypedDict
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from tunerl.training.callbacks import with_members
+from tunerl.errors import cause_of
+from tunerl.spec.values import is_number
+from tunerl.training.callbacks import reaches_into_envs, with_members
 from tunerl.training.continuing import begin_new_episodes
-from tunerl.training.detached_pickles import pickle_detached
 from tunerl.training.env_calls import EnvCall, EnvCalls
-
-# Pickled values, by the name of their attribute.
-Attributes = dict[str, bytes]
+from tunerl.training.live_objects import LiveObjects
+from tunerl.training.models import weights
 
 # SB3 sets these on every callback.
 _SET_BY_SB3 = {"locals", "globals", "model", "parent", "num_timesteps"}
 # SB3 derives these from hyperparameters, so a callback has to replace them to change a rate.
 _SCHEDULES = {"lr_schedule", "exploration_schedule"}
 
+# For each attribute that has changed: its pickle, and its value at the start of training if that was a number.
+Changes = dict[str, tuple[bytes, float | None]]
+
 
 class CallbackState(TypedDict):
     """All that callbacks have changed since the start of a training. Its pickle names no class of tunerl."""
 
-    callbacks: dict[tuple[int, str], Attributes]
-    """By each callback's position and class name."""
-    model: Attributes
+    changes: dict[str, Changes]
+    """Of the model and of each callback, by its label."""
+    trainable: list[bool]
+    """Which of the model's weights are not frozen."""
     env_calls: list[EnvCall]
+
+
+class _NotKept(Exception):
+    """A change that no checkpoint can hold. The message says which."""
 
 
 class CallbackKeeper(BaseCallback):
@@ -38,8 +47,8 @@ class CallbackKeeper(BaseCallback):
     own `level` to 2, and called `env_method("make_harder")` twice. The new callback then gets that `level`, and the
     new envs get those two calls.
 
-    Only changes after the callbacks' `on_training_start` are kept. So the files and connections that a callback
-    opens there are its own, and population-based training can give it other arguments.
+    Only changes after the callbacks' `on_training_start` are kept, so the files that a callback opens there are its
+    own. And either all changes are kept or none, as a callback that remembers making one will not make it again.
 
     :param envs: The innermost training VecEnv.
     :param earlier: What `to_bytes` gave at the checkpoint, if the training goes on from one.
@@ -47,85 +56,148 @@ class CallbackKeeper(BaseCallback):
 
     needs_steps = False
 
-    def __init__(self, callbacks: list[BaseCallback], envs: VecEnv, seed: int, earlier: bytes | None) -> None:
+    def __init__(
+        self, callbacks: list[BaseCallback], model: Any, envs: VecEnv, seed: int, earlier: bytes | None
+    ) -> None:
         super().__init__()
-        members = enumerate(with_members(callbacks))
-        self._callbacks = {(position, type(member).__name__): member for position, member in members}
-        self._envs = envs
+        self._members = with_members(callbacks)
         self._seed = seed
         self._earlier = earlier
-        self._env_calls: EnvCalls | None = None
+        self._env_calls = EnvCalls(envs, LiveObjects(model, self._members))
+        self._calls_at_start: list[EnvCall] = []
+        self._watched: dict[str, _Attributes] = {}
+        self._has_explained = False
 
     def _on_training_start(self) -> None:
-        self._at_start = {key: _attributes_of(callback) for key, callback in self._callbacks.items()}
-        self._settings_at_start = _settings_of(self.model)
-        self._env_calls = EnvCalls(self._envs)
+        # Again, as `learn()` has made further parts of the model by now.
+        live = self._env_calls.live = LiveObjects(self.model, self._members)
+        self._calls_at_start = self._env_calls.take()
+        self._watched["the model"] = _Hyperparameters(self.model, live)
+        for position, member in enumerate(self._members):
+            self._watched[f"callback {position}, {type(member).__name__}"] = _Attributes(member, live)
         if self._earlier is not None:
-            self._restore(pickle.loads(self._earlier), self._env_calls)
+            self._restore(pickle.loads(self._earlier))
 
     def _on_step(self) -> bool:
         return True
 
-    def _restore(self, state: CallbackState, env_calls: EnvCalls) -> None:
-        for key, callback in self._callbacks.items():
-            _set_attributes(callback, state["callbacks"].get(key, {}))
-        _set_attributes(self.model, state["model"])
+    def _restore(self, state: CallbackState) -> None:
+        try:
+            loaded = {
+                label: self._watched[label].load(changes) for label, changes in state["changes"].items()
+            }
+        except Exception as error:  # the user's code has changed since
+            print(f"tunerl: the callbacks start anew, as their state can't be loaded: {cause_of(error)}")
+            return
+        for label, values in loaded.items():
+            self._watched[label].restore(values)
+        for tensor, is_trainable in zip(weights(self.model), state["trainable"], strict=False):
+            tensor.requires_grad_(is_trainable)
         if state["env_calls"]:
-            env_calls.repeat(state["env_calls"])
-            env_calls.add(state["env_calls"])
+            self._env_calls.repeat(state["env_calls"])
+            for call in state["env_calls"]:
+                self._env_calls.add(call)
             begin_new_episodes(self.model, self._seed)
 
     def repeat_env_calls(self) -> None:
         """Tells envs that have been opened anew what the closed ones were told."""
-        if self._env_calls is not None:
-            self._env_calls.repeat(self._env_calls.recorded)
+        self._env_calls.repeat(self._calls_at_start + self._env_calls.recorded)
 
     def to_bytes(self) -> bytes | None:
-        if self._env_calls is None:  # training has yet to start
+        """The state for a checkpoint, or None if the callbacks will have to start anew."""
+        if not self._watched:  # training has yet to start
             return self._earlier
-        callbacks = {}
-        for key, callback in self._callbacks.items():
-            callbacks[key] = dict(_attributes_of(callback).items() - self._at_start[key].items())
-        settings = _settings_of(self.model)
-        replaced = {
-            name: value for name, value in settings.items() if value is not self._settings_at_start.get(name)
-        }
-        state = CallbackState(
-            callbacks=callbacks, model=_pickled(replaced), env_calls=self._env_calls.recorded
+        try:
+            return pickle.dumps(self._state())
+        except _NotKept as error:
+            if not self._has_explained:
+                print(
+                    f"tunerl: after a pause, the callbacks and what they have set will start anew: {error}."
+                )
+            self._has_explained = True
+            return None
+
+    def _state(self) -> CallbackState:
+        if reaches_into_envs(self._members):
+            raise _NotKept(
+                "a callback uses `envs` or `unwrapped`, where tunerl sees only env_method and set_attr"
+            )
+        if self._env_calls.missed is not None:
+            raise _NotKept(f"the arguments of `{self._env_calls.missed}` can't be stored")
+        return CallbackState(
+            changes={label: watched.changes() for label, watched in self._watched.items()},
+            trainable=[tensor.requires_grad for tensor in weights(self.model)],
+            env_calls=self._env_calls.recorded,
         )
-        return pickle.dumps(state)
 
     def close(self) -> None:
-        if self._env_calls is not None:
-            self._env_calls.stop()
+        self._env_calls.stop()
 
 
-def can_be_kept(callbacks: list[BaseCallback]) -> bool:
-    """Whether there are callbacks, and none reaches into the envs as in `training_env.envs[0]`.
+class _Attributes:
+    """A callback's attributes, and how they have changed since this was made."""
 
-    Such a change is not recorded. A callback that remembered making it would not make it again.
+    def __init__(self, owner: object, live: LiveObjects) -> None:
+        self._owner = owner
+        self._live = live
+        self._at_start = self._values()
+        self._pickles_at_start = {name: live.dumps(value) for name, value in self._at_start.items()}
+
+    def _names(self) -> Collection[str]:
+        return vars(self._owner).keys() - _SET_BY_SB3
+
+    def _values(self) -> dict[str, Any]:
+        return {name: vars(self._owner)[name] for name in self._names()}
+
+    def _number_at_start(self, name: str) -> float | None:
+        value = self._at_start.get(name)
+        return value if is_number(value) else None
+
+    def changes(self) -> Changes:
+        """Raises _NotKept if a changed value can't be stored."""
+        changes = {}
+        for name, value in self._values().items():
+            pickled = self._live.dumps(value)
+            is_same_object = name in self._at_start and value is self._at_start[name]
+            if pickled == self._pickles_at_start.get(name) and (pickled is not None or is_same_object):
+                continue
+            if pickled is None:
+                raise _NotKept(f"{type(self._owner).__name__}.{name} can't be stored")
+            changes[name] = pickled, self._number_at_start(name)
+        return changes
+
+    def load(self, changes: Changes) -> dict[str, Any]:
+        """The values to restore. A number that has started from another value is left out: a population chose that."""
+        return {
+            name: self._live.loads(pickled)
+            for name, (pickled, number_at_start) in changes.items()
+            if number_at_start == self._number_at_start(name)
+        }
+
+    def restore(self, values: dict[str, Any]) -> None:
+        attributes = vars(self._owner)
+        for name, value in values.items():
+            if not _refill(attributes.get(name), value):
+                attributes[name] = value
+
+
+def _refill(fresh: Any, saved: Any) -> bool:
+    """Puts a saved container's items into the fresh one, which the callback may have shared with an env at the start.
+
+    :return: False if they are no containers of one type.
     """
-    classes = {base for callback in with_members(callbacks) for base in type(callback).__mro__}
-    methods = [method for base in classes for method in vars(base).values() if inspect.isfunction(method)]
-    return bool(callbacks) and not any("envs" in method.__code__.co_names for method in methods)
+    if type(fresh) is not type(saved) or fresh is saved or not isinstance(saved, dict | set | list | deque):
+        return False
+    fresh.clear()
+    if isinstance(saved, dict | set):
+        fresh.update(saved)
+    else:
+        fresh.extend(saved)
+    return True
 
 
-def _attributes_of(callback: BaseCallback) -> Attributes:
-    return _pickled({name: value for name, value in vars(callback).items() if name not in _SET_BY_SB3})
+class _Hyperparameters(_Attributes):
+    """Those attributes of a model that are settings, as opposed to what it learns and counts."""
 
-
-def _settings_of(model: Any) -> dict[str, Any]:
-    """The model's hyperparameters, as opposed to what it learns and counts."""
-    names = {*inspect.signature(type(model)).parameters, *_SCHEDULES}
-    return {name: value for name, value in vars(model).items() if name in names}
-
-
-def _pickled(values: dict[str, Any]) -> Attributes:
-    pickles = {name: pickle_detached(value) for name, value in values.items()}
-    return {name: pickled for name, pickled in pickles.items() if pickled is not None}
-
-
-def _set_attributes(owner: object, attributes: Attributes) -> None:
-    for name, pickled in attributes.items():
-        with suppress(ImportError, AttributeError):  # the user has since renamed or removed its class
-            vars(owner)[name] = pickle.loads(pickled)
+    def _names(self) -> Collection[str]:
+        return vars(self._owner).keys() & {*signature(type(self._owner)).parameters, *_SCHEDULES}

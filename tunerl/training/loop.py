@@ -20,7 +20,7 @@ from tunerl.runs.records import Evaluation
 from tunerl.runs.trial_store import Checkpoint
 from tunerl.spec.config import TrainConfig
 from tunerl.training.best_model import BestModelContest
-from tunerl.training.callback_state import CallbackKeeper, can_be_kept
+from tunerl.training.callback_state import CallbackKeeper
 from tunerl.training.callbacks import make_callbacks, with_members
 from tunerl.training.context import TrialContext, within
 from tunerl.training.continuing import begin_new_episodes, resume_model
@@ -152,9 +152,9 @@ class Training:
             self._thread_user = SecondThreadUser(resources.enter_context(closing(SecondThread())))
         self._callbacks = make_callbacks(config)
         self._keeper: CallbackKeeper | None = None
-        if can_be_kept(self._callbacks):
+        if self._callbacks:
             earlier = saved.callbacks if saved else None
-            self._keeper = CallbackKeeper(self._callbacks, self._envs, self.seed, earlier)
+            self._keeper = CallbackKeeper(self._callbacks, self.model, self._envs, self.seed, earlier)
             resources.callback(self._keeper.close)
         self._learning = PausableLearning(self.model, config.total_timesteps, self._all_callbacks())
         resources.callback(self._end_learning)
