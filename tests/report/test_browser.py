@@ -387,11 +387,7 @@ def test_a_race_is_shown_by_the_clock_with_the_agents_score(page, tmp_path):
     expect(page.locator("#agent-score")).to_contain_text(re.compile(r"400\s+95%: 380 to 410\s+on 30 fresh"))
     expect(page.locator("#race")).to_be_in_viewport()
     drawn = traces(page, "race")
-    assert drawn.keys() == {"winner", "finalist", "left behind", "baseline", "the agent, on fresh episodes"}
-    assert (
-        drawn["winner"]["x"][-2]
-        == drawn["the agent, on fresh episodes"]["x"][0]
-        == pytest.approx(10, rel=0.03)
-    )
+    assert drawn.keys() == {"winner", "finalist", "left behind", "baseline", "the exported agent"}
+    assert drawn["winner"]["x"][-2] == drawn["the exported agent"]["x"][0] == pytest.approx(10, rel=0.03)
     expect(page.locator("#parameters")).to_be_hidden()
     expect(page.locator(".settings .baseline")).to_have_count(0)

@@ -29,7 +29,15 @@ from tunerl.report.several_envs import score_on_env
 from tunerl.report.terminal_board import tally
 from tunerl.report.verdict import env_caveats, failed_seeds, score_text
 from tunerl.report.winner_history import describe_changes, describe_tests
-from tunerl.report.wording import algo_name, count, duration, number, own_score_label, shortened
+from tunerl.report.wording import (
+    algo_name,
+    count,
+    duration,
+    number,
+    own_score_label,
+    scoring_episode,
+    shortened,
+)
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.records import FAILED_STATES
 from tunerl.runs.state import RunState
@@ -140,7 +148,8 @@ def _scores(state: RunState, best: Best) -> list[_Part]:
     label = own_score_label(state, "final" if state.is_race else objective)
     unit = "" if label == "mean_reward" else f" in {label}"
     if state.is_race and best.agent is not None:
-        text = f"{agent_score_text(best.agent)}{unit} on {count(best.agent.episodes, 'fresh episode')}"
+        episodes = count(best.agent.episodes, scoring_episode(state.experiment))
+        text = f"{agent_score_text(best.agent)}{unit} on {episodes}"
         return [_Part(_paragraph(text, 2, "Score:"))]
     if not state.listed_tasks:
         return [_Part(_paragraph(_describe_score(state, best, best, best.search_score, unit), 2, "Score:"))]
@@ -184,7 +193,9 @@ def _exports(summary: RunSummary, best: Best) -> list[_Part]:
     agent = commands.path(places[0])
     if state.exported is not None and not state.is_race:
         whose = "the baseline; " if _is_baseline_exported_instead(state) else ""
-        agent += f" ({whose}return {number(state.exported.mean_reward)} on fresh episodes)"
+        agent += (
+            f" ({whose}return {number(state.exported.mean_reward)} on {scoring_episode(state.experiment)}s)"
+        )
     config = _labelled("Config:", commands.path(places[0], "config.yaml"))
     return [_Part([_labelled("Agent:", agent)]), _Part([config], _Need.COMFORT)]
 

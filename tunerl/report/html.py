@@ -24,6 +24,7 @@ from tunerl.report.run_summary import RunSummary
 from tunerl.report.several_envs import describe_scale, scale_rows
 from tunerl.report.trained_values import setting_rows
 from tunerl.report.trial_details import tracebacks
+from tunerl.report.wording import scoring_episode
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.state import RunState
 from tunerl.space.space import short_name
@@ -93,6 +94,7 @@ def page_content(state: RunState, folder: RunFolder, shown_as: Path | None = Non
         "tracebacks": errors,
         "appendix": appendix,
         "agent_interval": agent_interval,
+        "scoring_episode": scoring_episode,
         "interval_numbers": wording.interval_numbers,
     }
     template = _templates().get_template("slots.html")

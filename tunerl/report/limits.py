@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tunerl.findings import outcomes, ranking
 from tunerl.findings.ranking import Best
-from tunerl.report.wording import NOTHING, count, number, on_task, winner_role
+from tunerl.report.wording import NOTHING, count, number, on_task, scoring_episode, winner_role
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
 from tunerl.spec.criteria import Measures
@@ -37,9 +37,8 @@ def describe_miss(state: RunState, best: Best | None) -> list[str]:
         so_far = "" if state.status == "finished" else " so far"
         return [f"No config meets search.require{so_far}. The nearest is trial {winner.id}, with {misses}."]
     if best.meets_requirements is False and state.exported is not None:
-        return [
-            f"The agent misses search.require on fresh episodes: it has {_misses(state, state.exported.measures)}."
-        ]
+        misses = _misses(state, state.exported.measures)
+        return [f"The agent misses search.require on {scoring_episode(state.experiment)}s: it has {misses}."]
     return []
 
 
@@ -59,7 +58,9 @@ def describe_limits(state: RunState, best: Best | None) -> list[str]:
     """The sentences that follow the score: that the agent keeps to the limits, and that the baseline does not."""
     if best is None or not state.criteria.requirements:
         return []
-    sentences = ["The agent meets search.require on fresh episodes."] if best.meets_requirements else []
+    sentences = []
+    if best.meets_requirements:
+        sentences.append(f"The agent meets search.require on {scoring_episode(state.experiment)}s.")
     if state.is_search and not best.is_baseline:
         baseline = outcomes.config_measures(state, ranking.baseline_tests(state))
         if outcomes.excess_of(state, baseline) > 0:
@@ -98,7 +99,7 @@ def outcome_rows(state: RunState, best: Best | None) -> list[list[str]]:
         return []
     sides: dict[str, list[Measures]] = {}
     if state.exported is not None:
-        sides["Agent (fresh episodes)"] = list(state.exported.measures)
+        sides[f"Agent ({scoring_episode(state.experiment)}s)"] = list(state.exported.measures)
     configs = {"Baseline" if best.is_baseline else winner_role(state).capitalize(): state.trials[best.trial]}
     if not best.is_baseline:
         configs["Baseline"] = state.in_phase("search")[0]

@@ -2,7 +2,15 @@
 
 from tunerl.analysis.intervals import Interval
 from tunerl.findings.ranking import Best
-from tunerl.report.wording import algo_name, count, duration, in_metric, number, with_interval
+from tunerl.report.wording import (
+    algo_name,
+    count,
+    duration,
+    in_metric,
+    number,
+    scoring_episode,
+    with_interval,
+)
 from tunerl.runs.events import AgentScore, LeadersChosen, RacePlanned
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
@@ -33,7 +41,7 @@ def race_plan_lines(experiment: Experiment, plan: RacePlanned | None = None) -> 
     race = describe_plan(plan) if plan else "several configs train for a while, and the best go on to the end"
     lines = [
         f"race    {race}",
-        f"score   the best model, on {count(experiment.settings.eval.episodes, 'fresh episode')}",
+        f"score   the best model, on {count(experiment.settings.eval.episodes, scoring_episode(experiment))}",
     ]
     if experiment.settings.confirm:
         lines.append("test    its settings and the baseline's on fresh seeds, if the task is solved early")
@@ -69,9 +77,13 @@ def describe_agent(state: RunState, best: Best) -> list[str]:
         ]
     score = agent_score_text(agent)
     sentences = [
-        f"The agent scores {score}{metric} on {count(agent.episodes, 'fresh episode')}.",
+        f"The agent scores {score}{metric} on {count(agent.episodes, scoring_episode(state.experiment))}.",
         _origin(state, state.trials[state.exported.trial], agent),
     ]
+    if not state.experiment.has_fresh_episodes:
+        sentences.append(
+            "The same episodes chose it, so that is optimistic. Hold some out with env.test_kwargs."
+        )
     if state.status != "finished":
         sentences.append("It is from before the run was resumed.")
     elif state.round.search_ended_by == "target":

@@ -17,6 +17,7 @@ from tunerl.report.wording import (
     horizon_text,
     in_metric,
     number,
+    scoring_episode,
     settings,
     winner_role,
     with_interval,
@@ -88,10 +89,11 @@ def _of_export(state: RunState) -> list[str]:
     exported = state.exported
     if state.status != "finished" or exported is None:
         return []
+    episodes = f"{scoring_episode(state.experiment)}s"
     if len(exported.by_env) > 1:
         returns = ", ".join(f"{number(score)} on {env}" for env, score in exported.by_env.items())
-        return [f"On fresh episodes, the exported models have returns of {returns}."]
-    return [f"The exported model has a return of {number(exported.mean_reward)} on fresh episodes."]
+        return [f"On {episodes}, the exported models have returns of {returns}."]
+    return [f"The exported model has a return of {number(exported.mean_reward)} on {episodes}."]
 
 
 def _progress_of(state: RunState, trial: Trial) -> str:

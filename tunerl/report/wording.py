@@ -8,6 +8,7 @@ from tunerl.runs.records import PHASES, Horizon
 from tunerl.runs.state import RunState
 from tunerl.runs.tasks import Task
 from tunerl.space.space import short_name
+from tunerl.spec.experiment import Experiment
 from tunerl.spec.metric import objective_suffix
 
 NOTHING = "\N{EN DASH}"
@@ -154,3 +155,8 @@ def interval_numbers(interval: Interval) -> list[str]:
         return texts
     decimals = max(1 - math.floor(math.log10(margin)), 0)
     return [f"{value:,.{decimals}f}" for value in values]
+
+
+def scoring_episode(experiment: Experiment) -> str:
+    """What to call an episode on which an export was scored."""
+    return "fresh episode" if experiment.has_fresh_episodes else "replayed episode"

@@ -84,6 +84,11 @@ class Experiment:
         return self.kind == "search" and self.settings.search.goal == "agent"
 
     @property
+    def has_fresh_episodes(self) -> bool:
+        """Whether an export is scored on other episodes than chose it. A sequential env always begins with the same."""
+        return all(spec.env.test_kwargs or not spec.env.sequential for spec in self.on_each_env)
+
+    @property
     def task_names(self) -> list[str]:
         return self.listed_names or [self.first.env.label]
 

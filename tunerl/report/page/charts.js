@@ -172,7 +172,7 @@ function drawRace(data) {
   const { agent, minutes } = data.race;
   if (agent) {
     traces.push({
-      name: "the agent, on fresh episodes",
+      name: "the exported agent",
       legendrank: 0,
       mode: "markers",
       x: [agent.x],
@@ -180,7 +180,7 @@ function drawRace(data) {
       error_y: { array: [agent.high - agent.mean], arrayminus: [agent.mean - agent.low], color: color("text") },
       customdata: [agent.trial],
       marker: { symbol: "diamond", size: 11, color: color("text") },
-      hovertemplate: `%{y:.4~g} on ${agent.episodes} fresh episodes<extra></extra>`,
+      hovertemplate: `%{y:.4~g} on ${agent.episodes} episodes<extra></extra>`,
     });
   }
   return plot(byId("race"), traces, {
