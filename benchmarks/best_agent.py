@@ -29,6 +29,7 @@ from kept import Kept, processor, spread, timed_search
 import tunerl
 from tunerl.report.spending import evaluation_share
 from tunerl.runs.journal import read_run
+from tunerl.runs.records import Trial
 
 HERE = Path(__file__).parent
 PICTURE = HERE.parent / "docs" / "best-agent.png"
@@ -93,6 +94,13 @@ def score(export: Path) -> float:
     return round(tunerl.evaluate(export, episodes=_EPISODES, seed=_EPISODE_SEED)["mean_reward"], 1)
 
 
+def _seconds_until(trial: Trial, steps: int) -> float:
+    """How long the trial had trained at its evaluation after so many steps. Its best model need not be its last."""
+    return next(
+        each.train_seconds + each.eval_seconds for each in trial.evaluations if each.timesteps >= steps
+    )
+
+
 def searched(row: Row, seed: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         seconds = timed_search(
@@ -106,6 +114,7 @@ def searched(row: Row, seed: int) -> dict[str, Any]:
             "winner": winner.id,
             "steps": state.exported.agent.timesteps,
             "share_trained": round(winner.seconds / row.budget, 2),
+            "share_of_model": round(_seconds_until(winner, state.exported.agent.timesteps) / row.budget, 2),
             "evaluation_share": round(evaluation_share(state), 3),
             "cpu": processor(),
             "algos": {trial.id: state.algo_of(trial) for trial in state.in_phase("search")},

@@ -12,6 +12,7 @@ from simulation import X
 
 from tunerl.findings import delivery, ranking
 from tunerl.planning.race_plan import plan_by_clock
+from tunerl.report.race_wording import race_plan_lines
 from tunerl.report.run_summary import RunSummary
 from tunerl.runs import events
 from tunerl.runs.journal import read_run
@@ -525,3 +526,17 @@ def test_a_clearly_higher_cost_is_no_tie_however_much_random_play_costs():
     state = race(curve, workers=2, openers=OPENERS, chance=(-1_000_000, 20_000)).run()
 
     assert winners_x(state) == 0.9
+
+
+@pytest.mark.parametrize(("held_out", "is_fresh"), [({}, False), ({"split": "test"}, True)])
+def test_an_env_that_plays_its_data_in_order_has_fresh_episodes_only_in_a_held_out_split(held_out, is_fresh):
+    state = race(steady, 60, env={"sequential": True, "test_kwargs": held_out}).run()
+
+    assert ("fresh episode" in " ".join(race_plan_lines(state.experiment))) == is_fresh
+
+
+def test_a_slow_env_has_fewer_entrants_so_that_no_cut_rests_on_two_episodes():
+    state = race(steady, 300, workers=2, openers=OPENERS, evaluation_interval=10, startup=25).run()
+
+    assert state.race.plan.entrants > state.workers
+    assert state.race.plan.cuts[0].after > 1

@@ -68,7 +68,10 @@ class Preflight:
         """The configs that the `auto` searcher begins with."""
         if not self.spec.search.has_openers:
             return []
-        configs = portfolio(self.spec.algo, self.env.kind, self.spec.total_timesteps, self.engine)
+        spec = self.spec
+        configs = portfolio(
+            spec.algo, self.env.kind, spec.total_timesteps, self.engine, spec.resources.threads
+        )
         return openers(Space(self.spec), configs, self.baseline)
 
     @property

@@ -39,7 +39,7 @@ class RaceBudget(Budget):
         arguments = seconds, state.deadline - state.command_began, interval, state.workers
         if not state.is_open_ended:
             return plan_by_clock(*arguments, state.trial_limit, self.race_policy)
-        plan = plan_by_clock(*arguments, None, self.race_policy)
+        plan = plan_by_clock(*arguments, None, self.race_policy, state.settings.eval.episodes_before_last)
         if plan.entrants < len(state.given_configs):
             return plan_by_clock(*arguments, len(state.given_configs), self.race_policy)
         return plan

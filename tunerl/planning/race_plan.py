@@ -20,6 +20,8 @@ class RacePolicy:
     cuts: int = 3
     last_losers_per_worker: float = 0.5
     """How many trials drop out at the last cut. At each cut before it, twice as many do as at the next."""
+    least_episodes: int = 3
+    """What a trial must have played, in all its evaluations, before a cut. With less time, fewer configs start."""
     evaluations: int = 48
     """Of a finalist, unless they would then lie closer than `least_interval`."""
     least_interval: float = 1.5
@@ -53,6 +55,7 @@ def plan_by_clock(
     workers: int,
     entrants: int | None = None,
     policy: RacePolicy = RACE_POLICY,
+    episodes: float = math.inf,
 ) -> RacePlanned:
     """The plan for workers that have `seconds` each, with an evaluation every `interval` seconds.
 
@@ -60,11 +63,14 @@ def plan_by_clock(
     on to 45 s, three to 99 s, and two to 428 s.
 
     :param entrants: The number of configs that start. By default, as many as there is time to tell apart.
+    :param episodes: How many each evaluation plays.
     """
     finalist = seconds_of_finalist(seconds, budget, policy)
     probing = seconds - finalist
     evaluations = max(round(finalist / interval), 2)
-    entrants, cuts = _plan_cuts(probing * workers / interval, evaluations, workers, entrants, policy)
+    allowance = probing * workers / interval
+    earliest_cut = max(policy.least_episodes / episodes, 1)
+    entrants, cuts = _plan_cuts(allowance, evaluations, workers, entrants, policy, earliest_cut)
     final = seconds - policy.lateness * probing - cuts[-1].after * interval
     return RacePlanned(
         entrants=entrants, cuts=cuts, evaluations=evaluations, seconds=finalist, final_seconds=max(final, 0)
@@ -81,14 +87,19 @@ def plan_by_steps(
 
 
 def _plan_cuts(
-    allowance: float, evaluations: int, workers: int, entrants: int | None, policy: RacePolicy
+    allowance: float,
+    evaluations: int,
+    workers: int,
+    entrants: int | None,
+    policy: RacePolicy,
+    earliest_cut: float = 1,
 ) -> tuple[int, list[Cut]]:
     """Successive halving, in which the losers of each cut use an equal part of the `allowance` of evaluations."""
     if entrants is None:
         last_losers = max(round(policy.last_losers_per_worker * workers), 1)
         losers = [last_losers * 2**place for place in reversed(range(policy.cuts))]
-        # A cut that would come before the first evaluation is left out, with its losers.
-        while len(losers) > 1 and allowance / len(losers) < losers[0]:
+        # A cut that would come after too few evaluations is left out, with its losers.
+        while len(losers) > 1 and allowance / len(losers) / losers[0] < earliest_cut:
             del losers[0]
     else:
         losers = _halves(max(entrants - workers, 0), policy.cuts)

@@ -19,22 +19,23 @@ from tunerl.spec.task import TaskKind
 _BUFFER = "hyperparams.buffer_size"
 # An off-policy opener makes one update for each step of its vector env, so fewer envs mean more updates. Beside a slow
 # env, the fast engine's cost little. Two envs can still be stepped on two cores.
-_WITH_MORE_UPDATES = {"env.n_envs": 2}
+_FEW_ENVS = 2
 
 
-def portfolio(algo: str, task: TaskKind, steps: int, engine: str = "fast") -> list[Params]:
-    """The configs for this algorithm and task, best first, scaled to a training of `steps` steps.
+def portfolio(algo: str, task: TaskKind, steps: int, engine: str = "fast", cores: int = 1) -> list[Params]:
+    """The configs for this algorithm and task, best first, scaled to a training of `steps` steps on so many cores.
 
     Empty for an algorithm that has no portfolio.
     """
-    configs = _for_length(algo, task, steps, engine)
+    has_time_for_updates = engine == "fast" and cores <= _FEW_ENVS
+    configs = _for_length(algo, task, steps, has_time_for_updates)
     if task.has_own_units:
         # They were all chosen on actions near -1 to 1.
         return [config | {"env.scale_actions": True} for config in configs]
     return configs
 
 
-def _for_length(algo: str, task: TaskKind, steps: int, engine: str) -> list[Params]:
+def _for_length(algo: str, task: TaskKind, steps: int, has_time_for_updates: bool) -> list[Params]:
     """Chooses among the portfolios for images, short trainings and long ones, and scales the configs to `steps`."""
     image_configs, image_steps = _read("image_portfolio.yaml", algo, "any")
     if task.observations == "image" and image_configs:
@@ -43,6 +44,7 @@ def _for_length(algo: str, task: TaskKind, steps: int, engine: str) -> list[Para
     actions = "continuous" if task.continuous else "discrete"
     short_configs, short_steps = _read("portfolio.yaml", algo, actions)
     if not is_long(algo, steps):
+        # These were chosen on trainings of many lengths. Scaled down to 5,000 steps, they lose as often as they gain.
         return [_scale_buffer(config, steps, short_steps) for config in short_configs]
 
     long_configs, long_steps = _read("long_portfolio.yaml", algo, actions)
@@ -50,8 +52,9 @@ def _for_length(algo: str, task: TaskKind, steps: int, engine: str) -> list[Para
     short_configs = _scale_configs(algo, short_configs, steps / short_steps)
     if not task.is_slow:
         return long_configs + short_configs
-    if engine == "fast" and family(algo) == "off_policy":
-        long_configs = [config | _WITH_MORE_UPDATES for config in long_configs]
+    if has_time_for_updates and family(algo) == "off_policy":
+        long_configs = [config | {"env.n_envs": _FEW_ENVS} for config in long_configs]
+        short_configs = [config | {"env.n_envs": _FEW_ENVS} for config in short_configs]
     # The configs for short trainings make more updates for each step, which costs little beside a slow env.
     # So the two kinds take turns.
     alternating = chain.from_iterable(zip_longest(long_configs, short_configs))

@@ -3,7 +3,7 @@
 import math
 
 from tunerl.findings.chance import could_be_chance, size_of_result
-from tunerl.findings.outcomes import promise, promise_of_point
+from tunerl.findings.outcomes import promise
 from tunerl.planning.race_plan import RacePolicy
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
@@ -16,9 +16,7 @@ def results(state: RunState, trial: Trial) -> list[float]:
     An early evaluation has few episodes, while training has played many more at no cost. So where both are scored
     alike, a result is the mean of the two.
     """
-    env = state.experiment.first.env
-    is_same_env = not env.eval_kwargs and env.eval_wrappers is None and env.eval_vec_wrappers is None
-    uses_training = state.metric.name == "mean_reward" and is_same_env
+    uses_training = _training_shows_score(state)
     values = []
     trained = None
     for point, evaluation in zip(trial.curve, trial.evaluations, strict=True):
@@ -27,6 +25,13 @@ def results(state: RunState, trial: Trial) -> list[float]:
         value = point.value if trained is None else (point.value + trained) / 2
         values.append(state.metric.gain(promise(state, value, point.excess)))
     return values
+
+
+def _training_shows_score(state: RunState) -> bool:
+    """Whether a training episode's return measures what an evaluation does."""
+    env = state.experiment.first.env
+    is_same_env = not env.eval_kwargs and env.eval_wrappers is None and env.eval_vec_wrappers is None
+    return state.metric.name == "mean_reward" and is_same_env
 
 
 def family_of(state: RunState, trial: Trial) -> str | None:
@@ -53,16 +58,25 @@ def has_collapsed(values: list[float], window: int) -> bool:
 
 
 def has_stalled(state: RunState, trial: Trial, policy: RacePolicy) -> bool:
-    """Whether the trial has learnt something, and has then hardly changed for half of its training.
+    """Whether the trial has learnt something, and its return has then hardly changed for half of its training.
 
-    Many tasks have such a trap: a robot stands still, or a trader never trades. A trial that finds it leads early on,
-    and seldom gets further. Training returns are left out, as they go on rising while the exploration noise shrinks.
+    Many tasks have such a trap, as when a robot learns to stand still. A trial that finds it leads early on, and seldom
+    gets further. A few episodes can also score alike while a trial learns, so training must be at that level too.
     """
-    if len(trial.curve) < policy.window or could_be_chance(state, trial.curve[-1].value):
+    if (
+        len(trial.curve) < policy.window
+        or not _training_shows_score(state)
+        or state.criteria.then is not None
+    ):
         return False
-    recent = trial.curve[-max(policy.window, len(trial.curve) // 2) :]
-    gains = [state.metric.gain(promise_of_point(state, point)) for point in recent]
-    return max(gains) - min(gains) < policy.stall_share * size_of_result(state, max(gains))
+    recent = trial.evaluations[-max(policy.window, len(trial.curve) // 2) :]
+    returns = [evaluation.mean_reward for evaluation in recent]
+    if could_be_chance(state, returns[-1]):
+        return False
+    if trained := [each.training_return for each in recent if each.training_return is not None]:
+        returns.append(state.metric.best(trained))
+    size = size_of_result(state, state.metric.gain(state.metric.best(returns)))
+    return max(returns) - min(returns) < policy.stall_share * size
 
 
 def outlook(values: list[float], evaluations_left: float, window: int, optimism: float) -> float:
