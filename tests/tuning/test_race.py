@@ -11,7 +11,8 @@ from racing import EPISODES, STEPS_A_SECOND, race, x_of
 from simulation import X
 
 from tunerl.findings import delivery, ranking
-from tunerl.planning.race_plan import plan_by_clock
+from tunerl.planning.race_budget import RaceBudget
+from tunerl.planning.race_plan import RACE_POLICY, plan_by_clock
 from tunerl.report.race_wording import race_plan_lines
 from tunerl.report.run_summary import RunSummary
 from tunerl.runs import events
@@ -22,6 +23,12 @@ from tunerl.tuning.executor import InProcessExecutor
 from tunerl.tuning.job import StepResult
 
 OPENERS = [0.1, 0.2, 0.3, 0.9, 0.4, 0.6, 0.7, 0.8]
+
+
+@pytest.fixture
+def without_stalls(monkeypatch):
+    """Lets a test use flat curves as the simplest ones, without their trials counting as stalled."""
+    monkeypatch.setattr(RaceBudget, "race_policy", replace(RACE_POLICY, stall_share=0))
 
 
 def steady(trial, seconds):
@@ -123,7 +130,7 @@ def test_a_family_that_shows_nothing_for_minutes_can_still_win():
 
 
 @pytest.mark.parametrize(("workers", "most"), [(1, 120), (2, 290)])
-def test_a_family_that_never_learns_gives_up_its_place(workers, most):
+def test_a_family_that_never_learns_gives_up_its_place(workers, most, without_stalls):
     state = with_slow_family(lambda seconds: 0, workers=workers)
 
     assert max(trial.seconds for trial in state.trials.values() if trial.params["algo"] == "sac") < most
@@ -176,6 +183,16 @@ def test_a_leader_that_nobody_can_catch_gets_the_cores_of_the_others(workers):
     assert simulation.jobs[-1].trial == ranking.winner(state).id
     assert simulation.jobs[-1].cores == workers
     assert sum(job.cores is not None for job in simulation.jobs) <= workers
+
+
+def test_a_trial_that_has_stalled_in_the_lead_does_not_get_the_cores_of_one_that_breaks_out_late():
+    def curve(trial, seconds):
+        return 1000 if x_of(trial) in (0.9, 0.3) else x_of(trial) * (seconds + max(seconds - 200, 0) * 20)
+
+    state = with_env_share(0.9, curve).run()
+
+    assert winners_x(state) not in (0.9, 0.3)
+    assert min(by_x(state, x).seconds for x in (0.9, 0.3)) < 60
 
 
 def test_a_close_second_keeps_its_core():
@@ -442,7 +459,7 @@ def test_a_leader_that_leaves_with_the_best_result_plays_all_episodes_first():
     assert by_x(state, 0.9).seconds < 240
 
 
-def test_a_lucky_trial_that_was_cut_does_not_win_when_a_resume_changes_the_best_finalist():
+def test_a_lucky_trial_that_was_cut_does_not_win_when_a_resume_changes_the_best_finalist(without_stalls):
     def curve(trial, seconds):
         if x_of(trial) == 0.1:
             return 116 if seconds < 10 else 1
@@ -506,7 +523,7 @@ def test_training_returns_count_where_training_plays_the_same_task(env, counts):
 
 
 @pytest.mark.parametrize(("lead", "is_longest"), [(0.5, True), (5, False)])
-def test_of_two_models_that_nearly_tie_the_one_that_trained_longer_wins(lead, is_longest):
+def test_of_two_models_that_nearly_tie_the_one_that_trained_longer_wins(lead, is_longest, without_stalls):
     def curve(trial, seconds):
         if x_of(trial) == 0.9:
             return 100 + lead if seconds < 120 else 0

@@ -65,7 +65,8 @@ class RacePhase(Phase):
         race = self.state.race
         if race is None or race.is_final or self.state.round.search_ended_by is not None or not self.is_busy:
             return None
-        return self.first_free(list(self._standings().for_cut(self._field(race))))
+        moving = [trial for trial in self._field(race) if not has_stalled(self.state, trial, self._policy)]
+        return self.first_free(list(self._standings().for_cut(moving or self._field(race))))
 
     def unwanted(self, running: list[Trial]) -> list[Trial]:
         race = self.state.race
@@ -153,9 +154,12 @@ class RacePhase(Phase):
 
     def _is_ready_for_cut(self, race: Race, trial: Trial) -> bool:
         """Whether the trial has trained as far as the next cut asks, or has shown that it would get no further."""
-        return trial.index >= race.plan.cuts[race.cuts_made].after or has_stalled(
-            self.state, trial, self._policy
+        after = race.plan.cuts[race.cuts_made].after
+        # Long episodes spread a trial's evaluations out. That must not buy it more time than its rivals get.
+        has_had_its_time = (
+            self._interval is not None and bool(trial.curve) and trial.seconds >= after * self._interval
         )
+        return trial.index >= after or has_had_its_time or has_stalled(self.state, trial, self._policy)
 
     def _lacks_trials(self, race: Race) -> bool:
         """Whether a new trial is to start: as an entrant, or on a worker for which no waiting trial is left."""

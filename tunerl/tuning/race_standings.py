@@ -1,6 +1,7 @@
 """Which trials of a race deserve its workers."""
 
 import math
+from functools import cached_property
 
 from tunerl.findings.chance import could_be_chance, size_of_result
 from tunerl.findings.outcomes import promise
@@ -130,9 +131,14 @@ class Standings:
         return self._with_variety(sorted(leaders + waiting, key=lambda trial: claims[trial.id], reverse=True))
 
     def hopeful(self, leaders: list[Trial], waiting: list[Trial]) -> list[Trial]:
-        """Those trials of `by_claim` that may yet reach the level which the best leader has now."""
-        claims = self._claims(leaders, waiting)
+        """Those trials of `by_claim` that may yet reach the level which the best leader has now.
+
+        If the best trial has stalled, all count as hopeful, as their time would be of no use to it.
+        """
         ranked = self.by_claim(leaders, waiting)
+        if self._front_runner is not None and self._has_stalled(self._front_runner):
+            return ranked
+        claims = self._claims(leaders, waiting)
         best_level = max(map(self._level, leaders), default=-math.inf)
         untried = {trial.id for trial in self._first_of_untried_families(ranked)}
         return [trial for trial in ranked if claims[trial.id] >= best_level or trial.id in untried]
@@ -170,13 +176,9 @@ class Standings:
     def _finalist(self, leaders: list[Trial]) -> Trial | None:
         """The leader that is to train for a finalist's share of the budget: the most promising that still can."""
         state = self._state
-        best_level = max(map(self._level, leaders), default=-math.inf)
         # One that plays all episodes may have kept its place only to have its best model scored.
         leaders = [trial for trial in leaders if not trial.horizon.plays_all_episodes]
-        # One that has stalled below another will not be the agent, however long it trains.
-        leaders = [
-            trial for trial in leaders if self._level(trial) == best_level or not self._has_stalled(trial)
-        ]
+        leaders = [trial for trial in leaders if not self._has_stalled(trial) or trial is self._front_runner]
         seconds_left = (self._evaluations_left or 0) * (state.header.evaluation_interval or 0)
         share = self._policy.finalist_share * state.deadline
         in_time = [trial for trial in leaders if trial.seconds + seconds_left >= share]
@@ -198,6 +200,15 @@ class Standings:
     def _level(self, trial: Trial) -> float:
         return level(results(self._state, trial), self._policy.window)
 
+    @cached_property
+    def _front_runner(self) -> Trial | None:
+        """The trial with the highest level. Of several that are as good as level, the one that has trained longest."""
+        levels = [(self._level(trial), trial) for trial in self._state.in_phase("search") if trial.curve]
+        best = max((level for level, _ in levels), default=0)
+        least = best - self._policy.stall_share * size_of_result(self._state, best)
+        in_front = [trial for level, trial in levels if level >= least]
+        return max(in_front, key=lambda trial: trial.seconds, default=None)
+
     def _has_stalled(self, trial: Trial) -> bool:
         return has_stalled(self._state, trial, self._policy)
 
@@ -205,7 +216,8 @@ class Standings:
         if trial.restarted and not trial.curve:
             return math.inf  # the user has asked for it
         if self._has_stalled(trial):
-            return self._level(trial)
+            # Behind another, it will not be the agent however long it trains. Any trial that still moves may be.
+            return self._level(trial) if trial is self._front_runner else -math.inf
         values = results(self._state, trial)
         return outlook(values, self._left_for(trial), self._policy.window, self._policy.optimism)
 
