@@ -84,6 +84,8 @@ ROWS = {
     "LunarLander": Row("LunarLander-v3", 180, 200),
     "Hopper-sb3": Row("Hopper-v5", 300, keys={"engine": "sb3"}),
     "Hopper-1ms": Row("Hopper-v5", 300, env_keys={"wrappers": ["slow_step.SlowStep"]}),
+    "Walker2d-sb3": Row("Walker2d-v5", 300, keys={"engine": "sb3"}),
+    "Walker2d-1ms": Row("Walker2d-v5", 300, env_keys={"wrappers": ["slow_step.SlowStep"]}),
     "Inventory": Row("own_unit_tasks:Inventory", 120),
     "Trading": Row("own_unit_tasks:Trading", 120),
     "Heating": Row("own_unit_tasks:Heating", 120),
