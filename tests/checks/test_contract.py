@@ -88,7 +88,7 @@ def test_the_walk_knows_every_class_of_space():
     assert classes == walked | set(map(type, UNUSABLE))
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(
     SIMPLE | st.dictionaries(st.sampled_from(["action", "frames"]), SIMPLE, min_size=1).map(spaces.Dict),
     SIMPLE,

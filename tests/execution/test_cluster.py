@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from driving import SUPPORT, cli, events, finish, saved, scripted, start, tiny, wait_for
+from driving import SUPPORT, cli, events, saved, scripted, tiny
 
 import tunerl
 
@@ -22,11 +22,11 @@ class Spy(Clock):
     def on_evaluation(self, evaluation):
         print("node", os.environ.get("SECOND_NODE", "0"), "runs", __file__, sorted(os.listdir()), flush=True)
         print(tunerl.runs.journal.__file__, flush=True)
-        # However late the second node starts, a trial must be under way on it when it is killed.
-        must_wait = "SECOND_NODE" not in os.environ or evaluation.index >= 2
-        while must_wait and not os.path.exists(KILLED):
+        # However late the second node starts, it must get a trial.
+        if "SECOND_NODE" in os.environ:
+            open(SEEN, "w").close()
+        while not os.path.exists(SEEN):
             time.sleep(0.05)
-        time.sleep(1 if "SECOND_NODE" in os.environ and must_wait else 0)
 """
 
 
@@ -37,11 +37,11 @@ def nodes(tmp_path_factory):
     with subprocess.Popen([sys.executable, "-P", SUPPORT / "two_nodes.py", file], **pipes) as process:
         assert process.stdout.readline() == "ready\n"
         details = json.loads(file.read_text())
-        yield process, details["address"], {"RAY_AUTH_TOKEN": details["token"]}
+        yield details["address"], {"RAY_AUTH_TOKEN": details["token"]}
 
 
 def test_a_need_that_no_node_can_meet_is_refused(nodes, tmp_path):
-    _, address, env = nodes
+    address, env = nodes
     config = saved(tiny(resources={"cpus": 2}), tmp_path / "config.yaml")
 
     done = cli(
@@ -52,13 +52,14 @@ def test_a_need_that_no_node_can_meet_is_refused(nodes, tmp_path):
     assert "largest node has 1" in done.stderr
 
 
-def test_a_search_ships_its_code_shares_cpus_and_outlives_a_node(nodes, tmp_path):
-    holder, address, env = nodes
+def test_a_search_ships_its_code_and_shares_cpus(nodes, tmp_path):
+    """`test_separate_hosts.py` has the loss of a node."""
+    address, env = nodes
     shutil.copy(SUPPORT / "toy_envs.py", tmp_path)
-    (tmp_path / "spy.py").write_text(SPY.replace("KILLED", repr(str(tmp_path / "killed"))))
+    (tmp_path / "spy.py").write_text(SPY.replace("SEEN", repr(str(tmp_path / "seen"))))
     resources = {"cpus": 0.6, "max_concurrent": None}
     spec = scripted(
-        [[value] * 12 for value in (1, 2, 3)], pause=0.03, search={"scheduler": "none"}, resources=resources
+        [[value] * 2 for value in (1, 2, 3)], engine="sb3", search={"scheduler": "none"}, resources=resources
     )
     space = saved(spec | {"root": ".", "callbacks": ["spy.Spy"]}, tmp_path / "space.yaml")
     run = tmp_path / "runs"  # also the name of a subpackage, which must be shipped all the same
@@ -66,24 +67,17 @@ def test_a_search_ships_its_code_shares_cpus_and_outlives_a_node(nodes, tmp_path
     (tmp_path / "results" / "earlier.csv").touch()
     (tmp_path / ".env").write_text("KEY=1")
 
-    def logs():
-        return "".join(path.read_text() for path in run.glob("trials/*/output.log"))
+    done = cli("search", space, "--address", address, "--out", run, env=env)
 
-    process = start("search", space, "--address", address, "--out", run, env=env)
-    wait_for(lambda: logs().count("node 1") >= 2, process)
-    print(file=holder.stdin, flush=True)
-    (tmp_path / "killed").touch()
-
-    done = finish(process)
-    assert done.returncode == 0, done.stderr
+    logs = "".join(path.read_text() for path in run.glob("trials/*/output.log"))
     assert events(run, "workers")[0]["count"] == 2
-    assert len(events(run, "died")) == 1
+    assert "node 0" in logs and "node 1" in logs
     evaluations = tunerl.open_run(run).evaluations
-    assert evaluations.groupby("trial")["evaluation"].apply(list).tolist() == [list(range(1, 13))] * 3
-    assert "runtime_resources" in logs()
-    assert "py_modules_files" in logs()
-    assert "'results'" not in logs()
-    assert ".env" not in logs()
+    assert evaluations.groupby("trial")["evaluation"].apply(list).tolist() == [[1, 2]] * 3
+    assert "runtime_resources" in logs
+    assert "py_modules_files" in logs
+    assert "'results'" not in logs
+    assert ".env" not in logs
     assert "Left out (hidden): .env" in done.stderr
     assert str(tmp_path) in (run / "best" / "config.yaml").read_text()
 

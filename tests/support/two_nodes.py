@@ -1,4 +1,4 @@
-"""A Ray cluster of two nodes on loopback. Prints how to reach it, and kills the second node on request."""
+"""A Ray cluster of two nodes on loopback. Writes down how to reach it, and lasts until its input ends."""
 
 import json
 import os
@@ -14,10 +14,6 @@ from tunerl.execution.local_ray import LocalHead
 from tunerl.processes import janitor
 from tunerl.processes.scoped import environment, replaced
 
-# A lost node is otherwise noticed only after half a minute.
-os.environ.update(RAY_health_check_period_ms="500", RAY_health_check_initial_delay_ms="0")
-
-# Ray only counts GPUs, so the cluster can claim some that it does not have.
 with closing(LocalHead(cpus=1, gpus=0, dashboard=False)) as local, local.joined() as head:
     folder = os.environ["RAY_TMPDIR"]
     supply = {"num_cpus": 1, "object_store_memory": 80 * 2**20}
@@ -28,5 +24,4 @@ with closing(LocalHead(cpus=1, gpus=0, dashboard=False)) as local, local.joined(
         second = Node(parameters, head=False, shutdown_at_exit=False, spawn_reaper=False)
     Path(sys.argv[1]).write_text(json.dumps({"address": head.address, "token": head.token}))
     print("ready", flush=True)
-    for _ in sys.stdin:
-        second.kill_all_processes(check_alive=False, allow_graceful=False)
+    sys.stdin.read()
