@@ -6,7 +6,7 @@ A search has only `env` and `search.time_budget`, and is timed from outside. The
 with `tunerl train --time-budget`, and its best model is scored. Both go by the clock, so the machine must be quiet.
 Every agent is scored on the same 50 episodes, which no search has seen.
 
-Each result is added to agent_runs.jsonl as it ends, and the same command goes on with the rest. The table and
+Each result is added to agent_runs.jsonl as it ends, and the same command goes on with the rest. The tables and
 docs/best-agent.png show whatever is there. Delete the lines that a change of the defaults has outdated.
 """
 
@@ -160,19 +160,41 @@ def reference_score(row: Row) -> float | None:
     return own_unit_tasks.score_rule(task, range(_EPISODE_SEED, _EPISODE_SEED + _EPISODES))
 
 
-def print_table(kept: Kept) -> None:
-    print("| Task | Minutes | Searches | tunerl | Trained alone | Reference | The Zoo's best | Winners |")
-    print("|---|---:|---:|---:|---:|---:|---:|---|")
-    for name, row in ROWS.items():
-        if not (runs := results_of(kept, name, "race")):
+def print_tables(kept: Kept) -> None:
+    """A table for the Zoo's tasks and one for the others, and then how the searches of each used their time."""
+    measured = [name for name in ROWS if results_of(kept, name, "race")]
+    robots = [name for name in measured if ROWS[name].zoo_best]
+    others = [name for name in measured if name not in robots]
+    for names, heads in (
+        (robots, ["Usual PPO alone", "The Zoo's PPO", "The Zoo's best"]),
+        (others, ["SB3's defaults alone", "Solved, or the rule"]),
+    ):
+        if not names:
             continue
-        scores = [run["score"] for run in runs]
-        peers = [run["score"] for run in results_of(kept, name, "alone")]
-        cells = [name, f"{row.budget / 60:g}", str(len(runs)), _cell(scores), _cell(peers)]
-        cells.append("" if (reference := reference_score(row)) is None else f"{reference:,.0f}")
-        cells.append("" if row.zoo_best is None else f"{row.zoo_best:,} ({fmean(scores) / row.zoo_best:.0%})")
-        cells.append("; ".join(f"{run['algos'][run['winner']].upper()} {run['steps']:,}" for run in runs))
-        print(f"| {' | '.join(cells)} |")
+        print(f"| Task | Minutes | Searches | tunerl | {' | '.join(heads)} | Winners |")
+        print(f"|---|{'---:|' * (3 + len(heads))}---|")
+        for name in names:
+            print(f"| {' | '.join(_cells(kept, name))} |")
+        runs = [
+            run | {"budget": ROWS[name].budget} for name in names for run in results_of(kept, name, "race")
+        ]
+        print("\n% of the budget used:", spread([100 * run["seconds"] / run["budget"] for run in runs]))
+        for key in ("share_trained", "share_of_model", "evaluation_share"):
+            print(f"{key} (%):", spread([100 * run[key] for run in runs]))
+        print("Processors:", *sorted({run["cpu"] for run in runs}), end="\n\n")
+
+
+def _cells(kept: Kept, name: str) -> list[str]:
+    row = ROWS[name]
+    runs = results_of(kept, name, "race")
+    scores = [run["score"] for run in runs]
+    peers = [run["score"] for run in results_of(kept, name, "alone")]
+    reference = reference_score(row)
+    cells = [name, f"{row.budget / 60:g}", str(len(runs)), _cell(scores), _cell(peers)]
+    cells.append("" if reference is None else f"{reference:,.0f}")
+    if row.zoo_best is not None:
+        cells.append(f"{row.zoo_best:,} ({fmean(scores) / row.zoo_best:.0%})")
+    return [*cells, ", ".join(run["algos"][run["winner"]].upper() for run in runs)]
 
 
 def _cell(scores: list[float]) -> str:
@@ -225,7 +247,7 @@ def main() -> None:
             kept.get(f"{name} race {seed}", partial(searched, ROWS[name], seed))
         if not options.no_peers:
             train_peers(kept, options.rows, seed)
-    print_table(kept)
+    print_tables(kept)
     if any(ROWS[key.split()[0]].zoo_best for key in kept.found):
         draw_curves(kept)
 
