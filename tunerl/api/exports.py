@@ -60,7 +60,8 @@ def evaluate(
     episodes = whole_number("episodes", episodes, 1, MAX_EPISODES)
     seed = whole_number("seed", seed, 0, 2**31 - 1)
     export = Export.open(folder)
-    episodes, seed = episodes or export.metrics["episodes"], export.metrics["seed"] if seed is None else seed
+    episodes = episodes or export.metrics["episodes"]
+    seed = export.metrics["seed"] if seed is None else seed
     with explained("Evaluation"), gpus_as_requested(export.config.resources):
         if changes := [overrides] if isinstance(overrides, str) else list(overrides):
             export = with_overrides(export, changes)

@@ -26,7 +26,8 @@ def local_path(path: PathLike, argument: str) -> Path:
 
 def unused_folder(folder: PathLike, argument: str) -> Path:
     """The absolute path of a folder that can be written without loss: a new one, or an empty one."""
-    path, given = local_path(folder, argument).resolve(), option(argument, folder)
+    path = local_path(folder, argument).resolve()
+    given = option(argument, folder)
     if (path / "journal.jsonl").exists():
         raise InputError(f"{given}: already holds a run. Name a new folder, or use {action('resume')}.")
     if path.exists() and not (path.is_dir() and all(map(_is_left_by_a_failed_start, path.iterdir()))):

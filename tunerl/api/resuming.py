@@ -245,7 +245,8 @@ def _is_exported(journal: JournalFile) -> bool:
 
 
 def _edits_of_space_file(journal: JournalFile) -> list[str]:
-    path, began_with = journal.folder.space, journal.state.experiment.to_data()
+    path = journal.folder.space
+    began_with = journal.state.experiment.to_data()
     try:
         written = load_spec(path).experiment.to_data() if path.exists() else began_with
         keys = _different_keys(written, began_with)

@@ -54,7 +54,8 @@ def algorithm_defaults(space: Space, observation_space: spaces.Space) -> Params:
 
     Any other is omitted, such as `net_arch`. `Matcher` adds those of them that the space can draw.
     """
-    algorithm, policy = algorithm_class(space.spec), policy_class(space.spec, observation_space)
+    algorithm = algorithm_class(space.spec)
+    policy = policy_class(space.spec, observation_space)
     defaults = {}
     for parameter in space.parameters.values():
         match parameter.path:

@@ -87,7 +87,8 @@ def check_builds(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> No
             raise SpecError(("hyperparams", *path), f"{cause} {advice}", tree.get(config.hyperparams, path))
     at, value = (("policy",), config.policy) if config.policy else (("algo",), config.algo)
     if config.hyperparams and _building_error(config, replace(blueprint, kwargs={})) is None:
-        at, value = ("hyperparams",), show(config.hyperparams)
+        at = ("hyperparams",)
+        value = show(config.hyperparams)
     elif config.algo not in ALGORITHMS:
         return  # the user's own algorithm may need more of an env than the stand-in has
     raise SpecError(at, f"{cause} Change it.", value) from error
@@ -129,7 +130,8 @@ def _fault_of_bounds(space: gym.spaces.Box) -> str | None:
 
 def _check_action_bounds(config: TrainConfig, env: EnvFacts) -> None:
     """Refuses equal or huge action bounds, for policies that scale their output to the bounds."""
-    space, arguments = env.action_space, config.hyperparams.get("policy_kwargs")
+    space = env.action_space
+    arguments = config.hyperparams.get("policy_kwargs")
     is_squashed = is_off_policy(config) or (isinstance(arguments, dict) and arguments.get("squash_output"))
     if is_squashed and isinstance(space, gym.spaces.Box) and (fault := _fault_of_bounds(space)):
         problem = (
@@ -201,7 +203,8 @@ def _construct(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None
 
 class _Spaces(gym.Env):
     def __init__(self, env: EnvFacts) -> None:
-        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.observation_space = env.observation_space
+        self.action_space = env.action_space
 
 
 def _stand_in(config: TrainConfig, env: EnvFacts) -> VecEnv:

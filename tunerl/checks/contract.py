@@ -204,7 +204,8 @@ def checked_masks(env: gym.Env) -> list[np.ndarray]:
     method = env.get_wrapper_attr("action_masks")
     if not callable(method):
         raise ContractError(f"action_masks is {describe(method)}. It must be a method that gives the masks.")
-    given, sizes = method(), [2] * spaces.flatdim(space)
+    given = method()
+    sizes = [2] * spaces.flatdim(space)
     if not isinstance(space, spaces.MultiBinary):
         sizes = list(getattr(space, "nvec", [getattr(space, "n", 0)]))
     is_nested = isinstance(given, list | tuple) and given and np.ndim(given[0]) > 0

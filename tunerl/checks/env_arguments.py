@@ -25,7 +25,8 @@ def env_source(spec: TrainingKeys) -> tuple[Any, dict[str, Any]]:
     """The class or function that makes the env, and the arguments that are registered with its id."""
     if spec.env.factory is not None:
         return resolve(spec.env.factory, ("env", "factory")), {}
-    at, label = ("env", "id"), spec.env.label
+    at = ("env", "id")
+    label = spec.env.label
     module = label.rpartition(":")[0]
     if module:
         import_module(module, at, label)

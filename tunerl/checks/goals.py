@@ -48,7 +48,9 @@ def _make_batch(env: gym.Env) -> tuple[np.ndarray, np.ndarray, list[dict[str, An
     space: Any = env.observation_space
     # A batch as long as a goal would hide a sum over the wrong axis.
     size = _STEPS + (gym.spaces.flatdim(space["achieved_goal"]) == _STEPS)
-    achieved, desired, infos = [], [], []
+    achieved = []
+    desired = []
+    infos = []
     is_over = True
     for row in range(size):
         if is_over:

@@ -70,7 +70,8 @@ _IDLE: dict[tuple[str, ...], tuple[Callable[[_Settings], bool], str]] = {
 def idle_key_warnings(space: Space, baseline: Params, algorithm: type, env: EnvFacts) -> list[str]:
     if space.spec.algo not in ALGORITHMS:
         return []
-    draws, notes = space.samples(_DRAWS), []
+    draws = space.samples(_DRAWS)
+    notes = []
     own, *drawn = (_Settings(space.config(params), algorithm, env) for params in (baseline, *draws))
     if untrained := [each for each in (own, *drawn) if each.spans_training("learning_starts")]:
         whose = "some trials" if len(untrained) <= len(drawn) else "any training"

@@ -15,7 +15,8 @@ import psutil
 from tunerl.spec.model import Resources
 from tunerl.spec.problems import SpecError
 
-_CGROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_GROUPS = Path("/proc/self/cgroup")
 # Trials that wait for a simulator can share a core, but each needs it at times.
 LEAST_CPU_SHARE = 0.25
 _BYTES_OF_DRIVER_AND_RAY = 1_000_000_000

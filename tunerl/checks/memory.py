@@ -34,7 +34,8 @@ class TrialBytes(NamedTuple):
 
 
 def trial_bytes(found: Preflight) -> TrialBytes:
-    space, seeds = Space(found.spec), found.spec.search.seeds_per_trial
+    space = Space(found.spec)
+    seeds = found.spec.search.seeds_per_trial
     usual = partial(default_of, algorithm_class(found.spec), otherwise=0)
     defaults = {name: usual(name) for name in ("buffer_size", "optimize_memory_usage", "n_steps")}
     configs = map(space.config, [found.baseline, *space.samples(_DRAWS)])
@@ -46,7 +47,8 @@ def trial_bytes(found: Preflight) -> TrialBytes:
 
 def _bytes_of_training(config: TrainConfig, settings: dict[str, Any], env: EnvFacts) -> TrialBytes:
     if is_off_policy(config):
-        capacity, copies = settings["buffer_size"] or 0, 1 if settings["optimize_memory_usage"] else 2
+        capacity = settings["buffer_size"] or 0
+        copies = 1 if settings["optimize_memory_usage"] else 2
         filled = min(capacity, config.total_timesteps)
     else:
         filled = capacity = (settings["n_steps"] or 0) * config.env.n_envs

@@ -174,7 +174,8 @@ def check_spec(
     space = Space(with_pretrained_network(spec))
     written = space.written_out(env_defaults(space) | algorithm_defaults(space, env.observation_space))
     baseline = written[BASELINE]
-    config, edges = space.config(baseline), list(edge_points(space, baseline))
+    config = space.config(baseline)
+    edges = list(edge_points(space, baseline))
     # Threads gain nothing on such small models, and on a busy machine they wait for each other for seconds.
     with Generators(0).active(), compute_settings(1), warnings.catch_warnings(action="ignore"):
         blueprint = _check_written(space, BASELINE, baseline, env)
@@ -207,7 +208,8 @@ def last_seed(config: TrainConfig, searching: bool) -> int:
 def _probe(
     space: Space, code: CodeRoot, searching: bool, say: Callable[[str], None] | None, seconds_used: float
 ) -> EnvFacts:
-    spec, config = space.spec, baseline_config(space.spec)
+    spec = space.spec
+    config = baseline_config(space.spec)
     wants_episodes = (
         searching
         or spec.search.metric != "mean_reward"

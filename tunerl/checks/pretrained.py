@@ -40,8 +40,10 @@ def with_pretrained_network(spec: Spec) -> Spec:
         if parameter.path[0] == "hyperparams" and parameter.path[-1] in _SET_BY_WEIGHTS:
             problem = "only sets first weights, and those come from init_from. Remove it."
             raise SpecError(parameter.path, problem, parameter.distribution.extremes())
-    saved, hyperparams = start.settings(spec.init_from), dict(spec.hyperparams or {})
-    arguments, own = saved.get("policy_kwargs") or {}, hyperparams.get("policy_kwargs") or {}
+    saved = start.settings(spec.init_from)
+    hyperparams = dict(spec.hyperparams or {})
+    arguments = saved.get("policy_kwargs") or {}
+    own = hyperparams.get("policy_kwargs") or {}
     taken = {
         key: arguments[key]
         for key in ("net_arch", "squash_output", "use_expln")
@@ -91,7 +93,8 @@ def _normalizer_arguments(start: Snapshot, saved: dict[str, Any]) -> dict[str, A
 def check_pretrained(config: TrainConfig, blueprint: Blueprint) -> None:
     if (start := pretrained(config.init_from)) is None:
         return
-    saved, model = start.settings(config.init_from), blueprint.on_sb3().build(0)
+    saved = start.settings(config.init_from)
+    model = blueprint.on_sb3().build(0)
     start.initialise(model, str(config.init_from))
     _check_normalization(config, blueprint, start.normalizer, saved)
     for key in (key for key in _SHAPING if key in parameters_of(blueprint.policy)[0]):
@@ -102,7 +105,8 @@ def check_pretrained(config: TrainConfig, blueprint: Blueprint) -> None:
         if _name(ours) != _name(theirs):
             problem = f"the model of init_from has {_name(theirs)}, and would act otherwise. Use that."
             raise SpecError(("hyperparams", "policy_kwargs", key), problem, _name(ours))
-    before, now = saved.get("action_space"), model.action_space
+    before = saved.get("action_space")
+    now = model.action_space
     if model.policy.squash_output and isinstance(before, spaces.Box) and before != now:
         problem = f"scales its actions to {before}, and this env has {now}. Rescale the env's actions."
         raise SpecError(("init_from",), problem, config.init_from)

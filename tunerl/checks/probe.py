@@ -144,7 +144,8 @@ class Prober:
 
     def probe_splits(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
         """Probes the evaluation env. A training or test env with other arguments is checked and fingerprinted too."""
-        facts, env = self.probe(config, seed, episodes), config.env
+        facts = self.probe(config, seed, episodes)
+        env = config.env
         if env.differs_in_evaluation:
             training = self.probe(config.as_in_training())
             key = "eval_kwargs" if env.evaluation_wrappers == env.wrappers else "eval_wrappers"
@@ -160,7 +161,8 @@ class Prober:
 
     def _probe_held_out(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
         """Probes the env with `env.test_kwargs`, whose errors would otherwise show only after the search."""
-        at, arguments = ("env", "test_kwargs"), config.env.test_kwargs
+        at = ("env", "test_kwargs")
+        arguments = config.env.test_kwargs
         try:
             facts = self.probe(config.held_out(), seed, episodes)
         except SpecError as error:
@@ -186,7 +188,8 @@ class Prober:
     def _look(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
         env = self._opened(config)
         try:
-            entry, has_masks = env.unwrapped.spec, env.has_wrapper_attr("action_masks")
+            entry = env.unwrapped.spec
+            has_masks = env.has_wrapper_attr("action_masks")
             made, threshold = ([entry.id], entry.reward_threshold) if entry else ([], None)
             facts = EnvFacts(
                 env.observation_space, env.action_space, made, threshold, env.step_limit, has_masks
@@ -278,7 +281,8 @@ class Prober:
 
 def _check_same_spaces(without: EnvFacts, changed: EnvFacts, key: str, arguments: object) -> None:
     for kind in ("observation_space", "action_space"):
-        before, after = getattr(without, kind), getattr(changed, kind)
+        before = getattr(without, kind)
+        after = getattr(changed, kind)
         if gym.spaces.flatdim(before) != gym.spaces.flatdim(after):
             problem = f"changes the {kind} from {before} to {after}. Leave out what does that."
             raise SpecError(("env", key), problem, arguments)

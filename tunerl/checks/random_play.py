@@ -20,7 +20,9 @@ from tunerl.training.isolation import Generators
 # A slow simulator gets fewer random episodes than an evaluation has.
 SECONDS_FOR_SCORE = 9.0
 _SECONDS_FOR_TRACE = 1.0
-_TRACED_STEPS, _TRACED_EPISODES, _EPISODES_TO_SHOW_SAMENESS = 2000, 6, 16
+_TRACED_STEPS = 2000
+_TRACED_EPISODES = 6
+_EPISODES_TO_SHOW_SAMENESS = 16
 _INFOS_KEPT = 3000
 
 
@@ -51,7 +53,10 @@ class RandomPlayer:
         the same actions, until one has differed.
         """
         marks: Fingerprint = defaultdict(list)
-        deadline, left, varies, first = time.monotonic() + _SECONDS_FOR_TRACE, _TRACED_STEPS, False, None
+        deadline = time.monotonic() + _SECONDS_FOR_TRACE
+        left = _TRACED_STEPS
+        varies = False
+        first = None
         with Generators(last_seed).active():
             for number in range(_EPISODES_TO_SHOW_SAMENESS):
                 if varies and number >= _TRACED_EPISODES:
@@ -86,7 +91,8 @@ class RandomPlayer:
         env.reset()
         self.infos.append([])
         while not env.idle:
-            action, started = random_action(env, env.action_space, self.needs_masks), time.perf_counter()
+            action = random_action(env, env.action_space, self.needs_masks)
+            started = time.perf_counter()
             step = env.step(action)
             self.step_seconds.append(time.perf_counter() - started)
             if len(self.step_seconds) < _INFOS_KEPT:

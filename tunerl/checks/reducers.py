@@ -23,7 +23,8 @@ def fitting_reducers(episodes: list[list[dict[str, float]]]) -> dict[str, str]:
 def _fitting(key: str, episodes: list[np.ndarray]) -> str:
     if not episodes:
         return automatic_reduction(key)
-    values, changes = np.concatenate(episodes), np.concatenate([np.diff(each) for each in episodes])
+    values = np.concatenate(episodes)
+    changes = np.concatenate([np.diff(each) for each in episodes])
     if not np.isfinite(values).all() or not changes.any() or set(values) <= {0, 1}:
         return automatic_reduction(key)
     is_running_total = (changes >= 0).all() or (changes <= 0).all()

@@ -14,10 +14,12 @@ _FAR_PAST = 1.2
 
 def rollout_warnings(space: Space, baseline: TrainConfig, algorithm: type) -> list[str]:
     """Warns of rollouts that are too long for `total_timesteps`, in the baseline and in a sample of the space."""
-    total, notes = baseline.total_timesteps, []
+    total = baseline.total_timesteps
+    notes = []
     drawn = list(map(space.config, space.samples(_DRAWS)))
     key = "train_freq" if default_of(algorithm, "gae_lambda", None) is None else "n_steps"
-    usual, product = default_of(algorithm, key, None), f"{key} * n_envs"
+    usual = default_of(algorithm, key, None)
+    product = f"{key} * n_envs"
     own, *others = lengths = [_rollout(config, key, usual) for config in (baseline, *drawn)]
     furthest = max(others, key=lambda rollout: _true_steps(rollout, total), default=1)
     if own > total:

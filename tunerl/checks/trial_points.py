@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from tunerl.space.space import Parameter, Params, Space
 from tunerl.spec.problems import KeyPath
 
-_MOST_VALUES, _MOST_MIXES = 50, 16
+_MOST_VALUES = 50
+_MOST_MIXES = 16
 _DRAWS = 200
 # A parameter, and a point in which it has one of the values to be tried.
 Edge = tuple[Parameter, Params]

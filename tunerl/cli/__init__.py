@@ -12,7 +12,9 @@ from tunerl.caller import speak_to_command_line
 from tunerl.errors import InputError, TunerlError, refuse_windows
 from tunerl.secrecy.masking import mask
 
-_FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
+_FAILED = 1
+_BAD_INPUT = 2
+_INTERRUPTED = 130
 
 
 class _LosableOutput(io.FileIO):

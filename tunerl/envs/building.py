@@ -156,7 +156,8 @@ class EnvBuilder:
     def vector(self, size: int, resources: ExitStack) -> VectorSource:
         """Builds the simulator's own vector env, with `size` envs if it accepts a size. `resources` will close it."""
         self.code.enter()
-        described, kwargs = self.config.env, self._arguments(resources)
+        described = self.config.env
+        kwargs = self._arguments(resources)
         with registered(described):
             if described.factory is None:
                 kwargs.pop("disable_env_checker", None)

@@ -89,7 +89,8 @@ class EpisodeRecorder(gym.Wrapper):
     """
 
     def __init__(self, build: Callable[[], gym.Env], rules: InfoRules) -> None:
-        self._build, self._open = build, False
+        self._build = build
+        self._open = False
         self._reducer = InfoReducer(rules) if rules.auto or rules.listed else None
         self._flattener = InfoFlattener(rules)
         self._infos: list[dict[str, Any]] = []
@@ -105,7 +106,8 @@ class EpisodeRecorder(gym.Wrapper):
 
     def reopen(self) -> None:
         if not self._open:
-            self.env, self._open = call_env(Call.CONSTRUCTOR, self._build), True
+            self.env = call_env(Call.CONSTRUCTOR, self._build)
+            self._open = True
             self._raw = next(layer for layer in layers(self.env) if isinstance(layer, RawEnv))
 
     def close(self) -> None:
@@ -151,14 +153,16 @@ class EpisodeRecorder(gym.Wrapper):
             raw_return, success, cut = self._ending
             success = None if success is None else bool(success)
             self._finished.append(Episode(raw_return, self._length, success, info, cut))
-        self._length, self._ending = 0, None
+        self._length = 0
+        self._ending = None
 
     @property
     def episodes_waiting(self) -> int:
         return len(self._finished)
 
     def take_episodes(self) -> list[Episode]:
-        finished, self._finished = self._finished, []
+        finished = self._finished
+        self._finished = []
         return finished
 
 
@@ -178,8 +182,10 @@ class EpisodePlayer(EpisodeRecorder):
         return self._idle_step is not None
 
     def assign(self, seeds: list[int | None]) -> None:
-        self._seeds, self._finished = seeds[::-1], []
-        self._must_start, self._ending = True, None
+        self._seeds = seeds[::-1]
+        self._finished = []
+        self._must_start = True
+        self._ending = None
 
     def step(self, action: Any) -> Step:
         if self._idle_step:
@@ -192,7 +198,9 @@ class EpisodePlayer(EpisodeRecorder):
         return step
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        seed, resets, ending = self._seeds[-1] if self._seeds else None, self._raw.resets, self._ending
+        seed = self._seeds[-1] if self._seeds else None
+        resets = self._raw.resets
+        ending = self._ending
         result = call_env(Call.RESET, partial(super().reset, seed=seed))
         if self._raw.resets == resets:
             if not self._must_start:

@@ -115,9 +115,11 @@ class InfoReducer:
                 self._reductions[key] = self._rules.reduction(key)
             if (reduction := self._reductions[key]) and (values := _numbers(key, infos)):
                 combine = _COMBINE[reduction]
-                value, count = combine(values), len(values)
+                value = combine(values)
+                count = len(values)
                 if earlier := self._running.get(key):
-                    value, count = combine((earlier[0], value)), earlier[1] + count
+                    value = combine((earlier[0], value))
+                    count = earlier[1] + count
                 self._running[key] = value, count
 
     def take(self) -> dict[str, float]:
@@ -125,7 +127,8 @@ class InfoReducer:
 
         A key that no step gave has its default, or else is left out.
         """
-        running, self._running = self._running, {}
+        running = self._running
+        self._running = {}
         return self._rules.defaults | {
             key: value / count if self._reductions[key] == "mean" else float(value)
             for key, (value, count) in sorted(running.items())

@@ -17,7 +17,8 @@ from tunerl.spec.problems import SpecError
 
 Infos = list[dict[str, Any]]
 Indices = list[int] | None
-TERMINAL, TIMED_OUT = "terminal_observation", "TimeLimit.truncated"
+TERMINAL = "terminal_observation"
+TIMED_OUT = "TimeLimit.truncated"
 _NORMALIZERS = (VecNormalize, gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
 
 
@@ -43,7 +44,8 @@ class VectorSource(ABC):
     has_reset_steps = False
 
     def __init__(self, vector: Any) -> None:
-        self.vector, self.size = vector, int(vector.num_envs)
+        self.vector = vector
+        self.size = int(vector.num_envs)
         wrappers = _wrappers_of(vector)
         for wrapper in (each for each in wrappers if isinstance(each, _NORMALIZERS)):
             raise _refused(
@@ -117,7 +119,8 @@ def _refused(problem: str) -> SpecError:
 class _StableBaselines(VectorSource):
     def __init__(self, vector: VecEnv) -> None:
         super().__init__(vector)
-        self.observation_space, self.action_space = vector.observation_space, vector.action_space
+        self.observation_space = vector.observation_space
+        self.action_space = vector.action_space
 
     def reset(self, seed: int | None) -> Any:
         if seed is not None:
@@ -200,7 +203,8 @@ class _Gymnasium(VectorSource):
         observations, rewards, terminated, truncated, given = self.vector.step(actions)
         infos = _by_env(given, self.size) if isinstance(given, dict) else [dict(info) for info in given]
         dones = np.logical_or(terminated, truncated)
-        resetting, self._resetting = self._resetting, ()
+        resetting = self._resetting
+        self._resetting = ()
         ended = np.flatnonzero(dones).tolist()
         for index in ended:
             final = infos[index].pop("final_obs", None)
@@ -246,7 +250,8 @@ class _Gymnasium(VectorSource):
             setattr(inner, name, value)
 
     def call(self, method: str, *arguments: Any, indices: Indices = None, **named: Any) -> Sequence[Any]:
-        inner, chosen = self.vector.unwrapped, range(self.size) if indices is None else indices
+        inner = self.vector.unwrapped
+        chosen = range(self.size) if indices is None else indices
         if isinstance(inner, SyncVectorEnv):
             return [inner.envs[i].get_wrapper_attr(method)(*arguments, **named) for i in chosen]
         # HER asks one env for rewards, which does no harm to the others.

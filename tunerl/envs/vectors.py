@@ -40,7 +40,8 @@ class VectorEnvs(VecEnv):
         self, open_vector: OpenVector, rules: InfoRules | None = None, is_monitored: bool = False
     ) -> None:
         self._is_monitored = is_monitored
-        self._open_vector, self._resources = open_vector, ExitStack()
+        self._open_vector = open_vector
+        self._resources = ExitStack()
         self._is_open = False
         self.reopen()
         source = self.source
@@ -61,7 +62,8 @@ class VectorEnvs(VecEnv):
         if not self._is_open:
             with ExitStack() as resources:
                 self.source = call_env(Call.CONSTRUCTOR, self._open_vector, resources)
-                self._resources, self._is_open = resources.pop_all(), True
+                self._resources = resources.pop_all()
+                self._is_open = True
 
     def close(self) -> None:
         self._is_open = False
@@ -70,7 +72,8 @@ class VectorEnvs(VecEnv):
     def reset(self) -> Any:
         observations = self.source.reset(self._seeds[0])
         self._reset_seeds()
-        self._returns, self._steps = np.zeros(self.num_envs), 0
+        self._returns = np.zeros(self.num_envs)
+        self._steps = 0
         self._starts = [0] * self.num_envs
         self._reducers = [InfoReducer(self._rules) for _ in range(self.num_envs)] if self._rules else []
         return self._for_model(observations)
@@ -103,7 +106,8 @@ class VectorEnvs(VecEnv):
             info["episode"] = {"r": episode.raw_return, "l": episode.length}
         for index in resetting:
             self._end_episode(index, {})
-            rewards[index], dones[index] = 0, True
+            rewards[index] = 0
+            dones[index] = True
             infos[index] = {
                 RESET_STEP: True,
                 TERMINAL: one_of(observations, index),
@@ -123,12 +127,14 @@ class VectorEnvs(VecEnv):
         return converted.get(None, converted)
 
     def _end_episode(self, index: int, info: dict[str, Any], cut: bool = False) -> Episode:
-        raw_return, length = float(self._returns[index]), self._steps - self._starts[index]
+        raw_return = float(self._returns[index])
+        length = self._steps - self._starts[index]
         if self._is_monitored and "episode" in info:
             raw_return = float(info["episode"]["r"])
         if not math.isfinite(raw_return):
             raise EnvValueError(NOT_FINITE.format("a reward"))
-        self._returns[index], self._starts[index] = 0, self._steps
+        self._returns[index] = 0
+        self._starts[index] = self._steps
         success = None if info.get("is_success") is None else bool(info["is_success"])
         return Episode(raw_return, length, success, self._reducers[index].take() if self._rules else {}, cut)
 
@@ -142,7 +148,8 @@ class VectorEnvs(VecEnv):
         return []  # `step_wait` raises at once
 
     def take_episodes(self) -> list[list[Episode]]:
-        finished, self._finished = self._finished, [[] for _ in self._finished]
+        finished = self._finished
+        self._finished = [[] for _ in self._finished]
         return finished
 
     def render(self, mode: str | None = None) -> Any:
@@ -199,8 +206,10 @@ class FirstOfVector(gym.Env[Any, Any]):
     def __init__(self, source: VectorSource, resources: ExitStack, is_monitored: bool, agents: int) -> None:
         self._agents = agents
         self._is_monitored = is_monitored
-        self.source, self._resources = source, resources
-        self.observation_space, self.action_space = source.observation_space, source.action_space
+        self.source = source
+        self._resources = resources
+        self.observation_space = source.observation_space
+        self.action_space = source.action_space
         self._others = copy.deepcopy(source.action_space)
         self.render_mode = getattr(source.vector, "render_mode", None)
         self.spec = getattr(source.vector, "spec", None)
@@ -214,7 +223,8 @@ class FirstOfVector(gym.Env[Any, Any]):
 
     def step(self, action: Any) -> Step:
         observations, rewards, dones, infos, _ = self.source.step(np.array([action, *self._other_actions()]))
-        info, is_done = infos[0], bool(dones[0])
+        info = infos[0]
+        is_done = bool(dones[0])
         reward = rewards[0] if self._agents == 1 else np.mean(rewards[: self._agents])
         if self._is_monitored:
             is_done = is_done and "episode" in info

@@ -77,7 +77,8 @@ def start_ray(stack: ExitStack, cpus: int, gpus: int, dashboard: bool) -> dict[s
 
 def _behind_proxy(closed_port: int) -> Callable[[Callable[[], None]], None]:
     """A wrapper for starting a process, so that its requests to other hosts end at a closed loopback port."""
-    proxy, local = f"http://127.0.0.1:{closed_port}", "127.0.0.1,localhost"
+    proxy = f"http://127.0.0.1:{closed_port}"
+    local = "127.0.0.1,localhost"
 
     def start_behind_proxy(start: Callable[[], None]) -> None:
         with environment(http_proxy=proxy, https_proxy=proxy, no_proxy=local, NO_PROXY=local):

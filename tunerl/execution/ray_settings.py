@@ -36,7 +36,8 @@ def is_verbose() -> bool:
 def ray_quieted() -> Iterator[None]:
     """Holds back Ray's log lines and warnings, which are about a Tune experiment that the user never sees."""
     logger = logging.getLogger("ray")
-    level, handlers = logger.level, list(logger.handlers)
+    level = logger.level
+    handlers = list(logger.handlers)
     logger.setLevel(logging.INFO if is_verbose() else logging.CRITICAL)
     try:
         with warnings.catch_warnings():

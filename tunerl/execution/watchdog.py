@@ -79,11 +79,13 @@ class Watchdog:
         return TimedOut if self.now() > deadline else None
 
     def _poll(self) -> None:
-        wall, work = time.monotonic(), time.process_time()
+        wall = time.monotonic()
+        work = time.process_time()
         while True:
             time.sleep(_POLL_SECONDS)
             idle = time.monotonic() - wall - (time.process_time() - work)
-            wall, work = time.monotonic(), time.process_time()
+            wall = time.monotonic()
+            work = time.process_time()
             self._paused += idle if idle > _SECONDS_OF_A_PAUSE else 0
             if (force := self._force) and self.now() > force[0]:
                 print(TIMED_OUT, end="", file=force[1], flush=True)

@@ -19,18 +19,19 @@ class A2cLearner(ActorCritic):
     def train(self, model: Any) -> None:
         model._update_learning_rate(model.policy.optimizer)
         table = self.table(model.rollout_buffer)
-        size, samples = len(table), self.samples(len(table))
+        size = len(table)
+        samples = self.samples(len(table))
         samples.table[...] = table
-        targets, scorer, critic = samples.targets, samples.scorer, samples.critic
+        targets = samples.targets
+        scorer = samples.scorer
+        critic = samples.critic
         if model.normalize_advantage:
             normalize_advantages(targets)
         entropy = samples.score()
         scorer.d_log_probs[...] = targets[:, ADVANTAGE] / -size
         errors = critic.outputs[:, 0] - targets[:, RETURN]
-        policy_loss, value_loss = (
-            float(scorer.d_log_probs.dot(scorer.log_probs)),
-            float(errors.dot(errors)) / size,
-        )
+        policy_loss = float(scorer.d_log_probs.dot(scorer.log_probs))
+        value_loss = float(errors.dot(errors)) / size
         require_finite(policy_loss + value_loss + entropy, "loss")
 
         critic.output_gradient[:, 0] = errors * (2 * model.vf_coef / size)

@@ -126,9 +126,11 @@ class ActorCritic(Learner):
         for key, stored in parts_of(buffer.observations).items():
             stored[...] = parts_of(observations)[key].reshape(stored.shape)
         buffer.actions[...] = actions
-        values, log_probs = buffer.values.ravel(), buffer.log_probs.ravel()
+        values = buffer.values.ravel()
+        log_probs = buffer.log_probs.ravel()
         observations = map_parts(lambda part: part.reshape(len(values), -1), observations)
-        actions, masks = actions.reshape(len(values), -1), getattr(buffer, "action_masks", None)
+        actions = actions.reshape(len(values), -1)
+        masks = getattr(buffer, "action_masks", None)
         if not is_scored:
             for start in range(0, len(values), _EVALUATED_AT_ONCE):
                 rows = itemgetter(slice(start, start + _EVALUATED_AT_ONCE))
@@ -141,7 +143,8 @@ class ActorCritic(Learner):
             buffer.gamma, buffer.gae_lambda, buffer.advantages,
         )  # fmt: skip
         buffer.returns = buffer.advantages + buffer.values
-        buffer.pos, buffer.full = buffer.buffer_size, True
+        buffer.pos = buffer.buffer_size
+        buffer.full = True
 
     def table(self, buffer: Any) -> np.ndarray:
         """The rollout as one array, with a row for each transition in SB3's order and the columns of `split`."""
@@ -180,12 +183,15 @@ def _estimate_advantages(
     A[t] = r[t] + gamma V[t+1] - V[t] + gamma lambda A[t+1], where no term crosses an episode's end.
     """
     for env in range(rewards.shape[1]):
-        advantage, next_value, ended = 0.0, last_values[env], last_dones[env]
+        advantage = 0.0
+        next_value = last_values[env]
+        ended = last_dones[env]
         for step in range(len(rewards) - 1, -1, -1):
             future = gamma * (1 - ended) * (next_value + gae_lambda * advantage)
             advantage = rewards[step, env] + future - values[step, env]
             advantages[step, env] = advantage
-            next_value, ended = values[step, env], starts[step, env]
+            next_value = values[step, env]
+            ended = starts[step, env]
 
 
 @kernel("void(f4[:, :])")

@@ -112,10 +112,8 @@ class _BernoulliScorer(_TermsScorer):
         softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
         probabilities = np.exp(logits - softplus)
         self.log_probs[...] = (self._actions * logits - softplus).sum(axis=1)
-        self._terms[0], self._terms[1] = (
-            self._actions - probabilities,
-            logits * probabilities * (probabilities - 1),
-        )
+        self._terms[0] = self._actions - probabilities
+        self._terms[1] = logits * probabilities * (probabilities - 1)
         return float((softplus - probabilities * logits).sum()) / len(logits)
 
 
@@ -143,8 +141,10 @@ def _draw(
     checksum = 0.0
     for i in range(len(logits)):
         for choice in range(len(edges) - 1):
-            start, end = edges[choice], edges[choice + 1]
-            largest, remaining = _largest(logits, i, start, end), 0.0
+            start = edges[choice]
+            end = edges[choice + 1]
+            largest = _largest(logits, i, start, end)
+            remaining = 0.0
             for j in range(start, end):
                 checksum += logits[i, j]
                 remaining += math.exp(logits[i, j] - largest)
@@ -178,8 +178,11 @@ def _score(
     for i in range(len(logits)):
         log_probs[i] = 0
         for choice in range(len(edges) - 1):
-            start, end = edges[choice], edges[choice + 1]
-            largest, total, weighted = _largest(logits, i, start, end), 0.0, 0.0
+            start = edges[choice]
+            end = edges[choice + 1]
+            largest = _largest(logits, i, start, end)
+            total = 0.0
+            weighted = 0.0
             if largest == _MASKED:  # As in sb3-contrib, a choice with nothing allowed counts for nothing.
                 for j in range(start, end):
                     terms[0, i, j] = terms[1, i, j] = 0
@@ -191,7 +194,8 @@ def _score(
             log_total = math.log(total)
             entropy = log_total - weighted / total
             for j in range(start, end):
-                probability, log_prob = terms[0, i, j] / total, logits[i, j] - largest - log_total
+                probability = terms[0, i, j] / total
+                log_prob = logits[i, j] - largest - log_total
                 terms[0, i, j] = -probability
                 terms[1, i, j] = -probability * (log_prob + entropy)
                 if j - start == actions[i, choice]:

@@ -136,7 +136,8 @@ def _unscale_actions(actions: np.ndarray, bounds: np.ndarray) -> float:
     """Maps actions, one after another, from [-1, 1] to their bounds. Returns their sum."""
     checksum = 0.0
     for i in range(len(actions)):
-        low, high = bounds[0, i % bounds.shape[1]], bounds[1, i % bounds.shape[1]]
+        low = bounds[0, i % bounds.shape[1]]
+        high = bounds[1, i % bounds.shape[1]]
         checksum += actions[i]
         actions[i] = low + 0.5 * (actions[i] + 1) * (high - low)
     return checksum
@@ -157,7 +158,8 @@ def _squared_errors(
 
     The sum, over critics, of mean((Q - y)^2) / divisor, for y = r + discount (min Q' - alpha log p').
     """
-    loss, share = 0.0, np.float32(1 / (divisor * len(values)))
+    loss = 0.0
+    share = np.float32(1 / (divisor * len(values)))
     for i in range(len(values)):
         smallest = next_values[i, 0]
         for j in range(1, values.shape[1]):
@@ -175,7 +177,8 @@ def _loss_of_min_q(
     values: np.ndarray, log_probs: np.ndarray, alpha: np.ndarray, d_values: np.ndarray
 ) -> float:
     """Returns mean(alpha log p - min Q), and writes its gradient by Q. Where critics tie, the first gets it."""
-    total, share = 0.0, -1 / len(values)
+    total = 0.0
+    share = -1 / len(values)
     for i in range(len(values)):
         smallest = 0
         for j in range(values.shape[1]):

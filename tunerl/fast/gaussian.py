@@ -155,7 +155,8 @@ def _score_gaussian(
         log_scale = precision = 0.0
         for i in range(len(means)):
             if i < len(log_std):
-                log_scale, precision = log_std[i, j], math.exp(-log_std[i, j])
+                log_scale = log_std[i, j]
+                precision = math.exp(-log_std[i, j])
             z = (actions[i, j] - means[i, j]) * precision
             log_probs[i] -= 0.5 * z * z + log_scale + _LOG_SQRT_2PI
             entropies += 0.5 + log_scale + _LOG_SQRT_2PI

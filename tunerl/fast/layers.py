@@ -101,7 +101,8 @@ def _tanh_fraction(depth: int) -> tuple[tuple[np.float32, ...], ...]:
     P and Q, highest power first, for which x P(x^2) / Q(x^2) = x / (1 + x^2 / (3 + x^2 / (5 + ...))).
     """
     square = np.poly1d([1.0, 0.0])
-    numerator, denominator = np.poly1d([0.0]), np.poly1d([1.0])
+    numerator = np.poly1d([0.0])
+    denominator = np.poly1d([1.0])
     for term in range(2 * depth - 1, 0, -2):
         numerator, denominator = denominator, term * denominator + square * numerator
     # Both are scaled so that Q(0) = 1.
@@ -165,7 +166,8 @@ def _multiply(
     operation: Any, rows: int, depth: int, left: np.ndarray, right: np.ndarray, target: np.ndarray
 ) -> None:
     """Does a MULTIPLY, tile by tile. Each tile is as wide as the registers and the remaining columns allow."""
-    columns, column = operation.columns, 0
+    columns = operation.columns
+    column = 0
     widest = _WIDEST if depth <= DEPTH_OF_WIDEST else _WIDEST - 1
     floor = _ZERO if operation.rectifies else _NO_FLOOR
     while column < columns:
@@ -196,13 +198,12 @@ def _multiply_rows(
     operation: Any, rows: int, left: np.ndarray, right: np.ndarray, target: np.ndarray
 ) -> None:
     """Does a MULTIPLY_ROWS: sets the target to the bias, and then adds the dot products, a tile at a time."""
-    columns, stride = operation.columns, operation.left.stride
+    columns = operation.columns
+    stride = operation.left.stride
     sums = target[operation.target.start :]
     for row in range(rows):
-        row_sums, initial = (
-            sums[row * operation.target.stride :],
-            left[operation.bias + row] if operation.bias >= 0 else _ZERO,
-        )
+        row_sums = sums[row * operation.target.stride :]
+        initial = left[operation.bias + row] if operation.bias >= 0 else _ZERO
         for i in range(columns):
             row_sums[i] = initial
     for first in range(0, operation.depth, _SAMPLES_AT_ONCE):
@@ -220,7 +221,8 @@ def _multiply_rows(
 @inlined
 def _sum_rows(operation: Any, left: np.ndarray, target: np.ndarray) -> None:
     for row in range(operation.rows):
-        samples, total = left[operation.left.start + row * operation.left.stride :], _ZERO
+        samples = left[operation.left.start + row * operation.left.stride :]
+        total = _ZERO
         for i in range(operation.depth):
             total += samples[i]
         target[operation.target.start + row] = total
@@ -253,11 +255,9 @@ def execute(
     n_live = 0
     for index in range(len(operations)):
         operation = operations[index]
-        left, right, target = (
-            arrays[operation.left.array],
-            arrays[operation.right.array],
-            arrays[operation.target.array],
-        )
+        left = arrays[operation.left.array]
+        right = arrays[operation.right.array]
+        target = arrays[operation.target.array]
         rows = n_live if operation.rows == LIVE else operation.rows
         if operation.kind == MULTIPLY:
             _multiply(

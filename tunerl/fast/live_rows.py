@@ -24,12 +24,15 @@ def _copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
 @inlined
 def drop_zero_rows(operation: Any, target: np.ndarray, order: np.ndarray) -> int:
     """Replaces each zero row by one from the end. Fills `order`, with the zero rows last, and counts the live ones."""
-    start, stride = operation.target.start, operation.target.stride
+    start = operation.target.start
+    stride = operation.target.stride
     for row in range(operation.rows):
         order[row] = row
-    row, n_live = 0, operation.rows
+    row = 0
+    n_live = operation.rows
     while row < n_live:
-        values, magnitude = target[start + row * stride :], _ZERO
+        values = target[start + row * stride :]
+        magnitude = _ZERO
         for i in range(operation.columns):
             magnitude += abs(values[i])
         if magnitude == 0:
@@ -52,7 +55,8 @@ def take_rows(operation: Any, left: np.ndarray, target: np.ndarray, order: np.nd
 @inlined
 def restore_rows(operation: Any, target: np.ndarray, order: np.ndarray, n_live: int) -> None:
     """Puts the rows of a result back where they belong, and makes the others zero."""
-    start, stride = operation.target.start, operation.target.stride
+    start = operation.target.start
+    stride = operation.target.stride
     for row in range(operation.rows):
         original = target[start + int(order[row]) * stride :]
         if row >= n_live:

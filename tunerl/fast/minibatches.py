@@ -43,10 +43,8 @@ class Minibatch:
 
     def write_observations(self, before: Observations, after: Observations, normalizer: Any = None) -> None:
         if normalizer is not None:
-            before, after = (
-                normalize_observations(normalizer, before),
-                normalize_observations(normalizer, after),
-            )
+            before = normalize_observations(normalizer, before)
+            after = normalize_observations(normalizer, after)
         self.encoder.write(before, self.features)
         self.encoder.write(after, self.next_features)
 
@@ -115,19 +113,21 @@ class Sampler:
         """Tells the kernels the state of the buffer and the normaliser. Returns the lock of any generator they use."""
         if not self._is_supported:
             return nullcontext()
-        buffer, normalizer = model.replay_buffer, model._vec_normalize_env
+        buffer = model.replay_buffer
+        normalizer = model._vec_normalize_env
         n_filled = buffer.buffer_size if buffer.full else buffer.pos
         if not n_filled:
             buffer.sample(len(self._rows))  # Raises SB3's own error.
-        n_steps, gamma = 1, model.gamma
+        n_steps = 1
+        gamma = model.gamma
         if type(buffer) is NStepReplayBuffer:
-            n_steps, gamma = buffer.n_steps, buffer.gamma
-        scale, limit = 1.0, np.inf
+            n_steps = buffer.n_steps
+            gamma = buffer.gamma
+        scale = 1.0
+        limit = np.inf
         if normalizer is not None and normalizer.norm_reward:
-            scale, limit = (
-                (float(normalizer.ret_rms.var) + normalizer.epsilon) ** -0.5,
-                normalizer.clip_reward,
-            )
+            scale = (float(normalizer.ret_rms.var) + normalizer.epsilon) ** -0.5
+            limit = normalizer.clip_reward
         generator = np.random.mtrand.get_bit_generator()
         self._draw_settings[:] = *addresses_of(generator), buffer.n_envs, n_filled, buffer.pos, n_steps
         self._return_settings[:] = gamma, scale, limit
@@ -191,7 +191,8 @@ def _copy_buffer_sample(batch: Minibatch, model: Any) -> None:
     batch.write_observations(
         map_parts(np.asarray, drawn.observations), map_parts(np.asarray, drawn.next_observations)
     )
-    batch.actions[...], batch.rewards[...] = drawn.actions.numpy(), drawn.rewards.numpy().ravel()
+    batch.actions[...] = drawn.actions.numpy()
+    batch.rewards[...] = drawn.rewards.numpy().ravel()
     discounts = model.gamma if drawn.discounts is None else drawn.discounts.numpy()
     batch.discounts[...] = ((1 - drawn.dones.numpy()) * discounts).ravel()
 
@@ -209,8 +210,10 @@ class _HerSampler:
 
     def draw_rows(self) -> None:
         """Draws rows of finished episodes. As in SB3, the first draws become the virtual ones, and stand last."""
-        buffer, size = self._model.replay_buffer, self._batch.size
-        finished, n_virtual = self._finished_rows(buffer), int(buffer.her_ratio * size)
+        buffer = self._model.replay_buffer
+        size = self._batch.size
+        finished = self._finished_rows(buffer)
+        n_virtual = int(buffer.her_ratio * size)
         drawn = finished[replay.random_below(len(finished), size)]
         self._n_real = size - n_virtual
         self._rows[: self._n_real] = drawn[n_virtual:]
@@ -218,7 +221,8 @@ class _HerSampler:
 
     def relabel(self) -> None:
         """Reads the observations, and gives the virtual transitions their new goals and rewards."""
-        buffer, normalizer = self._model.replay_buffer, self._model._vec_normalize_env
+        buffer = self._model.replay_buffer
+        normalizer = self._model._vec_normalize_env
         before, after = self._observations.take(self._rows, self._rows)
         virtual = slice(self._n_real, None)
         where = np.divmod(self._rows[virtual], buffer.n_envs)

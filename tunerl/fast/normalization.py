@@ -38,35 +38,41 @@ def _normalize_part(
     normalizer: Any, statistics: RunningMeanStd, part: np.ndarray, update: bool
 ) -> np.ndarray:
     # New arrays, as in SB3: whoever kept the old ones has a snapshot.
-    mean, variance = statistics.mean.astype(np.float64, "C"), statistics.var.astype(np.float64, "C")
+    mean = statistics.mean.astype(np.float64, "C")
+    variance = statistics.var.astype(np.float64, "C")
     scaled = np.empty(part.shape, np.float32)
     _normalize(
         part.astype(np.float64, "C").ravel(), mean.ravel(), variance.ravel(), scaled.ravel(),
         float(statistics.count), float(normalizer.epsilon), float(normalizer.clip_obs), bool(update),
     )  # fmt: skip
     if update:
-        statistics.mean, statistics.var = mean, variance
+        statistics.mean = mean
+        statistics.var = variance
         statistics.count += len(part)
     return scaled
 
 
 def _scale_rewards(env: Any, rewards: np.ndarray) -> np.ndarray:
     """Scales a step's rewards. In training, it first adds them to the returns, and those to their statistics."""
-    statistics, returns = env.ret_rms, env.returns.astype(np.float64)
+    statistics = env.ret_rms
+    returns = env.returns.astype(np.float64)
     scaled = np.empty(len(rewards), np.float32)
     mean, variance = _normalize_rewards(
         rewards.astype(np.float64), returns, scaled, float(statistics.mean), float(statistics.var),
         float(statistics.count), float(env.gamma), float(env.epsilon), float(env.clip_reward), bool(env.training),
     )  # fmt: skip
     if env.training:
-        env.returns, statistics.mean, statistics.var = returns, np.float64(mean), np.float64(variance)
+        env.returns = returns
+        statistics.mean = np.float64(mean)
+        statistics.var = np.float64(variance)
         statistics.count += len(rewards)
     return scaled if env.norm_reward else rewards.astype(np.float32)
 
 
 def _step(env: Any, actions: np.ndarray) -> tuple[Observations, np.ndarray, np.ndarray, list[dict[str, Any]]]:
     observations, rewards, dones, infos = env.venv.step(actions)
-    env.old_obs, env.old_reward = observations, rewards
+    env.old_obs = observations
+    env.old_reward = rewards
     observations = normalize_observations(env, observations, env.training)
     rewards = _scale_rewards(env, rewards)
 
@@ -108,7 +114,8 @@ def _normalize(
     """
     width = len(mean)
     for i in range(len(values) // width if update else 0):
-        observation, share = values[i * width :], 1 / (count + i + 1)
+        observation = values[i * width :]
+        share = 1 / (count + i + 1)
         for j in range(width):
             mean[j], variance[j] = _update_moments(mean[j], variance[j], observation[j], share)
     for j in range(width):

@@ -48,12 +48,14 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
             return super().collect_rollouts(
                 env, callback, train_freq, replay_buffer, action_noise, learning_starts, log_interval
             )
-        n_envs, by_step = env.num_envs, train_freq.unit is TrainFrequencyUnit.STEP
+        n_envs = env.num_envs
+        by_step = train_freq.unit is TrainFrequencyUnit.STEP
         if train_freq.frequency < 1 or (n_envs > 1 and not by_step):
             raise ValueError(f"train_freq must be positive, and count steps with several envs: {train_freq}")
         callback.on_rollout_start()
         learner = self.learner()
-        watched, step = needs_steps(callback), learner.stepper(env)
+        watched = needs_steps(callback)
+        step = learner.stepper(env)
         num_collected_steps = num_collected_episodes = 0
         continue_training = True
         if self.use_sde:
@@ -100,20 +102,23 @@ class FastOffPolicy(FastModel, OffPolicyAlgorithm):
 
     def _store_mid_episode(self, buffer: Any, actions: np.ndarray, new_obs: Any, rewards: Any) -> None:
         """`_store_transition` for the usual step, on which no episode ends."""
-        normalizer, row = self._vec_normalize_env, buffer.pos
+        normalizer = self._vec_normalize_env
+        row = buffer.pos
         before: Any
         if normalizer is None:
             before = self._last_original_obs = self._last_obs
             after = new_obs
         else:
-            before, rewards = self._last_original_obs, normalizer.old_reward
+            before = self._last_original_obs
+            rewards = normalizer.old_reward
             after = self._last_original_obs = map_parts(np.ndarray.copy, normalizer.old_obs)
         self._last_obs = new_obs
         for stored, observations in ((buffer.observations, before), (buffer.next_observations, after)):
             for key, store in parts_of(stored).items():
                 part = observations if key is None else observations[key]
                 store[row] = part[:, None] if part.ndim == 1 else part  # A Discrete part needs an axis.
-        buffer.actions[row], buffer.rewards[row] = actions.reshape(len(rewards), -1), rewards
+        buffer.actions[row] = actions.reshape(len(rewards), -1)
+        buffer.rewards[row] = rewards
         if type(buffer) is HerReplayBuffer:
             buffer.ep_start[row] = buffer._current_ep_start
         buffer.dones[row] = buffer.timeouts[row] = 0

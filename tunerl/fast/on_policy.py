@@ -42,13 +42,12 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
         callback.on_rollout_start()
         learner = self.learner()
         watched = needs_steps(callback)
-        n_envs, step = env.num_envs, learner.stepper(env)
+        n_envs = env.num_envs
+        step = learner.stepper(env)
         sampled = learner.distribution.start_rollout(n_rollout_steps, n_envs, self.sde_sample_freq)
-        sample, encode, actor = (
-            learner.distribution.sample,
-            learner.encoder.write,
-            learner.actor.pass_for(n_envs),
-        )
+        sample = learner.distribution.sample
+        encode = learner.encoder.write
+        actor = learner.actor.pass_for(n_envs)
         last_obs: Any = self._last_obs
         weights = learner.actor.parameters.values
         first_weights = weights.copy() if watched else None
@@ -56,7 +55,9 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
         observations = map_parts(
             lambda part: np.empty((n_rollout_steps, *part.shape), np.result_type(part, np.float32)), last_obs
         )
-        stores, action_masks, masks = list(parts_of(observations).items()), None, None
+        stores = list(parts_of(observations).items())
+        action_masks = None
+        masks = None
 
         for n_steps in range(n_rollout_steps):
             last_obs = self._last_obs
@@ -75,17 +76,16 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
                 actions = sampled[n_steps].reshape(clipped_actions.shape)
                 step_values, step_log_probs = learner.evaluate(last_obs, sampled[n_steps], masks)
                 obs_tensor = obs_as_tensor(last_obs, self.device)
-                values, log_probs = torch.from_numpy(step_values[:, None]), torch.from_numpy(step_log_probs)
+                values = torch.from_numpy(step_values[:, None])
+                log_probs = torch.from_numpy(step_log_probs)
                 callback.update_locals(locals())
                 if not callback.on_step():
                     return False
                 for key, stored in parts_of(rollout_buffer.observations).items():
                     stored[n_steps] = parts_of(last_obs)[key].reshape(stored.shape[1:])
                 rollout_buffer.actions[n_steps] = sampled[n_steps]
-                rollout_buffer.values[n_steps], rollout_buffer.log_probs[n_steps] = (
-                    step_values,
-                    step_log_probs,
-                )
+                rollout_buffer.values[n_steps] = step_values
+                rollout_buffer.log_probs[n_steps] = step_log_probs
                 rollout_buffer.pos += 1
 
             self._update_info_buffer(infos, dones)
@@ -99,7 +99,8 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
                 store[n_steps] = last_obs if key is None else last_obs[key]
             rollout_buffer.rewards[n_steps] = rewards
             rollout_buffer.episode_starts[n_steps] = self._last_episode_starts
-            self._last_obs, self._last_episode_starts = new_obs, dones
+            self._last_obs = new_obs
+            self._last_episode_starts = dones
 
         last_values = learner.values(new_obs)
         # Unless weights changed, scoring in batches gives the same last bits with and without a callback.
@@ -107,12 +108,11 @@ class FastOnPolicy(FastModel, OnPolicyAlgorithm):
         learner.complete(rollout_buffer, observations, sampled, last_values, dones, is_scored)
         if not watched:
             count_skipped_steps(callback, n_rollout_steps)
-            actions, obs_tensor = (
-                sampled[-1].reshape(clipped_actions.shape),
-                obs_as_tensor(last_obs, self.device),
-            )
+            actions = sampled[-1].reshape(clipped_actions.shape)
+            obs_tensor = obs_as_tensor(last_obs, self.device)
             log_probs = torch.from_numpy(rollout_buffer.log_probs[-1].copy())
-        n_steps, values = n_rollout_steps, torch.from_numpy(last_values[:, None])
+        n_steps = n_rollout_steps
+        values = torch.from_numpy(last_values[:, None])
         callback.update_locals(locals())
         callback.on_rollout_end()
         return True

@@ -144,8 +144,12 @@ def _step(
     :return: The summed magnitude of the new values, which is finite only if all are.
     """
     use_widest_vectors(())
-    learning_rate, beta1, beta2 = settings[0], settings[1], settings[2]
-    eps, weight_decay, max_norm = settings[3], np.float32(settings[4]), settings[5]
+    learning_rate = settings[0]
+    beta1 = settings[1]
+    beta2 = settings[2]
+    eps = settings[3]
+    weight_decay = np.float32(settings[4])
+    max_norm = settings[5]
     scale = np.float32(1)
     if max_norm < math.inf:
         total = _ZERO
@@ -159,8 +163,10 @@ def _step(
     correction = math.sqrt(1 - beta2 ** steps[0]) if corrected else 1.0
     rate = np.float32(learning_rate * correction / (1 - beta1 ** steps[0]))
     floor = np.float32(eps * correction)
-    keep1, take1 = np.float32(beta1), np.float32(1 - beta1)
-    keep2, take2 = np.float32(beta2), np.float32(1 - beta2)
+    keep1 = np.float32(beta1)
+    take1 = np.float32(1 - beta1)
+    keep2 = np.float32(beta2)
+    take2 = np.float32(1 - beta2)
     magnitude = _ZERO
     for i in range(values.size):
         gradient = scale * gradients[i] + weight_decay * values[i]
@@ -177,6 +183,7 @@ def _step(
 @kernel("void(f4[::1], f4[::1], f8[::1])")
 def _polyak_update(target: np.ndarray, source: np.ndarray, tau: np.ndarray) -> None:
     use_widest_vectors(())
-    keep, take = np.float32(1 - tau[0]), np.float32(tau[0])
+    keep = np.float32(1 - tau[0])
+    take = np.float32(tau[0])
     for i in range(target.size):
         target[i] = keep * target[i] + take * source[i]

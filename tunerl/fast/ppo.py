@@ -122,7 +122,8 @@ class PpoLearner(ActorCritic):
                     print(f"Epoch {epoch} ends this update: the KL divergence reached {divergence:.2f}")
                 break
 
-        record, sums = model.logger.record, epochs.sums.tolist()
+        record = model.logger.record
+        sums = epochs.sums.tolist()
         record("train/entropy_loss", -(epochs.entropy.take_mean() or 0.0))
         record("train/policy_gradient_loss", sums[_POLICY_LOSS] / sums[_COUNT])
         record("train/value_loss", sums[_VALUE_LOSS] / sums[_COUNT])
@@ -165,7 +166,9 @@ def _loss(
     excess_kl: np.ndarray,
 ) -> float:
     """Returns the loss, writes its gradients, and adds its parts to `sums`. Sets `excess_kl` if that is too large."""
-    clip_range, clip_range_vf, vf_coef = settings[_CLIP_RANGE], settings[_CLIP_RANGE_VF], settings[_VF_COEF]
+    clip_range = settings[_CLIP_RANGE]
+    clip_range_vf = settings[_CLIP_RANGE_VF]
+    vf_coef = settings[_VF_COEF]
     share = 1 / len(targets)
     policy_loss = value_loss = clipped = divergence = 0.0
     for i in range(len(targets)):
@@ -177,7 +180,8 @@ def _loss(
             clipped += 1
             limit = targets[i, ADVANTAGE] * (1 + math.copysign(clip_range, ratio - 1))
             if limit < gain:
-                gain, d_log_probs[i] = limit, 0
+                gain = limit
+                d_log_probs[i] = 0
         policy_loss -= gain
         divergence += ratio - 1 - log_ratio
 

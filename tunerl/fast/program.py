@@ -31,7 +31,8 @@ LATEST, _TOTAL, _COUNT = range(3)
 _FUNCTION, _METER, _IS_GATE, _ARGUMENTS = range(4)
 _MOST_WORDS = 88
 ROW_WORDS = _ARGUMENTS + _MOST_WORDS
-_FINISHED, _STOPPED_AT_GATE = -1, -2
+_FINISHED = -1
+_STOPPED_AT_GATE = -2
 
 
 class Meter:
@@ -187,7 +188,8 @@ def _run_table(table: np.ndarray, round_index: np.ndarray, start: int, stop: int
     """Returns the row whose result was not finite, or else how the last round ended."""
     outcome = _FINISHED
     for index in range(start, stop):
-        round_index[0], outcome = index, _FINISHED
+        round_index[0] = index
+        outcome = _FINISHED
         for row in range(len(table)):
             result: float = call_row(table[row].ctypes.data)  # type: ignore[call-arg]
             if table[row, _METER]:

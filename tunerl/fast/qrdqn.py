@@ -51,7 +51,8 @@ def _find_targets(
     """Fills `targets` from the target network's outputs. `values` is room for the sum of each action's quantiles."""
     n_actions = len(values)
     for row in range(len(outputs)):
-        sums, addends = values[row % n_actions], outputs[row]
+        sums = values[row % n_actions]
+        addends = outputs[row]
         for i in range(len(rewards)):
             sums[i] = addends[i] if row < n_actions else sums[i] + addends[i]
     for i in range(len(rewards)):
@@ -70,7 +71,8 @@ def _pick_taken(outputs: np.ndarray, actions: np.ndarray, quantiles: np.ndarray)
     for row in range(len(outputs)):
         quantile, action = divmod(row, n_actions)
         for i in range(len(actions)):
-            earlier, candidate = quantiles[quantile, i], outputs[row, i]
+            earlier = quantiles[quantile, i]
+            candidate = outputs[row, i]
             quantiles[quantile, i] = candidate if actions[i] == np.float32(action) else earlier
 
 

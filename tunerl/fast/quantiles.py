@@ -49,7 +49,8 @@ def _sum_over_pairs(
     """Returns the loss over all pairs of a quantile and a target, and sets `gradient`. `tilts` holds each 2 f - 1."""
     weight = 0.5 / (n_terms * n_targets[0])
     # The padding's weights stay zero, and so its gradient does.
-    weights, losses = scratch[0], scratch[1]
+    weights = scratch[0]
+    losses = scratch[1]
     for i in range(size):
         weights[i] = -weight
     for i in range(len(losses)):

@@ -32,7 +32,8 @@ def random_below(high: int, size: int) -> np.ndarray:
     """A faster `np.random.randint(0, high, size)`, with the same results and the same generator state afterwards."""
     if not 0 < high < BOUND_LIMIT:
         return np.random.randint(0, high, size)
-    generator, numbers = np.random.mtrand.get_bit_generator(), np.empty(size, np.int64)
+    generator = np.random.mtrand.get_bit_generator()
+    numbers = np.empty(size, np.int64)
     with generator.lock:
         # With one env, a row is a step, and no number is drawn for the env.
         draw_rows(numbers, np.empty(size, np.int64), np.array([*addresses_of(generator), 1, high], np.int64))
@@ -56,8 +57,11 @@ def sum_rewards(
     For the k steps that it takes, `returns` gets r_0 + gamma r_1 + ... + gamma^(k-1) r_(k-1), and `last_rows` the
     row of the last. `discounts` gets gamma^k, or 0 if the episode terminated there. A timeout is no termination.
     """
-    n_envs, n_steps = settings[_N_ENVS], settings[_N_STEPS]
-    gamma, scale, limit = reward_settings[0], reward_settings[1], reward_settings[2]
+    n_envs = settings[_N_ENVS]
+    n_steps = settings[_N_STEPS]
+    gamma = reward_settings[0]
+    scale = reward_settings[1]
+    limit = reward_settings[2]
     next_to_write = settings[_POSITION] * n_envs
     for i in range(len(rows)):
         for row in (rows[i], min(rows[i] + (n_steps - 1) * n_envs, len(rewards) - 1)):
@@ -65,7 +69,9 @@ def sum_rewards(
             prefetch((dones, row))
             prefetch((timeouts, row))
     for i in range(len(rows)):
-        row, total, discount = rows[i], 0.0, 1.0
+        row = rows[i]
+        total = 0.0
+        discount = 1.0
         for ahead in range(n_steps):
             reward = rewards[row] * scale
             total += discount * (limit if reward > limit else -limit if reward < -limit else reward)
@@ -75,7 +81,8 @@ def sum_rewards(
             if ahead == n_steps - 1 or dones[row] or timeouts[row] or is_newest:
                 break
             row = following
-        last_rows[i], returns[i] = row, total
+        last_rows[i] = row
+        returns[i] = total
         discounts[i] = discount * (1 - dones[row] * (1 - timeouts[row]))
 
 
@@ -105,13 +112,16 @@ def set_scaling(scaling: np.ndarray, statistics: Any, normalizer: Any) -> None:
 
 @inlined
 def _gather(stored: np.ndarray, rows: np.ndarray, scaling: np.ndarray, result: np.ndarray) -> None:
-    width, numbers_per_line = scaling.shape[1], _CACHE_LINE // stored.itemsize
+    width = scaling.shape[1]
+    numbers_per_line = _CACHE_LINE // stored.itemsize
     for i in range(len(rows)):
         for j in range(0, width, numbers_per_line):
             prefetch((stored, rows[i] * width + j))
         prefetch((stored, rows[i] * width + width - 1))
     for j in range(width):
-        mean, scale, limit = scaling[_MEAN, j], 1 / np.sqrt(scaling[_VARIANCE, j]), scaling[_LIMIT, j]
+        mean = scaling[_MEAN, j]
+        scale = 1 / np.sqrt(scaling[_VARIANCE, j])
+        limit = scaling[_LIMIT, j]
         for i in range(len(rows)):
             # An unsigned index spares Numba the test for one that counts from the end.
             value = (stored[np.uint64(rows[i] * width + j)] - mean) * scale

@@ -33,7 +33,8 @@ from tunerl.fast.tiles import use_widest_vectors
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 # With gSDE, SB3 recovers u from a after keeping a one float32 step away from -1 and 1.
 _LARGEST_U = math.atanh(1 - 2.0**-23)
-_LEAST_LOG_STD, _MOST_LOG_STD = np.float32(LOG_STD_MIN), np.float32(LOG_STD_MAX)
+_LEAST_LOG_STD = np.float32(LOG_STD_MIN)
+_MOST_LOG_STD = np.float32(LOG_STD_MAX)
 
 
 class _GaussianSampler:
@@ -115,7 +116,8 @@ class _SdeSampler:
 
         log Normal(u) = -(u - mean)^2 / (2 variance) - log(variance) / 2 - a constant.
         """
-        run, slope = self.run, 1 - np.square(self.actions)
+        run = self.run
+        slope = 1 - np.square(self.actions)
         weight = float(alpha[0]) / len(slope)
         scaled_offset = self._offset / self._variance
         d_recovered = weight * (2 * self.actions * slope / (slope + 1e-6) - scaled_offset)
@@ -276,7 +278,8 @@ def _squash_noise(
 ) -> None:
     """Fills `actions` and `log_probs`, and `noise` with std e."""
     use_widest_vectors(())
-    standard, n_actions = block_noise[round_index[0]], len(actions)
+    standard = block_noise[round_index[0]]
+    n_actions = len(actions)
     for i in range(len(log_probs)):
         log_probs[i] = -_LOG_SQRT_2PI * n_actions
     for j in range(n_actions):
@@ -310,9 +313,11 @@ def _chain_noise(
     log Normal(u) = -e^2 / 2 - log std - a constant, which adds -w to the derivative by log std.
     """
     use_widest_vectors(())
-    n_actions, weight = len(actions), alpha[0] / size
+    n_actions = len(actions)
+    weight = alpha[0] / size
     for j in range(n_actions):
-        d_means, d_log_stds = d_outputs[j], d_outputs[n_actions + j]
+        d_means = d_outputs[j]
+        d_log_stds = d_outputs[n_actions + j]
         for i in range(size):
             d_means[i] = 2 * weight * actions[j, i] / (_slope(actions[j, i]) + 1e-6)
         for row in range(j, len(d_actions), n_actions):
@@ -320,5 +325,6 @@ def _chain_noise(
                 d_means[i] += d_actions[row, i]
         for i in range(size):
             d_means[i] = d_u = d_means[i] * _slope(actions[j, i])
-            log_std, d_log_std = outputs[n_actions + j, i], d_u * noise[j, i] - weight
+            log_std = outputs[n_actions + j, i]
+            d_log_std = d_u * noise[j, i] - weight
             d_log_stds[i] = d_log_std if (log_std >= _LEAST_LOG_STD) & (log_std <= _MOST_LOG_STD) else 0

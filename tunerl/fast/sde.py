@@ -23,9 +23,12 @@ class StateDependentNoise:
     def redraw(self, n_envs: int) -> None:
         """Draws one common E and one for each env, as `reset_noise` does, and gives the policy the same."""
         std = np.exp(self._log_std)
-        common, separate = torch.randn(std.shape), torch.randn(n_envs, *std.shape)
-        self._distribution.exploration_mat, self._distribution.exploration_matrices = common, separate
-        self._common, self._separate = common.numpy(), separate.numpy()
+        common = torch.randn(std.shape)
+        separate = torch.randn(n_envs, *std.shape)
+        self._distribution.exploration_mat = common
+        self._distribution.exploration_matrices = separate
+        self._common = common.numpy()
+        self._separate = separate.numpy()
         self._common *= std
         self._separate *= std
 

@@ -111,7 +111,9 @@ def _add_noise(
     block_noise: np.ndarray, round_index: np.ndarray, std_and_limit: np.ndarray, actions: np.ndarray
 ) -> None:
     """Does target policy smoothing: a = clip(a + clip(std e, -limit, limit), -1, 1), for standard normal e."""
-    standard, std, limit = block_noise[round_index[0]], std_and_limit[0], std_and_limit[1]
+    standard = block_noise[round_index[0]]
+    std = std_and_limit[0]
+    limit = std_and_limit[1]
     for j in range(len(actions)):
         for i in range(len(standard)):
             action = actions[j, i] + min(max(standard[i, j] * std, -limit), limit)

@@ -57,7 +57,8 @@ class TqcLearner(SacLearner):
         self.n_kept = np.zeros(1, np.int64)
 
     def train(self, model: Any, gradient_steps: int, batch_size: int = 64) -> None:
-        critic, n_dropped = model.critic, model.top_quantiles_to_drop_per_net
+        critic = model.critic
+        n_dropped = model.top_quantiles_to_drop_per_net
         if not 0 <= n_dropped < critic.n_quantiles:
             raise ValueError(
                 f"top_quantiles_to_drop_per_net is {n_dropped}. It must be from 0 to {critic.n_quantiles - 1}, "
@@ -86,7 +87,8 @@ def _find_targets(
         for row in range(last):
             others = pooled[row]
             for i in range(len(rewards)):
-                first, second = others[i], largest[i]
+                first = others[i]
+                second = largest[i]
                 others[i] = second if first > second else first
                 largest[i] = first if first > second else second
     entropy_weight = np.float32(alpha[0])
@@ -101,7 +103,8 @@ def _loss_of_mean(
 ) -> float:
     """Returns mean(alpha log p - the mean quantile), and writes its gradient by the quantiles."""
     use_widest_vectors(())
-    loss, share = 0.0, np.float32(-1 / (len(quantiles) * len(log_probs)))
+    loss = 0.0
+    share = np.float32(-1 / (len(quantiles) * len(log_probs)))
     for row in range(len(quantiles)):
         total = np.float32(0)
         for i in range(len(log_probs)):

@@ -90,12 +90,14 @@ class TrpoLearner(ActorCritic):
 
     def _update_critic(self, model: Any, table: np.ndarray) -> None:
         features, _, _, targets = self.split(table)
-        features, returns = np.ascontiguousarray(features), np.ascontiguousarray(targets[:, RETURN])
+        features = np.ascontiguousarray(features)
+        returns = np.ascontiguousarray(targets[:, RETURN])
         batch_size = model.batch_size or len(table)
         losses = []
         for _ in range(model.n_critic_updates):
             order = np.random.permutation(len(table))
-            shuffled_features, shuffled_returns = features.take(order, axis=0), returns.take(order)
+            shuffled_features = features.take(order, axis=0)
+            shuffled_returns = returns.take(order)
             for start in range(0, len(table), batch_size):
                 rows = slice(start, start + batch_size)
                 losses.append(self._step_critic(shuffled_features[rows], shuffled_returns[rows]))
@@ -145,7 +147,8 @@ class Surrogate:
         """
         self._size = len(rows)
         self._chunks = []
-        objective, gradient = 0.0, np.zeros_like(self._parameters.gradients)
+        objective = 0.0
+        gradient = np.zeros_like(self._parameters.gradients)
         for start in range(0, len(rows), _SAMPLES_IN_A_CHUNK):
             piece = rows[start : start + _SAMPLES_IN_A_CHUNK]
             if len(piece) not in self._workspaces:

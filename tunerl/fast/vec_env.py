@@ -16,7 +16,8 @@ class FastVecEnv(DummyVecEnv):
     """A faster DummyVecEnv. As with that class, the caller owns all that a step returns."""
 
     def step_wait(self) -> VecEnvStepReturn:
-        actions, rewards = self.actions, self.buf_rews
+        actions = self.actions
+        rewards = self.buf_rews
         # SB3 keeps observations that are neither Dict nor Tuple under the key None.
         plain = self.buf_obs.get(None)  # type: ignore[call-overload]
         dones = np.zeros(self.num_envs, bool)
@@ -39,7 +40,8 @@ class FastVecEnv(DummyVecEnv):
             else:
                 plain[index] = observation
             infos.append(info)
-        self.buf_dones[...], self.buf_infos = dones, infos
+        self.buf_dones[...] = dones
+        self.buf_infos = infos
         if plain is None:
             parts = OrderedDict((key, part.copy()) for key, part in self.buf_obs.items())
             is_tuple = isinstance(self.observation_space, spaces.Tuple)

@@ -69,7 +69,8 @@ class ScoredTask:
                 return False  # the search has changed them since the fingerprint
         if not _agree(self._task_wrappers, other._task_wrappers):
             return False
-        first, second = self._fingerprint, other._fingerprint
+        first = self._fingerprint
+        second = other._fingerprint
         # If no episode has ended in the time of the trace, there are only the rewards so far.
         scores = "returns" if first.get("returns") and second.get("returns") else "rewards"
         needed = {scores, "episode lengths"}

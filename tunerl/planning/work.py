@@ -52,7 +52,8 @@ def work_of(space: Space, params: Params, task: TaskKind) -> Work:
             amount, unit = given["train_freq"]
             settings["train_freq"] = amount * (_STEPS_OF_AN_EPISODE if unit == "episode" else 1)
         steps, updates, samples = _off_policy_counts(settings, steps, n_envs)
-    passes, sample_passes = updates * algorithm.passes, samples * algorithm.passes
+    passes = updates * algorithm.passes
+    sample_passes = samples * algorithm.passes
     if "cg_max_steps" in algorithm.defaults:
         actor_passes = _passes_of_a_natural_gradient_step(settings["cg_max_steps"])
         passes += actor_passes * steps / max(settings["n_steps"] * n_envs, 1)
@@ -82,7 +83,8 @@ def _passes_of_a_natural_gradient_step(cg_max_steps: float) -> float:
     """The passes of TRPO's actor over one rollout. Its critic is counted as PPO's networks are."""
     # Besides the conjugate gradient steps, one product gives the first residual, and one the step's length.
     fisher_products = cg_max_steps + 2
-    gradient, line_search = 3, 2
+    gradient = 3
+    line_search = 2
     return 4 * fisher_products + gradient + line_search
 
 

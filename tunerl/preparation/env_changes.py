@@ -114,7 +114,8 @@ def _by_best_model(journal: JournalFile, code: CodeRoot, task: int) -> str | Non
 
     Random actions may never reach what an edit has changed, such as a goal's reward.
     """
-    state, spec = journal.state, journal.state.settings
+    state = journal.state
+    spec = journal.state.settings
     # A callback may have changed the env, and a population's best model may have had other values.
     if (
         any(each.callbacks for each in state.experiment.every_spec)

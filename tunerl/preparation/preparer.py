@@ -156,7 +156,8 @@ class Preparer:
 
     def _with_its_place(self, error: SpecError, algo: str, task: int) -> SpecError:
         """The error, with the algorithm or env that it is about: a shared key may be wrong for only one."""
-        experiment, problem = self._loaded.experiment, error.problem
+        experiment = self._loaded.experiment
+        problem = error.problem
         if self._loaded.origin_of(algo, task).in_file(error.path) == error.path:
             if len(experiment.specs) > 1 and error.path[0] in (
                 "hyperparams",

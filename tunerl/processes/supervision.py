@@ -195,7 +195,9 @@ class _Watch:
 
     def poll(self) -> str | None:
         """Describes the hang, if there is one. Raises OutOfTimeError."""
-        call, number, has_begun = Call(self._calls[0]), self._calls[1], bool(self._calls[2])
+        call = Call(self._calls[0])
+        number = self._calls[1]
+        has_begun = bool(self._calls[2])
         is_waiting = (call or not has_begun) and (number, has_begun) == self._state
         self._polls = self._polls + 1 if is_waiting else 0
         self._state = number, has_begun

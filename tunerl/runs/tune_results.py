@@ -58,8 +58,10 @@ def metrics_of(parts: Sequence[Evaluation], metric: Metric, value: float, best_m
 
 def result_of(trial: Trial, metric: Metric, position: int = -1) -> Result:
     """The result at a position of the trial's curve, with the fields that Tune adds to a trainable's."""
-    position, width = position % len(trial.curve), trial.width
-    point, so_far = trial.curve[position], trial.evaluations[: (position + 1) * width]
+    position = position % len(trial.curve)
+    width = trial.width
+    point = trial.curve[position]
+    so_far = trial.evaluations[: (position + 1) * width]
     best = fmean(max(e.mean_reward for e in so_far if e.seed == last.seed) for last in so_far[-width:])
     return metrics_of(so_far[-width:], metric, point.value, best) | {
         "score": point.score,

@@ -104,7 +104,10 @@ class Hyperparameter:
         return min(self.valid[1], self.useful[1])
 
 
-_FRACTION, _FROM_ZERO, _FROM_ONE, _FROM_TWO = (0, 1), (0, math.inf), (1, math.inf), (2, math.inf)
+_FRACTION = (0, 1)
+_FROM_ZERO = (0, math.inf)
+_FROM_ONE = (1, math.inf)
+_FROM_TWO = (2, math.inf)
 _STRUCTURAL = Hyperparameter(structural=True)
 
 HYPERPARAMETERS = {

@@ -71,7 +71,8 @@ class TrainConfig(TrainingKeys):
     @property
     def envs_left_for_evaluation(self) -> int:
         """The most envs that evaluation may open: what `max_open` leaves after training's, up to one per episode."""
-        episodes, env = self.eval.episodes, self.env
+        episodes = self.eval.episodes
+        env = self.env
         return min(env.max_open - env.n_envs, episodes) if env.max_open else episodes
 
     @property

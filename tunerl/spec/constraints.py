@@ -40,7 +40,8 @@ class Constraint:
     """
 
     def __init__(self, text: str, path: KeyPath, example: str = "batch_size <= n_steps") -> None:
-        self.text, self.path = text, path
+        self.text = text
+        self.path = path
         self.names: set[str] = set()
         if len(text) > _MAX_LENGTH:
             raise self._error(f"is longer than {_MAX_LENGTH} characters. Split it into several.")

@@ -177,7 +177,8 @@ class Experiment:
         for algo, after in specs.items():
             own = file.setdefault("per_algo", {}).setdefault(algo, {})
             for task, (old, new) in enumerate(zip(self.specs[algo], after, strict=True)):
-                before, now = old.to_data(), new.to_data()
+                before = old.to_data()
+                now = new.to_data()
                 own |= {key: now[key] for key in _SETTLED_KEYS if now.get(key) != before.get(key)}
                 added = {key: value for key, value in now["env"].items() if before["env"].get(key) != value}
                 if registrations := added.pop("registrations", None):

@@ -72,7 +72,8 @@ class Asha(SchedulerMethod):
 
     def rungs(self, evaluations: int) -> list[int]:
         """The evaluations at which ASHA compares trials: grace x factor^k, rounded up, before the last evaluation."""
-        rungs, rung = set(), float(self.grace)
+        rungs = set()
+        rung = float(self.grace)
         # Rounded first, as 10 x 1.1 is a little above 11.
         while rung < evaluations and (index := math.ceil(round(rung, 9))) < evaluations:
             rungs.add(index)

@@ -39,7 +39,9 @@ class SpecError(InputError):
     def __init__(self, path: KeyPath, problem: str, value: object = ABSENT) -> None:
         # Hidden before it is shortened, as half a secret would not be recognised.
         value = Hider().hide_at(path, value)
-        self.path, self.problem, self.value = path, problem, value
+        self.path = path
+        self.problem = problem
+        self.value = value
         subject = dotted(path) + ("" if value is ABSENT else f" = {show(value)}")
         super().__init__(f"{subject}: {problem}" if subject else problem)
 

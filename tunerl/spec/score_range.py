@@ -34,7 +34,8 @@ _BY_EPISODE = {
 
 def score_range(spec: Spec) -> tuple[float, float]:
     """The metric's (low, high) limits: `env.score_range`, or else the known ones. An open end is infinite."""
-    env, metric = spec.env, spec.metric.name
+    env = spec.env
+    metric = spec.metric.name
     if env.score_range is not None:
         return env.score_range[0], env.score_range[1]
     if metric == "success_rate":

@@ -38,5 +38,6 @@ def split(name: str, tree: Any) -> KeyPath:
         )
         key = ".".join(parts[:length])
         path.append(int(key) if isinstance(tree, list) and key.isdecimal() else key)
-        tree, parts = get(tree, (path[-1],)), parts[length:]
+        tree = get(tree, (path[-1],))
+        parts = parts[length:]
     return tuple(path)

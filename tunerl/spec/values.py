@@ -37,10 +37,8 @@ def parse_duration(value: Any) -> float:
 def parse_limits(value: Any) -> list[float]:
     """A pair of bounds, of which one may be null or infinite."""
     if isinstance(value, list) and len(value) == 2 and all(v is None or is_number(v) for v in value):
-        low, high = (
-            (-math.inf if value[0] is None else value[0]),
-            (math.inf if value[1] is None else value[1]),
-        )
+        low = -math.inf if value[0] is None else value[0]
+        high = math.inf if value[1] is None else value[1]
         if low < high:
             return [low, high]
     raise ValueError("must be [low, high] with low below high, such as [0, 500]. An open end is null.")

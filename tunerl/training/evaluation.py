@@ -124,8 +124,12 @@ class Evaluator:
         vec_wrappers: VecWrappers | None = None,
     ) -> None:
         self._vec_wrappers = vec_wrappers or VecWrappers([])
-        self._build, self._n_envs, self._rules, self._cap = build, n_envs, rules, max_episode_steps
-        self._vec_env, self._deterministic = vec_env, deterministic
+        self._build = build
+        self._n_envs = n_envs
+        self._rules = rules
+        self._cap = max_episode_steps
+        self._vec_env = vec_env
+        self._deterministic = deterministic
         self._is_sequential = is_sequential
         self._workers = workers
         self._envs: VecEnv | None = None
@@ -170,7 +174,8 @@ class Evaluator:
             env_fns = [partial(EpisodePlayer, self._build, self._rules, self._cap)] * self._n_envs
             with Generators(seed).active():
                 self._envs = call_env(Call.CONSTRUCTOR, vectorize, env_fns, self._vec_env, self._workers)
-        envs, n_envs = self._envs, self._envs.num_envs
+        envs = self._envs
+        n_envs = self._envs.num_envs
         seeds = episode_seeds(seed, episodes, self._is_sequential)
         for slot in range(n_envs):
             envs.env_method("assign", seeds[slot::n_envs], indices=slot)
@@ -207,7 +212,8 @@ class Evaluator:
 
     def close(self) -> None:
         """Closes the envs. The next `score` opens new ones."""
-        envs, self._envs = self._envs, None
+        envs = self._envs
+        self._envs = None
         if envs is not None:
             call_env(Call.CLOSE, envs.close)
 

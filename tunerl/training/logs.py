@@ -79,7 +79,9 @@ class Logs:
         env_name: str | None = None,
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._seed, self._history_file = folder, seed, history_file
+        self._folder = folder
+        self._seed = seed
+        self._history_file = history_file
         # TensorBoard names a curve after its folder.
         self.tensorboard = TensorBoardOutput(folder / (env_name or ""))
         self.logger = Logger(str(folder), [self.tensorboard])
@@ -89,8 +91,10 @@ class Logs:
         if self._episodes is not None:
             self._episodes.truncate(min(position["episode_bytes"], self._episodes.tell()))
             self._episodes.seek(0, io.SEEK_END)
-        self._rows, self._archived = list(earlier), 0
-        self._progress_file, self._archive = folder / "progress.csv", folder / "evaluations.npz"
+        self._rows = list(earlier)
+        self._archived = 0
+        self._progress_file = folder / "progress.csv"
+        self._archive = folder / "evaluations.npz"
         if history_file is not None:
             write_atomically(history_file, _history_text(earlier))
         if earlier:
@@ -171,7 +175,8 @@ class Logs:
 
     def write_archive(self) -> None:
         """Brings evaluations.npz up to date."""
-        rows, archive = self._rows, io.BytesIO()
+        rows = self._rows
+        archive = io.BytesIO()
         if len(rows) == self._archived:
             return
         arrays: dict[str, Any] = {"results": _as_table([row.returns for row in rows])}

@@ -134,7 +134,8 @@ class Training:
         resources.callback(self._evaluator.close)
         blueprint = Blueprint.of(config, wrapped).rehearsed()
         self.engine_warning = blueprint.warning
-        self.engine, self.engine_reason = blueprint.engine, blueprint.engine_reason
+        self.engine = blueprint.engine
+        self.engine_reason = blueprint.engine_reason
         self.model: Any = resume_model(blueprint, config, saved) if saved else blueprint.build(self.seed)
         start = saved.current if saved else pretrained(self._code.locate_model(config.init_from))
         if start and not saved:

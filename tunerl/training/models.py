@@ -105,7 +105,8 @@ class Blueprint:
 
     @classmethod
     def of(cls, config: TrainConfig, envs: VecEnv) -> "Blueprint":
-        algorithm, policy = algorithm_class(config), policy_class(config, envs.observation_space)
+        algorithm = algorithm_class(config)
+        policy = policy_class(config, envs.observation_space)
         kwargs = constructor_kwargs(config.hyperparams, algorithm, policy, envs.action_space)
         gamma = kwargs.get("gamma", default_of(algorithm, "gamma", None))
         envs = with_scaled_actions(envs, config)
@@ -122,7 +123,8 @@ class Blueprint:
         if not choice.fast and fast.has_image_shortcuts(algorithm, kwargs, env.observation_space, device):
             reason = "SB3's own updates, with tunerl's shortcuts for images on the CPU"
             return cls(algorithm, policy, env, kwargs, device, "sb3", reason, has_image_shortcuts=True)
-        engine, release = "fast" if choice.fast else "sb3", choice.untested_release
+        engine = "fast" if choice.fast else "sb3"
+        release = choice.untested_release
         warning = _stepping_aside(f"has not been tested with {release}") if release else None
         return cls(algorithm, policy, env, kwargs, device, engine, choice.reason, warning)
 

@@ -20,7 +20,8 @@ class PausableLearning:
     """
 
     def __init__(self, model: BaseAlgorithm, total_timesteps: int, callbacks: list[BaseCallback]) -> None:
-        self._pauser, self._callbacks = _Pauser(model), callbacks
+        self._pauser = _Pauser(model)
+        self._callbacks = callbacks
         chain: Any = [self._pauser, *callbacks] if callbacks else self._pauser
         self._greenlet = greenlet(lambda: model.learn(total_timesteps, chain, log_interval=None))  # type: ignore[arg-type]
         self._gradients_enabled = True

@@ -38,7 +38,9 @@ class PolicyRunner:
         frames: int,
         normalize_stack: bool = False,
     ) -> None:
-        self.model, self.normalizer, self.frames = model, normalizer, frames
+        self.model = model
+        self.normalizer = normalizer
+        self.frames = frames
         self.takes_masks = takes_masks(model)
         self.normalize_stack = normalize_stack
         self.held: Held = {}

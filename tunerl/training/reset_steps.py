@@ -39,7 +39,8 @@ class ResetStepRemover(BaseCallback):
         return True
 
     def _on_rollout_end(self) -> None:
-        steps, self._envs.reset_steps = self._envs.reset_steps, []
+        steps = self._envs.reset_steps
+        self._envs.reset_steps = []
         model: Any = self.model
         is_replay = hasattr(model, "replay_buffer")
         buffer = model.replay_buffer if is_replay else model.rollout_buffer
@@ -54,7 +55,8 @@ class ResetStepRemover(BaseCallback):
         true = np.array(false)
         while (unfit := np.isin(true, false)).any():
             true[unfit] = np.random.randint(buffer.size() * buffer.n_envs, size=unfit.sum())
-        targets, sources = np.divmod(false, buffer.n_envs), np.divmod(true, buffer.n_envs)
+        targets = np.divmod(false, buffer.n_envs)
+        sources = np.divmod(true, buffer.n_envs)
         for name in _REPLAY_ARRAYS if is_replay else _ROLLOUT_ARRAYS:
             for array in parts_of(getattr(buffer, name, {})).values():
                 array[targets] = array[sources]

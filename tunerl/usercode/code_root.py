@@ -95,7 +95,8 @@ class CodeRoot:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """For a block that runs the user's code. Secrets are masked in what it prints or raises."""
-        directory, search_path = Path.cwd(), list(sys.path)
+        directory = Path.cwd()
+        search_path = list(sys.path)
         self.enter()
         try:
             with masked_output():

@@ -26,7 +26,8 @@ import pickle
 
 def import_path_of(thing: Any) -> str:
     """An import path for a class or function."""
-    module_name, name = getattr(thing, "__module__", ""), getattr(thing, "__qualname__", "")
+    module_name = getattr(thing, "__module__", "")
+    name = getattr(thing, "__qualname__", "")
     module = sys.modules.get(module_name)
     if module_name != "__main__" and getattr(module, name, None) is thing:
         package = module_name.partition(".")[0]
