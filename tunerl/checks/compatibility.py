@@ -41,7 +41,7 @@ def check_compatible(config: TrainConfig, env: EnvFacts, construct: bool = True)
                 )
     try:
         # The engine is the one that trials will have, but a model that is only looked at is built on the CPU.
-        blueprint = replace(Blueprint.of(config, _stand_in(config, env)), device="cpu")
+        blueprint = replace(Blueprint.of(config, _stub_envs(config, env)), device="cpu")
     except (AssertionError, ValueError, TypeError) as error:
         advice = "Change `normalize` or `frame_stack`."
         raise SpecError(
@@ -85,24 +85,30 @@ def check_builds(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> No
             if is_class_key(path[-1]) and config.algo not in ALGORITHMS:
                 advice = "Short names are PyTorch's. For another library, give an import path, such as flax.linen.relu."
             raise SpecError(("hyperparams", *path), f"{cause} {advice}", tree.get(config.hyperparams, path))
-    at, value = (("policy",), config.policy) if config.policy else (("algo",), config.algo)
+    at = ("policy",) if config.policy else ("algo",)
+    value = config.policy or config.algo
     if config.hyperparams and _building_error(config, replace(blueprint, kwargs={})) is None:
         at = ("hyperparams",)
         value = show(config.hyperparams)
     elif config.algo not in ALGORITHMS:
-        return  # the user's own algorithm may need more of an env than the stand-in has
+        return  # the user's own algorithm may need more of an env than the stub has
     raise SpecError(at, f"{cause} Change it.", value) from error
 
 
 def _without(arguments: dict[str, Any], path: KeyPath) -> dict[str, Any]:
+    """A copy of nested arguments, without the key at `path`."""
     rest = {key: value for key, value in arguments.items() if key != path[0]}
-    return rest | {str(path[0]): _without(arguments[str(path[0])], path[1:])} if path[1:] else rest
+    if len(path) > 1:
+        outer_key = str(path[0])
+        rest[outer_key] = _without(arguments[outer_key], path[1:])
+    return rest
 
 
 def build_small(config: TrainConfig, blueprint: Blueprint) -> BaseAlgorithm:
     """Builds the model for inspection only: on plain SB3, with a tiny replay buffer."""
     small: dict[str, Any] = {"buffer_size": 100} if is_off_policy(config) else {}
-    small["policy_kwargs"] = arguments = dict(blueprint.kwargs.get("policy_kwargs") or {})
+    arguments = dict(blueprint.kwargs.get("policy_kwargs") or {})
+    small["policy_kwargs"] = arguments
     # SB3's own optimiser needs no check, and making a first one imports torch's compiler, which takes over a second.
     if blueprint.engine == "fast" and not {"optimizer_class", "optimizer_kwargs"} & arguments.keys():
         arguments["optimizer_class"] = lambda *_, **__: None
@@ -124,8 +130,12 @@ def can_be_scaled_to(space: gym.spaces.Box) -> bool:
 
 
 def _fault_of_bounds(space: gym.spaces.Box) -> str | None:
-    widths = space.high.astype(float) / 2 - space.low.astype(float) / 2
-    return "equal" if widths.min() == 0 else "vast" if widths.max() > WIDEST_ACTIONS else None
+    half_widths = space.high.astype(float) / 2 - space.low.astype(float) / 2
+    if half_widths.min() == 0:
+        return "equal"
+    if half_widths.max() > WIDEST_ACTIONS:
+        return "vast"
+    return None
 
 
 def _check_action_bounds(config: TrainConfig, env: EnvFacts) -> None:
@@ -207,8 +217,8 @@ class _Spaces(gym.Env):
         self.action_space = env.action_space
 
 
-def _stand_in(config: TrainConfig, env: EnvFacts) -> VecEnv:
-    """Envs with the right spaces and nothing else, so that no simulator is opened again."""
+def _stub_envs(config: TrainConfig, env: EnvFacts) -> VecEnv:
+    """A stub VecEnv that has only the env's spaces, so that no simulator is opened again."""
     return DummyVecEnv([lambda: _Spaces(env)] * config.env.n_envs)
 
 
@@ -235,10 +245,9 @@ def _check_hindsight(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -
 
 def _check_cnn(config: TrainConfig, blueprint: Blueprint, env: EnvFacts) -> None:
     arguments = blueprint.kwargs.get("policy_kwargs") or {}
-    usual = default_of(blueprint.policy, "features_extractor_class", None)
-    is_cnn = arguments.get("features_extractor_class", usual) is NatureCNN and arguments.get(
-        "normalize_images", True
-    )
+    default_extractor = default_of(blueprint.policy, "features_extractor_class", None)
+    extractor = arguments.get("features_extractor_class", default_extractor)
+    is_cnn = extractor is NatureCNN and arguments.get("normalize_images", True)
     if (
         is_cnn
         and is_image_space(env.observation_space)
@@ -262,6 +271,7 @@ def _check_normalised_replay(config: TrainConfig, env: EnvFacts) -> None:
 
 
 def _check_folds(config: TrainConfig, env: EnvFacts) -> None:
+    """Refuses `fold_normalize` where the normaliser's statistics can't be folded into the network's weights."""
     if not config.env.fold_normalize or config.env.normalize is False:
         return
     needs = {
@@ -270,15 +280,16 @@ def _check_folds(config: TrainConfig, env: EnvFacts) -> None:
         "no frame_stack": config.env.frames == 1,
         "no clip_obs": not (isinstance(config.env.normalize, dict) and "clip_obs" in config.env.normalize),
     }
-    for need in (need for need, is_met in needs.items() if not is_met):
-        raise SpecError(
-            ("env", "fold_normalize"), f"needs {need}. Set it to false, and keep vecnormalize.pkl.", True
-        )
+    for need, is_met in needs.items():
+        if not is_met:
+            problem = f"needs {need}. Set it to false, and keep vecnormalize.pkl."
+            raise SpecError(("env", "fold_normalize"), problem, True)
 
 
 def _check_scaled_actions(config: TrainConfig, blueprint: Blueprint) -> None:
     if unwrap_vec_wrapper(blueprint.env, VecScaledActions) is None:
         return
-    for need in (need for need, is_met in needs_of_scaling(config).items() if not is_met):
-        advice = "Remove it, and add gymnasium.wrappers.RescaleAction to `env.wrappers`."
-        raise SpecError(("env", "scale_actions"), f"needs {need}. {advice}", True)
+    for need, is_met in needs_of_scaling(config).items():
+        if not is_met:
+            advice = "Remove it, and add gymnasium.wrappers.RescaleAction to `env.wrappers`."
+            raise SpecError(("env", "scale_actions"), f"needs {need}. {advice}", True)

@@ -35,7 +35,8 @@ class ContractError(SpecError):
 def spaces_of(env: gym.Env) -> tuple[spaces.Space, spaces.Space]:
     for name in ("observation_space", "action_space"):
         space = getattr(env, name, None)
-        if any(map(is_of_old_gym, [space, *(space.values() if isinstance(space, spaces.Dict) else ())])):
+        subspaces = space.values() if isinstance(space, spaces.Dict) else ()
+        if any(map(is_of_old_gym, [space, *subspaces])):
             raise ContractError(f"{name} is {space}. {OLD_GYM_ADVICE}")
         if not isinstance(space, spaces.Space):
             raise ContractError(f"{name} is {describe(space)}. Set it to a Gymnasium space in __init__.")
@@ -47,10 +48,10 @@ def check_spaces(observations: spaces.Space, actions: spaces.Space) -> None:
         where = "observation_space" if key is None else f"observation_space[{key!r}]"
         if not isinstance(part, USABLE_SPACES):
             advice = "Turn it into a Box of a fixed size, in the env or a wrapper."
-            advice += (
-                " Or leave it out, with gymnasium.wrappers.FilterObservation." if key is not None else ""
-            )
-            advice = _FLATTEN if is_flattenable(part) else advice
+            if is_flattenable(part):
+                advice = _FLATTEN
+            elif key is not None:
+                advice += " Or leave it out, with gymnasium.wrappers.FilterObservation."
             raise ContractError(
                 f"{where} is a {type(part).__name__} space, which SB3 does not take. {advice}"
             )
@@ -71,8 +72,10 @@ def check_spaces(observations: spaces.Space, actions: spaces.Space) -> None:
 
 def is_flattenable(space: spaces.Space) -> bool:
     """Whether a space holds only numbers, and a fixed count of them."""
-    if isinstance(space, spaces.Dict | spaces.Tuple | spaces.OneOf):
-        return all(map(is_flattenable, space.values() if isinstance(space, spaces.Dict) else space.spaces))
+    if isinstance(space, spaces.Dict):
+        return all(map(is_flattenable, space.values()))
+    if isinstance(space, spaces.Tuple | spaces.OneOf):
+        return all(map(is_flattenable, space.spaces))
     return isinstance(space, USABLE_SPACES)
 
 
@@ -87,8 +90,10 @@ class Checked(gym.Wrapper[Any, Any, Any, Any]):
         self._takes, self._takes_any = parameters_of(env.unwrapped.reset)
         # The recorder goes under the lowest of Gymnasium's or our wrappers, as a user's may reach into the env below
         # it.
-        *_, lowest = (x for x in layers(env) if isinstance(x, RawEnv) or _is_gymnasiums_wrapper(x))
-        lowest.env = self._own = _Remembering(lowest.env)  # type: ignore[attr-defined]
+        *_, lowest = (
+            layer for layer in layers(env) if isinstance(layer, RawEnv) or _is_gymnasiums_wrapper(layer)
+        )
+        lowest.env = self._recorder = _ResultRecorder(lowest.env)  # type: ignore[attr-defined]
 
     def reset(self, **kwargs: Any) -> Any:
         try:
@@ -108,12 +113,12 @@ class Checked(gym.Wrapper[Any, Any, Any, Any]):
         return self._checked("step()", _check_step, lambda: self.env.step(action))
 
     def _checked(self, method: str, check: Callable[[Any], None], call: Callable[[], Any]) -> Any:
-        self._own.results.clear()
+        self._recorder.results.clear()
         try:
             result = call()
         except Exception:
-            for own_check, own in self._own.results.items():
-                own_check(own)
+            for raw_check, raw_result in self._recorder.results.items():
+                raw_check(raw_result)
             raise
         check(result)
         # After a true end nothing acts on the observation, so it may lie past the last state.
@@ -122,7 +127,9 @@ class Checked(gym.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-class _Remembering(gym.Wrapper[Any, Any, Any, Any]):
+class _ResultRecorder(gym.Wrapper[Any, Any, Any, Any]):
+    """A wrapper that records what the env's `reset` and `step` last returned."""
+
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.results: dict[Callable[[Any], None], Any] = {}
@@ -215,7 +222,7 @@ def checked_masks(env: gym.Env) -> list[np.ndarray]:
             f"action_masks() gave {describe(given)}. For {space} it must give {sum(sizes)} booleans."
         )
     masks = np.split(mask.astype(np.int8), np.cumsum(sizes)[:-1])
-    if not all(each.any() for each in masks):
+    if not all(dimension_mask.any() for dimension_mask in masks):
         raise ContractError(
             "action_masks() left no legal action. It must leave one, or step() must end the episode."
         )

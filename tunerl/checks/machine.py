@@ -40,9 +40,13 @@ def cpus() -> int:
         limit = _numbers(folder / "cpu.max") or _numbers(
             folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"
         )
-        shares += [limit[0] // limit[1]] if len(limit) == 2 else []
+        if len(limit) == 2:
+            quota, period = limit
+            shares.append(quota // period)
     slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or ""
-    return max(1, min(shares + ([int(slurm)] if slurm.isdecimal() else [])))
+    if slurm.isdecimal():
+        shares.append(int(slurm))
+    return max(1, min(shares))
 
 
 def memory() -> int:
@@ -56,12 +60,12 @@ def memory() -> int:
 
 def _control_groups(controller: str) -> list[Path]:
     """The folders of this process's group and of those above it, in either version of cgroups."""
-    own = [Path()]
+    groups = [Path()]
     with suppress(OSError):
         for line in _OWN_GROUPS.read_text().splitlines():
             group = Path(line.split(":", 2)[-1].lstrip("/"))
-            own += [group, *group.parents]
-    return [root / group for root in (_CGROUPS, _CGROUPS / controller) for group in set(own)]
+            groups += [group, *group.parents]
+    return [root / group for root in (_CGROUPS, _CGROUPS / controller) for group in set(groups)]
 
 
 def _numbers(*files: Path) -> list[int]:
@@ -106,7 +110,9 @@ def memory_for_trials() -> int:
 
 
 def too_large(need: Resources, cpus: float, gpus: float, where: str) -> SpecError:
-    key, there = ("cpus", cpus) if need.cpus > cpus else ("gpus", gpus)
+    """The error for a trial that needs more CPUs or GPUs than `where` has."""
+    key = "cpus" if need.cpus > cpus else "gpus"
+    there = cpus if key == "cpus" else gpus
     amount = getattr(need, key)
     problem = f"each trial needs {amount:g} of the {key[:3].upper()}s, and {where} has {there:g}. Ask for at most that."
     return SpecError(("resources", key), problem, int(amount) if amount % 1 == 0 else amount)
@@ -114,9 +120,13 @@ def too_large(need: Resources, cpus: float, gpus: float, where: str) -> SpecErro
 
 def local_workers(need: Resources, trial_bytes: int = 0) -> int:
     """How many trials to run at a time on this machine. Raises SpecError if its CPUs or GPUs fit none."""
-    if not (fit := trials_that_fit(need, *supply(need))):
-        raise _refuse_gpu(need) if lacks_gpu(need) else too_large(need, *supply(need), "this machine")
-    return within_memory(min(fit, need.max_concurrent or fit), trial_bytes, memory_for_trials())
+    fit = trials_that_fit(need, *supply(need))
+    if not fit:
+        if lacks_gpu(need):
+            raise _refuse_gpu(need)
+        raise too_large(need, *supply(need), "this machine")
+    workers = min(fit, need.max_concurrent or fit)
+    return within_memory(workers, trial_bytes, memory_for_trials())
 
 
 def _refuse_gpu(need: Resources) -> SpecError:
@@ -129,8 +139,8 @@ def _refuse_gpu(need: Resources) -> SpecError:
 def hardware() -> dict[str, Any]:
     name = platform.processor() or platform.machine()
     with suppress(OSError):
-        found = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-        name = found[1] if found else name
+        if match := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            name = match[1]
     gigabytes = round(memory() / 2**30, 1)
     return {
         "cpu": name,
@@ -141,8 +151,8 @@ def hardware() -> dict[str, Any]:
 
 
 def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
+    installed = {"python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
-            found[package] = version(package)
-    return found
+            installed[package] = version(package)
+    return installed

@@ -1,4 +1,4 @@
-"""Makes all trials be scored on one task, whatever arguments of the env they were trained with.
+"""Fixes the evaluation env, so that all trials are scored on one task, whatever env arguments they trained with.
 
 An argument that changes only the rewards is a reward weight, and evaluation takes the baseline's value. One that
 changes only the observations is a part of the agent, and evaluation takes the trial's own. For any other, the file
@@ -32,16 +32,16 @@ from tunerl.usercode.code_root import CodeRoot
 # An argument that the file has settled is played only to find faults early, and gets less time.
 _SECONDS_IF_SETTLED = 4
 _SECONDS_IF_OPEN = 20
-_MOST_VIEWS = 4
-_SCORES = {"rewards", "infos"}
-_VIEW = {"observations", "inner observations", "observation size"}
-_SIZES = {"observation size", "action size"}
+_MOST_CONFIGS_PER_ARGUMENT = 4
+_SCORE_CHANGES = {"rewards", "infos"}
+_OBSERVATION_CHANGES = {"observations", "inner observations", "observation size"}
+_SIZE_CHANGES = {"observation size", "action size"}
 _BASELINES = "the baseline's"
 
 
 @dataclass
 class OneTask:
-    """The keys of `env` that fix the task of evaluation, with lines for the user."""
+    """The keys of `env` that fix the evaluation task, with notes and warnings for the user."""
 
     keys: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -58,7 +58,7 @@ def settle_task(spaces: list[Space], code: CodeRoot, is_reproducible: bool) -> O
     """
     _check_evaluation_wrappers(spaces[0])
     baseline = baseline_config(spaces[0].spec)
-    arguments = sorted(find_varied_arguments(spaces), key=lambda each: _is_settled(each, baseline))
+    arguments = sorted(find_varied_arguments(spaces), key=lambda argument: _is_settled(argument, baseline))
     task = OneTask()
     settings = _Settings(baseline)
     choices: dict[str | None, list[VariedArgument]] = {_BASELINES: [], AS_TRAINED: [], None: []}
@@ -66,23 +66,23 @@ def settle_task(spaces: list[Space], code: CodeRoot, is_reproducible: bool) -> O
     started = time.monotonic()
     for argument in arguments:
         is_settled = _is_settled(argument, baseline)
-        effect = measure_effect(
-            argument, code, started + (_SECONDS_IF_SETTLED if is_settled else _SECONDS_IF_OPEN)
-        )
+        seconds = _SECONDS_IF_SETTLED if is_settled else _SECONDS_IF_OPEN
+        effect = measure_effect(argument, code, started + seconds)
         effect.is_known &= is_reproducible
-        argument.changes_sizes = bool(effect.changes & _SIZES)
+        argument.changes_sizes = bool(effect.changes & _SIZE_CHANGES)
         task.warnings += effect.crashes
         if "observations" in effect.changes:
             others = [
-                each
-                for each in argument.configs
-                if value_in(each, argument.path) != value_in(baseline, argument.path)
+                config
+                for config in argument.configs
+                if value_in(config, argument.path) != value_in(baseline, argument.path)
             ]
-            task.other_views += others[:_MOST_VIEWS]
+            task.other_views += others[:_MOST_CONFIGS_PER_ARGUMENT]
         choice = _choose(argument, effect)
         if not is_settled:
             choices[choice].append(argument)
-            reasons += [_reason(argument, effect)] if choice is None else []
+            if choice is None:
+                reasons.append(_reason(argument, effect))
         elif argument.changes_sizes and not settings.follows_trial(argument):
             if choice != AS_TRAINED or argument.is_wrappers:
                 raise _must_follow_trial(argument, effect)
@@ -104,17 +104,18 @@ def _check_evaluation_wrappers(space: Space) -> None:
     for key, eval_key in WRAPPER_KEYS.items():
         lists = space.possible_values(("env", key))
         trained = [split_component(wrapper)[0] for wrappers in lists for wrapper in wrappers]
-        for index, (path, arguments) in enumerate(
-            map(split_component, getattr(space.spec.env, eval_key) or [])
-        ):
+        for index, eval_wrapper in enumerate(getattr(space.spec.env, eval_key) or []):
+            path, arguments = split_component(eval_wrapper)
             if any(overlays.is_same_wrapper(path, other) for other in trained):
                 continue
-            for name in (name for name, value in arguments.items() if value == AS_TRAINED):
-                problem = f"`{key}` has no {path}. Write its import path as it is there, or give a value."
-                raise SpecError(("env", eval_key, index, path, name), problem, AS_TRAINED)
+            for name, value in arguments.items():
+                if value == AS_TRAINED:
+                    problem = f"`{key}` has no {path}. Write its import path as it is there, or give a value."
+                    raise SpecError(("env", eval_key, index, path, name), problem, AS_TRAINED)
 
 
 def _is_settled(argument: VariedArgument, baseline: TrainConfig) -> bool:
+    """Whether the file already says which value of the argument evaluation takes."""
     if argument.is_wrappers:
         return getattr(baseline.env, argument.evaluation_key) is not None
     return overlays.setting_at(baseline.env.eval_kwargs, argument.path[2:]) is not ABSENT
@@ -125,17 +126,17 @@ def _choose(argument: VariedArgument, effect: Effect) -> str | None:
     if not effect.is_known:
         return None
     changes = effect.changes - {"training rewards"}
-    if changes and changes <= _VIEW:
+    if changes and changes <= _OBSERVATION_CHANGES:
         # A far goal that random play never reaches shows in the observations alone, too.
         is_telling = effect.rewards_show_state and (effect.shows_goal or "observation size" in changes)
         is_same_task = is_telling or "inner observations" not in changes
         return AS_TRAINED if is_same_task else None
     if not argument.is_wrappers:
-        return _BASELINES if effect.changes and changes <= _SCORES else None
+        return _BASELINES if effect.changes and changes <= _SCORE_CHANGES else None
     if effect.changes == {"training rewards"}:
         return AS_TRAINED  # scores come from below that wrapper
     # A wrapper that showed no effect may be a time limit that random play never reached.
-    return _BASELINES if changes <= _SCORES | {"ends"} else None
+    return _BASELINES if changes <= _SCORE_CHANGES | {"ends"} else None
 
 
 class _Settings:
@@ -153,14 +154,14 @@ class _Settings:
             }
         )
         self._wrappers = {
-            eval_key: [dict([split_component(each)]) for each in copy.deepcopy(getattr(env, key))]
+            eval_key: [dict([split_component(wrapper)]) for wrapper in copy.deepcopy(getattr(env, key))]
             for key, eval_key in WRAPPER_KEYS.items()
         }
 
     def follows_trial(self, argument: VariedArgument) -> bool:
         """Whether evaluation and test both get each trial's own value of the argument."""
         if argument.is_wrappers:
-            evaluated = [getattr(each.env, f"evaluation_{argument.path[1]}") for each in argument.configs]
+            evaluated = [getattr(config.env, f"evaluation_{argument.path[1]}") for config in argument.configs]
             return len(set(map(repr, evaluated))) > 1
         return all(
             tree.get(kwargs, argument.path[2:]) == value_in(config, argument.path)
@@ -175,6 +176,7 @@ class _Settings:
             tree.put(self._keys["eval_kwargs"], argument.path[2:], overlays.replacing(given, argument.values))
 
     def put(self, argument: VariedArgument, choice: str) -> None:
+        """Makes evaluation take the baseline's value of the argument, or each trial's own, as `choice` says."""
         path = argument.path[2:]
         if argument.is_wrappers:
             key = argument.evaluation_key
@@ -186,11 +188,10 @@ class _Settings:
         value = overlays.replacing(value_in(self._baseline, argument.path), argument.values)
         changes = self._keys["eval_kwargs"]
         # A list is given whole, so it begins as the baseline's.
-        for length in (length for length, part in enumerate(path) if isinstance(part, int)):
-            if tree.get(changes, path[:length]) is ABSENT:
-                tree.put(
-                    changes, path[:length], copy.deepcopy(tree.get(self._baseline.env.kwargs, path[:length]))
-                )
+        for length, part in enumerate(path):
+            if isinstance(part, int) and tree.get(changes, path[:length]) is ABSENT:
+                baseline_list = tree.get(self._baseline.env.kwargs, path[:length])
+                tree.put(changes, path[:length], copy.deepcopy(baseline_list))
         tree.put(changes, path, AS_TRAINED if choice == AS_TRAINED else value)
         is_fixed_for_test = tree.get(self._keys["test_kwargs"], path) is not ABSENT
         if choice == AS_TRAINED and is_fixed_for_test and argument.changes_sizes:
@@ -207,9 +208,14 @@ class _Settings:
             settings.put(argument, choice)
         if arguments[0].is_wrappers:
             key = arguments[0].evaluation_key
-            listed = [each if all(each.values()) else next(iter(each)) for each in settings._wrappers[key]]
+            listed = [_short_form(wrapper) for wrapper in settings._wrappers[key]]
             return f"{key}: {_in_one_line(listed)}"
         return f"eval_kwargs: {_in_one_line(settings._keys['eval_kwargs'])}"
+
+
+def _short_form(wrapper: dict[str, Any]) -> dict[str, Any] | str:
+    """A wrapper as a file lists it: `{path: arguments}`, or only the path if it has no arguments."""
+    return wrapper if all(wrapper.values()) else next(iter(wrapper))
 
 
 def _is_in_list(path: KeyPath) -> bool:
@@ -232,7 +238,7 @@ def _reason(argument: VariedArgument, effect: Effect) -> str:
         finding = "can't be compared by playing, as the env is slow, fails or ignores its seed"
     elif not changes:
         finding = "changes nothing that random play reaches"
-    elif changes <= _VIEW:
+    elif changes <= _OBSERVATION_CHANGES:
         finding = (
             "changes the observations, and the rewards are too sparse to show whether the task changes too"
         )
@@ -245,11 +251,10 @@ def _undecided(arguments: list[VariedArgument], reasons: list[str], settings: _S
     lines = []
     for key in ("eval_kwargs", *WRAPPER_KEYS.values()):
         if group := [argument for argument in arguments if argument.evaluation_key == key]:
-            lines.append(
-                "Under `env`, write one of these, or a mix:"
-                if len(group) > 1
-                else "Under `env`, write one of these:"
-            )
+            if len(group) > 1:
+                lines.append("Under `env`, write one of these, or a mix:")
+            else:
+                lines.append("Under `env`, write one of these:")
             if not all(argument.changes_sizes for argument in group):
                 lines.append(f"  {settings.line(group, _BASELINES)}    # score every trial on this task")
             lines.append(
@@ -277,8 +282,7 @@ def _describe(choices: dict[str | None, list[VariedArgument]], baseline: TrainCo
             f"{name} = {'its default' if value is ABSENT else show(value)}" for name, value in values
         )
         notes.append(f"every trial is scored on the baseline's task, with {listed}")
-    if own := [argument for argument in choices[AS_TRAINED] if not argument.is_wrappers]:
-        notes.append(
-            f"each trial is scored with its own {', '.join(map(_name, own))}, which only the observations depend on"
-        )
+    if as_trained := [argument for argument in choices[AS_TRAINED] if not argument.is_wrappers]:
+        names = ", ".join(map(_name, as_trained))
+        notes.append(f"each trial is scored with its own {names}, which only the observations depend on")
     return notes

@@ -77,8 +77,8 @@ class Preflight:
     @property
     def random_policy(self) -> dict[str, float]:
         """The random policy's result, by the name of the metric."""
-        values = {metric.name: self.random_values(metric) for metric in (Metric(), self.spec.metric)}
-        return {name: fmean(each) for name, each in values.items() if each}
+        by_metric = {metric.name: self.random_values(metric) for metric in (Metric(), self.spec.metric)}
+        return {name: fmean(values) for name, values in by_metric.items() if values}
 
     def make_task(self, listed_name: str | None = None) -> Task:
         """What a run records of this env. One that the file lists gets a scale, so that its scores can be averaged."""
@@ -153,7 +153,7 @@ def probe_env(
 
 
 def key_of_env(spec: Spec) -> str:
-    """A text that is the same for all specs whose envs have the same facts."""
+    """The cache key of a probe's result. It is the same for all specs whose envs have the same facts."""
     plays_masked = takes_masks(algorithm_class(spec))
     keys = spec.env.model_dump(exclude={*PER_ALGO_ENV_KEYS, "sequential", "envs_per_process"})
     return repr((keys, plays_masked, spec.env.is_vector))
@@ -179,8 +179,9 @@ def check_spec(
     # Threads gain nothing on such small models, and on a busy machine they wait for each other for seconds.
     with Generators(0).active(), compute_settings(1), warnings.catch_warnings(action="ignore"):
         blueprint = _check_written(space, BASELINE, baseline, env)
-        for at in (at for at in written if written[at] != baseline):
-            _check_written(space, at, written[at], env)
+        for at, params in written.items():
+            if params != baseline:
+                _check_written(space, at, params, env)
         _check_draws(space, edges, env, builds=not is_built_in or spec.policy is not None)
         # Only after the checks, so that an error names a key and a value as the file has them.
         tasks = [(Space(with_pretrained_network(task_spec)), facts) for task_spec, facts in all_envs]
@@ -218,9 +219,9 @@ def _probe(
     )
     seconds = max(SECONDS_FOR_SCORE - seconds_used, SECONDS_FOR_SCORE / 2)
     prober = Prober(code, spec.search.trial_timeout, last_seed(config, searching), say, seconds)
-    return prober.probe_splits(
-        config, SeedPlan(spec.search.seed).random_policy, spec.eval.episodes if wants_episodes else 0
-    )
+    seed = SeedPlan(spec.search.seed).random_policy
+    episodes = spec.eval.episodes if wants_episodes else 0
+    return prober.probe_splits(config, seed, episodes)
 
 
 def _with_registrations(space: Space, made: list[str], callers: registrations.Registry) -> Spec:
@@ -229,13 +230,13 @@ def _with_registrations(space: Space, made: list[str], callers: registrations.Re
     used = [*made, *spec.env.eval_kwargs.values(), *spec.env.test_kwargs.values()]
     used += [value for key in spec.env.kwargs for value in space.possible_values(("env", "kwargs", key))]
     module = (spec.env.id or "").rpartition(":")[0]
-    if (
-        spec.env.registrations
-        or module not in ("", "__main__")
-        or not (path := registrations.carried(callers, used))
-    ):
+    if spec.env.registrations or module not in ("", "__main__"):
         return spec
-    return spec.model_copy(update={"env": spec.env.model_copy(update={"registrations": path})})
+    path = registrations.carried(callers, used)
+    if not path:
+        return spec
+    env = spec.env.model_copy(update={"registrations": path})
+    return spec.model_copy(update={"env": env})
 
 
 def _check_written(space: Space, at: KeyPath, params: Params, env: EnvFacts) -> Blueprint:
@@ -270,8 +271,9 @@ def _check_draws(space: Space, edges: list[Edge], env: EnvFacts, builds: bool) -
             continue
         construct = is_drawn and parameter.distribution.kind == "choice"
         _check_config(space.config(params), env, builds and is_drawn, construct)
-    for params in mixed_choices(space) if builds else ():
-        _check_config(space.config(params), env, builds=True)
+    if builds:
+        for params in mixed_choices(space):
+            _check_config(space.config(params), env, builds=True)
 
 
 def _check_config(config: TrainConfig, env: EnvFacts, builds: bool, construct: bool = True) -> Blueprint:

@@ -20,7 +20,7 @@ from tunerl.training.snapshots import Snapshot, pretrained
 from tunerl.usercode import pickled_modules
 
 # Arguments of a policy that change what it computes from the same weights.
-_SHAPING = (
+_OUTPUT_ARGUMENTS = (
     "activation_fn",
     "squash_output",
     "use_expln",
@@ -43,16 +43,17 @@ def with_pretrained_network(spec: Spec) -> Spec:
     saved = start.settings(spec.init_from)
     hyperparams = dict(spec.hyperparams or {})
     arguments = saved.get("policy_kwargs") or {}
-    own = hyperparams.get("policy_kwargs") or {}
+    given = hyperparams.get("policy_kwargs") or {}
     taken = {
         key: arguments[key]
         for key in ("net_arch", "squash_output", "use_expln")
         if arguments.get(key) is not None
     }
-    if getattr(activation := arguments.get("activation_fn"), "__module__", "").startswith("torch.nn"):
+    activation = arguments.get("activation_fn")
+    if getattr(activation, "__module__", "").startswith("torch.nn"):
         taken["activation_fn"] = pickled_modules.import_path_of(activation)
-    if taken and isinstance(own, dict) and "choice" not in own:
-        hyperparams["policy_kwargs"] = taken | own
+    if taken and isinstance(given, dict) and "choice" not in given:
+        hyperparams["policy_kwargs"] = taken | given
     if saved.get("use_sde"):
         hyperparams.setdefault("use_sde", True)
     env = _with_its_normalization(spec, start, saved)
@@ -97,11 +98,12 @@ def check_pretrained(config: TrainConfig, blueprint: Blueprint) -> None:
     model = blueprint.on_sb3().build(0)
     start.initialise(model, str(config.init_from))
     _check_normalization(config, blueprint, start.normalizer, saved)
-    for key in (key for key in _SHAPING if key in parameters_of(blueprint.policy)[0]):
-        usual = default_of(blueprint.policy, key, None)
-        ours, theirs = (
-            (each.get("policy_kwargs") or {}).get(key, usual) for each in (blueprint.kwargs, saved)
-        )
+    for key in _OUTPUT_ARGUMENTS:
+        if key not in parameters_of(blueprint.policy)[0]:
+            continue
+        default = default_of(blueprint.policy, key, None)
+        ours = (blueprint.kwargs.get("policy_kwargs") or {}).get(key, default)
+        theirs = (saved.get("policy_kwargs") or {}).get(key, default)
         if _name(ours) != _name(theirs):
             problem = f"the model of init_from has {_name(theirs)}, and would act otherwise. Use that."
             raise SpecError(("hyperparams", "policy_kwargs", key), problem, _name(ours))
@@ -112,13 +114,18 @@ def check_pretrained(config: TrainConfig, blueprint: Blueprint) -> None:
         raise SpecError(("init_from",), problem, config.init_from)
 
 
+def _if_normalizing_observations(normalizer: Any) -> Any:
+    """The given VecNormalize, or None if there is none or it leaves observations unchanged."""
+    return normalizer if normalizer and normalizer.norm_obs else None
+
+
 def _check_normalization(
     config: TrainConfig, blueprint: Blueprint, stored: bytes | None, saved: dict[str, Any]
 ) -> None:
-    ours, theirs = (
-        each if each and each.norm_obs else None
-        for each in (unwrap_vec_normalize(blueprint.env), stored and pickle.loads(stored))
-    )
+    our_normalizer = unwrap_vec_normalize(blueprint.env)
+    their_normalizer = pickle.loads(stored) if stored else None
+    ours = _if_normalizing_observations(our_normalizer)
+    theirs = _if_normalizing_observations(their_normalizer)
     if theirs and not ours:
         problem = "was trained on normalised observations. Remove `env.normalize`, or set it to true."
         raise SpecError(("init_from",), problem, config.init_from)
@@ -128,14 +135,14 @@ def _check_normalization(
             "{norm_obs: false}. If it was normalised, name a folder with its model.zip and vecnormalize.pkl."
         )
         raise SpecError(("env", "normalize"), problem, config.env.normalize)
-    for key in ("clip_obs", "epsilon", "norm_obs_keys") if ours and theirs else ():
-        if getattr(ours, key) != getattr(theirs, key) and not (
-            key == "clip_obs" and np.isinf(getattr(ours, key))
-        ):
-            problem = (
-                f"the model of init_from has {show(getattr(theirs, key))}, and would act otherwise. Use that."
-            )
-            raise SpecError(("env", "normalize", key), problem, getattr(ours, key))
+    if not (ours and theirs):
+        return
+    for key in ("clip_obs", "epsilon", "norm_obs_keys"):
+        our_value = getattr(ours, key)
+        their_value = getattr(theirs, key)
+        if our_value != their_value and not (key == "clip_obs" and np.isinf(our_value)):
+            problem = f"the model of init_from has {show(their_value)}, and would act otherwise. Use that."
+            raise SpecError(("env", "normalize", key), problem, our_value)
 
 
 def _name(value: Any) -> str:

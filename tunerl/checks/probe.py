@@ -41,6 +41,7 @@ from tunerl.training.policy_runner import takes_masks
 from tunerl.usercode.code_root import CodeRoot
 
 _SLOW_STEP = 5e-4
+_PACKAGES_WITHOUT_CHECKSUM = ("tunerl", "gymnasium", "stable_baselines3", "typing")
 LABEL = "Trying the env with random actions"
 
 
@@ -83,7 +84,9 @@ class EnvFacts:
 
     @property
     def may_give_success(self) -> bool:
-        return not self.random_score or any(each.success is not None for each in self.random_score.episodes)
+        if not self.random_score:
+            return True
+        return any(episode.success is not None for episode in self.random_score.episodes)
 
     @property
     def kind(self) -> TaskKind:
@@ -132,9 +135,9 @@ class Prober:
                 registrations.noting_use(registrations.callers_registrations()) as made,
                 Generators(seed).active(),
             ):
-                facts = self._look(config, seed, episodes)
+                facts = self._probe_single_env(config, seed, episodes)
                 if config.env.is_vector and facts.vector is None:
-                    facts = replace(facts, vector=self._own_vector(config, facts))
+                    facts = replace(facts, vector=self._probe_native_vector(config, facts))
                 if config.env.evaluation_vec_wrappers:
                     observations, actions = check_vec_wrappers(config, self.code)
                     facts = replace(facts, observation_space=observations, action_space=actions)
@@ -148,8 +151,11 @@ class Prober:
         env = config.env
         if env.differs_in_evaluation:
             training = self.probe(config.as_in_training())
-            key = "eval_kwargs" if env.evaluation_wrappers == env.wrappers else "eval_wrappers"
-            key = key if env.evaluation_vec_wrappers == env.vec_wrappers else "eval_vec_wrappers"
+            key = "eval_kwargs"
+            if env.evaluation_wrappers != env.wrappers:
+                key = "eval_wrappers"
+            if env.evaluation_vec_wrappers != env.vec_wrappers:
+                key = "eval_vec_wrappers"
             _check_same_spaces(training, facts, key, getattr(env, key))
             facts = _with_fingerprint(facts, training, "training")
             facts = replace(facts, vector=training.vector or facts.vector)
@@ -185,20 +191,20 @@ class Prober:
         with building(config):
             return EpisodePlayer(build, rules, config.eval.max_episode_steps)
 
-    def _look(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
+    def _probe_single_env(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
         env = self._opened(config)
         try:
             entry = env.unwrapped.spec
             has_masks = env.has_wrapper_attr("action_masks")
-            made, threshold = ([entry.id], entry.reward_threshold) if entry else ([], None)
+            made = [entry.id] if entry else []
+            threshold = entry.reward_threshold if entry else None
             facts = EnvFacts(
                 env.observation_space, env.action_space, made, threshold, env.step_limit, has_masks
             )
             if hasattr(env.unwrapped, "ale") and hasattr(env.unwrapped, "get_action_meanings"):
                 # ALE gives its frame skip no public name. A pair of numbers stands for a random one.
-                facts = replace(
-                    facts, atari_frame_skip=float(np.mean(getattr(env.unwrapped, "_frameskip", 1)))
-                )
+                frame_skip = getattr(env.unwrapped, "_frameskip", 1)
+                facts = replace(facts, atari_frame_skip=float(np.mean(frame_skip)))
             if isinstance(first := env.unwrapped, FirstOfVector):
                 source = first.source
                 vector = VectorFacts(source.size, source.has_reset_steps)
@@ -206,12 +212,8 @@ class Prober:
             player = RandomPlayer(env, takes_masks(algorithm_class(config)))
             try:
                 if episodes:
-                    facts = replace(
-                        facts,
-                        random_score=player.score(
-                            episode_seeds(seed, episodes, config.env.sequential), self.seconds_for_score
-                        ),
-                    )
+                    seeds = episode_seeds(seed, episodes, config.env.sequential)
+                    facts = replace(facts, random_score=player.score(seeds, self.seconds_for_score))
                 facts = replace(facts, behaviour=self._behaviour(player, config))
                 facts = replace(facts, fault_of_goals=find_fault_of_goals(env.env))
             except InputError:
@@ -224,35 +226,31 @@ class Prober:
         finally:
             env.close()
 
-    def _own_vector(self, config: TrainConfig, single: EnvFacts) -> VectorFacts:
+    def _probe_native_vector(self, config: TrainConfig, single: EnvFacts) -> VectorFacts:
         """Probes an id's native vector env, and checks that it matches the single env that evaluation uses."""
         with building(config):
             envs = VectorEnvs(partial(EnvBuilder.for_evaluation(config, self.code).vector, 1))
         with closing(envs):
             for name in ("observation_space", "action_space"):
-                if gym.spaces.flatdim(own := getattr(envs, name)) != gym.spaces.flatdim(
-                    getattr(single, name)
-                ):
-                    problem = (
-                        f"the vector form has the {name} {own}, and the single env another. Use `dummy`."
-                    )
+                vector_space = getattr(envs, name)
+                if gym.spaces.flatdim(vector_space) != gym.spaces.flatdim(getattr(single, name)):
+                    problem = f"the vector form has the {name} {vector_space}, and the single env another. Use `dummy`."
                     raise SpecError(("env", "vec_env"), problem, config.env.vec_env)
-            if (
-                single.has_masks
-                and takes_masks(algorithm_class(config))
-                and not envs.has_attr("action_masks")
-            ):
+            needs_masks = single.has_masks and takes_masks(algorithm_class(config))
+            if needs_masks and not envs.has_attr("action_masks"):
                 problem = "the vector form has no action_masks(). Give it one, or use `dummy`."
                 raise SpecError(("env", "vec_env"), problem, config.env.vec_env)
             return VectorFacts(envs.num_envs, envs.source.has_reset_steps)
 
     def _behaviour(self, player: RandomPlayer, config: TrainConfig) -> EnvBehaviour:
-        (first, varies), (second, _) = (player.trace(self.last_seed, config.metric) for _ in range(2))
+        """Plays the same seeds and actions twice, to see whether the env is reproducible, and to fingerprint it."""
+        first, varies = player.trace(self.last_seed, config.metric)
+        second, _ = player.trace(self.last_seed, config.metric)
         unsteady = differences(first, second)
         # If the episode lengths differ, the two traces can't be aligned, so none of their sequences is kept.
-        steady = (
-            {} if "episode lengths" in unsteady else {name: first[name] for name in first.keys() - unsteady}
-        )
+        steady = {}
+        if "episode lengths" not in unsteady:
+            steady = {name: first[name] for name in first.keys() - unsteady}
         fingerprint = {name: marks[: len(second.get(name, []))] for name, marks in sorted(steady.items())}
         spaces = player.env.observation_space, player.env.action_space
         fingerprint["spaces"] = [gym.spaces.flatdim(space) for space in spaces]
@@ -295,15 +293,16 @@ def _with_fingerprint(facts: EnvFacts, other: EnvFacts, place: str) -> EnvFacts:
 
 @contextmanager
 def building(config: TrainConfig) -> Iterator[None]:
+    """Turns an exception from building the env into a SpecError that says what to check."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
         raise_if_refused(error, find_unknown_env_arguments(config, find_unnamed))
-        advice = (
-            OLD_GYM_ADVICE if "Gym is incompatible" in str(error) else "Check its arguments and wrappers."
-        )
+        advice = "Check its arguments and wrappers."
+        if "Gym is incompatible" in str(error):
+            advice = OLD_GYM_ADVICE
         raise SpecError(
             ("env",), f"building it raised {cause_of(error)}. {advice}", config.env.label
         ) from error
@@ -317,11 +316,7 @@ def _source(env: gym.Env) -> str:
     files = set()
     for kind in (kind for layer in layers(env) for kind in type(layer).__mro__):
         with suppress(TypeError, OSError):
-            if kind.__module__.partition(".")[0] not in (
-                "tunerl",
-                "gymnasium",
-                "stable_baselines3",
-                "typing",
-            ):
+            package = kind.__module__.partition(".")[0]
+            if package not in _PACKAGES_WITHOUT_CHECKSUM:
                 files.add(Path(inspect.getfile(kind)).read_bytes())
     return f"{zlib.crc32(b''.join(sorted(files))):08x}"

@@ -54,9 +54,9 @@ class RandomPlayer:
         """
         marks: Fingerprint = defaultdict(list)
         deadline = time.monotonic() + _SECONDS_FOR_TRACE
-        left = _TRACED_STEPS
+        steps_left = _TRACED_STEPS
         varies = False
-        first = None
+        first_totals = None
         with Generators(last_seed).active():
             for number in range(_EPISODES_TO_SHOW_SAMENESS):
                 if varies and number >= _TRACED_EPISODES:
@@ -68,11 +68,13 @@ class RandomPlayer:
                     if length.bit_count() == 1 or step[2] or step[3]:
                         for name, total in totals.items():
                             marks[name].append(float(f"{total:.7g}"))
-                    if (left := left - 1) == 0 or time.monotonic() > deadline:
-                        return dict(marks), varies or (False if number > 2 else None)
-                marks["returns"] += [each.raw_return for each in self.env.take_episodes()]
-                first = first or totals
-                varies |= totals != first
+                    steps_left -= 1
+                    if steps_left == 0 or time.monotonic() > deadline:
+                        is_known = varies or number > 2
+                        return dict(marks), (varies if is_known else None)
+                marks["returns"] += [episode.raw_return for episode in self.env.take_episodes()]
+                first_totals = first_totals or totals
+                varies |= totals != first_totals
         return dict(marks), varies
 
     @staticmethod

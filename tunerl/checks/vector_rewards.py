@@ -1,4 +1,4 @@
-"""Finds the reward by which a factory's vector env is scored, whose wrappers tunerl can't reach below."""
+"""Chooses the reward that scores a factory's vector env, where tunerl can't put a Monitor below the wrappers."""
 
 import math
 import re
@@ -34,6 +34,7 @@ class _Findings:
     """Whether the vector's rewards could be compared with the env's own, or with its Monitor's."""
     is_shaped: bool = False
     only_wrappers_pay: bool = False
+    """Whether the vector gave rewards, while all of the env's own were zero."""
     has_lives: bool = False
     """Whether an episode ended while the Monitor's went on."""
     cuts_monitor: bool = False
@@ -53,15 +54,15 @@ def find_vectors_reward_source(first: FirstOfVector, given: str | None) -> Rewar
     if not names:
         return RewardSource()
     unknown = [name for name in names if not _is_known_to_pass_rewards(name, source)]
-    around_vector = [type(each).__name__ for each in source.wrappers if not isinstance(each, gym.Env)]
+    around_vector = [type(layer).__name__ for layer in source.wrappers if not isinstance(layer, gym.Env)]
     is_monitored = len(monitors) == 1 and monitors[0] not in around_vector
     is_monitored = is_monitored and not set(names[names.index(monitors[0]) :]) & set(unknown)
-    found = _play(first, is_monitored)
-    may_shape = any("Reward" in name for name in unknown) or (unknown and not found.is_compared)
-    if not (found.is_shaped or found.has_lives or may_shape):
+    findings = _play(first, is_monitored)
+    may_shape = any("Reward" in name for name in unknown) or (unknown and not findings.is_compared)
+    if not (findings.is_shaped or findings.has_lives or may_shape):
         return RewardSource()
     listed = ", ".join(unknown) or "a wrapper"
-    if is_monitored and not (found.cuts_monitor or found.only_wrappers_pay):
+    if is_monitored and not (findings.cuts_monitor or findings.only_wrappers_pay):
         note = f"scores are what each env's Monitor reports (reward_from: {MONITORED_REWARD}), from below {listed}"
         return RewardSource(MONITORED_REWARD, note)
     raise SpecError(
@@ -75,38 +76,39 @@ def find_vectors_reward_source(first: FirstOfVector, given: str | None) -> Rewar
 def _play(first: FirstOfVector, is_monitored: bool) -> _Findings:
     source = first.source
     tap = _tap_first_env(source)
-    found = _Findings(is_compared=tap is not None)
+    findings = _Findings(is_compared=tap is not None)
     deadline = time.monotonic() + _SECONDS
     call_env(Call.RESET, lambda: first.reset(seed=0))
-    returned = 0.0
-    has_paid = has_own_paid = False
+    episode_return = 0.0
+    has_vector_reward = False
+    has_raw_reward = False
     ends = 0
     for _ in range(_STEPS):
         if tap is not None:
             tap.rewards.clear()
         action = random_action(first, first.action_space, needs_masks=False)
         _, reward, terminated, truncated, info = call_env(Call.STEP, first.step, action)
-        returned += float(reward)
-        has_paid |= bool(reward)
+        episode_return += float(reward)
+        has_vector_reward |= bool(reward)
         if tap is not None:
             # An array of rewards, whose sum is NaN here, leaves the score to the wrapper that weighs it.
-            found.is_shaped |= not (math.isnan(tap.paid) or _is_close(tap.paid, reward))
-            has_own_paid |= bool(tap.paid)
+            findings.is_shaped |= not (math.isnan(tap.paid) or _is_close(tap.paid, reward))
+            has_raw_reward |= bool(tap.paid)
         if is_monitored and "episode" in info:
-            found.is_compared = True
-            found.is_shaped |= not _is_close(info["episode"]["r"], returned)
-            has_own_paid |= bool(info["episode"]["r"])
+            findings.is_compared = True
+            findings.is_shaped |= not _is_close(info["episode"]["r"], episode_return)
+            has_raw_reward |= bool(info["episode"]["r"])
         elif is_monitored and (terminated or truncated):
-            goes_on = source.has("rewards") and bool(source.get("rewards")[0])
-            found.has_lives |= goes_on
-            found.cuts_monitor |= not goes_on
+            monitor_goes_on = source.has("rewards") and bool(source.get("rewards")[0])
+            findings.has_lives |= monitor_goes_on
+            findings.cuts_monitor |= not monitor_goes_on
         if terminated or truncated:
-            returned = 0.0
+            episode_return = 0.0
             ends += 1
         if ends == _ENDS or time.monotonic() > deadline:
             break
-    found.only_wrappers_pay = found.is_compared and has_paid and not has_own_paid
-    return found
+    findings.only_wrappers_pay = findings.is_compared and has_vector_reward and not has_raw_reward
+    return findings
 
 
 def _is_close(first: Any, second: Any) -> bool:
@@ -115,8 +117,9 @@ def _is_close(first: Any, second: Any) -> bool:
 
 
 def _tap_first_env(source: VectorSource) -> Tap | None:
-    """Puts a tap on the vector's first env, if that is in this process."""
-    holder: Any = next((each for each in source.wrappers if isinstance(vars(each).get("envs"), list)), None)
+    """Wraps the vector's first env in a `Tap`, which records its raw rewards. None if it is in another process."""
+    holders = (layer for layer in source.wrappers if isinstance(vars(layer).get("envs"), list))
+    holder: Any = next(holders, None)
     if holder is None or not isinstance(holder.envs[0], gym.Env):
         return None
     tap = Tap(env_proper(holder.envs[0], is_named=False))
@@ -126,18 +129,25 @@ def _tap_first_env(source: VectorSource) -> Tap | None:
 
 def wrapper_names(source: VectorSource) -> list[str]:
     """The class names of the wrappers around the vector and around its first env, from the outside in."""
-    *vector_wrappers, core = (each for each in source.wrappers if not isinstance(each, gym.Env))
-    around_env = [type(each).__name__ for each in source.wrappers if isinstance(each, gym.Wrapper)]
+    *vector_wrappers, core = (layer for layer in source.wrappers if not isinstance(layer, gym.Env))
+    around_env = [type(layer).__name__ for layer in source.wrappers if isinstance(layer, gym.Wrapper)]
     if isinstance(core, SubprocVecEnv | gym.vector.AsyncVectorEnv):
         # An env prints as <Outer<Env instance>> or <Outer<Env<id>>>, which is all that can be seen of another process.
         around_env = re.findall(r"<(\w+)(?=<\w+[< ])", source.call("__str__")[0])
-    return [type(each).__name__ for each in vector_wrappers] + around_env
+    return [type(layer).__name__ for layer in vector_wrappers] + around_env
 
 
 def _is_known_to_pass_rewards(name: str, source: VectorSource) -> bool:
-    here = [each for each in source.wrappers if type(each).__name__ == name]
-    if here and not isinstance(here[0], gym.Env):
+    """Whether the wrapper with this class name is known to leave rewards unchanged."""
+    instances = [layer for layer in source.wrappers if type(layer).__name__ == name]
+    if instances and not isinstance(instances[0], gym.Env):
         # A vector's own wrappers are a part of its simulator, unless they are seen to change the rewards.
-        return not isinstance(here[0], _VECTOR_REWARD_WRAPPERS)
-    kind = type(here[0]) if here else {"Monitor": Monitor}.get(name, vars(gym.wrappers).get(name))
+        return not isinstance(instances[0], _VECTOR_REWARD_WRAPPERS)
+    kind: object
+    if instances:
+        kind = type(instances[0])
+    elif name == "Monitor":
+        kind = Monitor
+    else:
+        kind = vars(gym.wrappers).get(name)
     return isinstance(kind, type) and passes_rewards_on(kind)

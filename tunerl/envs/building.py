@@ -78,9 +78,11 @@ class EnvBuilder:
             on_failure.callback(lambda: env.close())
             # The RawEnv goes in as soon as its layer exists, as a wrapper may keep hold of the env that it is given.
             for wrap in [*self.wrappers(), None]:
-                if raw is None and (scored := self._scored_layer(env, is_whole=wrap is None)) is not None:
-                    raw = RawEnv(scored)
-                    env = insert_above(scored, raw, env)
+                if raw is None:
+                    scored = self._scored_layer(env, is_whole=wrap is None)
+                    if scored is not None:
+                        raw = RawEnv(scored)
+                        env = insert_above(scored, raw, env)
                 if wrap is not None:
                     env = wrap(SeeThrough(raw, raw.env) if raw is env else env)
             on_failure.pop_all()
@@ -123,16 +125,16 @@ class EnvBuilder:
             return layer
         if self.wrappers_key == "wrappers" and self.config.env.eval_wrappers is not None:
             return env  # only evaluation has that wrapper
-        known = [OWN_REWARD, *(type(each).__name__ for each in layers(env) if isinstance(each, gym.Wrapper))]
+        wrappers = [wrapper for wrapper in layers(env) if isinstance(wrapper, gym.Wrapper)]
+        known = [OWN_REWARD, *(type(wrapper).__name__ for wrapper in wrappers)]
         raise SpecError(("env", "reward_from"), f"the env has no such wrapper. {suggest(name, known)}", name)
 
     def _bare_env(self) -> gym.Env:
         described = self.config.env
         with ExitStack() as resources:
             if not has_single_form(described):
-                return FirstOfVector(
-                    self.vector(1, resources), resources.pop_all(), is_monitored(described), described.agents
-                )
+                source = self.vector(1, resources)
+                return FirstOfVector(source, resources.pop_all(), is_monitored(described), described.agents)
             kwargs = self._arguments(resources)
             if described.factory is None:
                 env = gym.make(described.label, **{"disable_env_checker": True} | kwargs)
@@ -146,11 +148,9 @@ class EnvBuilder:
                 problem = (
                     f"returned a {type(env).__name__}. It must return one gymnasium.Env, or a vector env."
                 )
-                raise SpecError(
-                    _FACTORY,
-                    problem + (f" {OLD_GYM_ADVICE}" if is_of_old_gym(env) else ""),
-                    described.factory,
-                )
+                if is_of_old_gym(env):
+                    problem += f" {OLD_GYM_ADVICE}"
+                raise SpecError(_FACTORY, problem, described.factory)
             return HoldsIndex(env, resources.pop_all()) if described.index_kwarg else env
 
     def vector(self, size: int, resources: ExitStack) -> VectorSource:
@@ -203,8 +203,10 @@ def registered_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     if module:
         importlib.import_module(module)
-    versions = [each for each in gym.registry.values() if each.id.rpartition("-v")[0] == name]
-    return max(versions, key=lambda each: each.version or 0) if versions else gym.spec(name)
+    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
+    if not versions:
+        return gym.spec(name)
+    return max(versions, key=lambda spec: spec.version or 0)
 
 
 def is_of_old_gym(value: object) -> bool:
@@ -223,7 +225,9 @@ def wrapper_arguments(arguments: dict[str, Any], at: KeyPath) -> dict[str, Any]:
     def converted(name: str, value: Any) -> Any:
         if names_function(name, value):
             return resolve(value, (*at, name))
-        return tuple(value) if name == "shape" and isinstance(value, list) else resolved(value, (*at, name))
+        if name == "shape" and isinstance(value, list):
+            return tuple(value)
+        return resolved(value, (*at, name))
 
     return {name: converted(name, value) for name, value in arguments.items()}
 
@@ -236,7 +240,7 @@ def vectorize(
 ) -> VecEnv:
     """Builds a VecEnv: with a process for each env if `kind` is "subproc", and else in this process and the workers.
 
-    :param surroundings: Makes the block within which a process of "subproc" runs its env.
+    :param surroundings: Makes the context manager within which each "subproc" process runs its env.
     """
     if kind == "subproc":
         return ParallelEnvs.with_process_for_each(env_fns, surroundings)

@@ -52,7 +52,7 @@ class RawEnv(Monitor):
         return super().reset(**kwargs)
 
     def step(self, action: Any) -> Step:
-        """As Monitor's, but it names a bad reward, and lets a wrapper go on past the env's end."""
+        """Steps as Monitor does, but reports an invalid reward, and lets a wrapper step past the env's end."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         number = reward if type(reward) is float and math.isfinite(reward) else reward_as_number(reward)
         self.rewards.append(number)
@@ -98,6 +98,7 @@ class EpisodeRecorder(gym.Wrapper):
         self._length = 0
         self._last_step: Step | None = None
         self._ending: tuple[float, Any, bool] | None = None
+        """Once the episode has ended: its raw return, its `is_success`, and whether it was cut."""
         self.reopen()
         super().__init__(self.env)
         self.env_spaces = getattr(self.env, ENV_SPACES, None)
@@ -172,7 +173,8 @@ class EpisodePlayer(EpisodeRecorder):
     def __init__(self, build: Callable[[], gym.Env], rules: InfoRules, cap: int | None) -> None:
         super().__init__(build, rules)
         self.step_limit = step_limit_of(layers(self.env))
-        self._cap = cap or (DEFAULT_EPISODE_CAP if self.step_limit is None else math.inf)
+        default_cap = DEFAULT_EPISODE_CAP if self.step_limit is None else math.inf
+        self._cap = cap or default_cap
         self._seeds: list[int | None] = []
         self._idle_step: Any = None
         self._must_start = True
@@ -182,6 +184,7 @@ class EpisodePlayer(EpisodeRecorder):
         return self._idle_step is not None
 
     def assign(self, seeds: list[int | None]) -> None:
+        """Queues one episode for each seed. The first begins at the next reset."""
         self._seeds = seeds[::-1]
         self._finished = []
         self._must_start = True

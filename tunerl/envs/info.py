@@ -50,6 +50,7 @@ class InfoRules:
         return cls(listed, config.log.info == "auto", tuple(config.log.info_skip), defaults, required)
 
     def reduction(self, key: Any) -> str | None:
+        """The name of the reduction for an info key, such as "sum", or None if the key is not recorded."""
         if key in self.listed or not self.auto or not isinstance(key, str):
             return self.listed.get(key)
         return None if self._skips(key) else automatic_reduction(key)
@@ -152,7 +153,9 @@ def _numbers(key: str, infos: list[dict[str, Any]]) -> list[float]:
     types = set(map(type, values))
     if types <= _PYTHON_NUMBERS:
         return values
-    return list(map(float, values if types <= _USUAL_NUMBERS else filter(_is_scalar, values)))
+    if types <= _USUAL_NUMBERS:
+        return list(map(float, values))
+    return list(map(float, filter(_is_scalar, values)))
 
 
 def _is_scalar(value: Any) -> bool:

@@ -47,11 +47,12 @@ class VectorSource(ABC):
         self.vector = vector
         self.size = int(vector.num_envs)
         wrappers = _wrappers_of(vector)
-        for wrapper in (each for each in wrappers if isinstance(each, _NORMALIZERS)):
-            raise _refused(
-                f"the factory's {type(wrapper).__name__} has statistics that would reach neither evaluation nor the "
-                "export. Leave it out, and set env.normalize."
-            )
+        for wrapper in wrappers:
+            if isinstance(wrapper, _NORMALIZERS):
+                raise _refused(
+                    f"the factory's {type(wrapper).__name__} has statistics that would reach neither evaluation nor "
+                    "the export. Leave it out, and set env.normalize."
+                )
         self.step_limit = step_limit_of(wrappers)
         self.wrappers = wrappers
         """The vector's layers from the outside in, then those of its first env if that is in this process."""
@@ -92,7 +93,9 @@ def _wrappers_of(vector: Any) -> list[Any]:
         return [vector, *_wrappers_of(inner)]
     envs = attributes.get("envs")
     first = envs[0] if isinstance(envs, list) and envs else None
-    return [vector, *(layers(first) if isinstance(first, gym.Env) else ())]
+    if isinstance(first, gym.Env):
+        return [vector, *layers(first)]
+    return [vector]
 
 
 def source_of(vector: VecEnv | VectorEnv) -> VectorSource:
@@ -100,15 +103,17 @@ def source_of(vector: VecEnv | VectorEnv) -> VectorSource:
     if not isinstance(vector, VecEnv):
         return _Gymnasium(vector)
     wrappers = _wrappers_of(vector)
-    depth = next((i for i, each in enumerate(wrappers) if type(each).__name__ == "SB3VecEnvWrapper"), None)
-    if depth is None:
+    names = [type(wrapper).__name__ for wrapper in wrappers]
+    if "SB3VecEnvWrapper" not in names:
         return _StableBaselines(vector)
     # SuperSuit's wrapper for SB3 takes no seed, and hides which ends are time limits, so it is bypassed.
-    for wrapper in (each for each in wrappers[:depth] if not isinstance(each, VecMonitor)):
-        raise _refused(
-            f"{type(wrapper).__name__} can't stand around SuperSuit's vector, which takes no seed through it. "
-            "Use SuperSuit's own wrappers, env.frame_stack or env.normalize."
-        )
+    depth = names.index("SB3VecEnvWrapper")
+    for wrapper in wrappers[:depth]:
+        if not isinstance(wrapper, VecMonitor):
+            raise _refused(
+                f"{type(wrapper).__name__} can't stand around SuperSuit's vector, which takes no seed through it. "
+                "Use SuperSuit's own wrappers, env.frame_stack or env.normalize."
+            )
     return _Gymnasium(wrappers[depth].venv)
 
 
@@ -173,9 +178,10 @@ class _Gymnasium(VectorSource):
         self.action_space = getattr(vector, f"{prefix}action_space")
         # The attribute comes first, as vectors of one env class may share their metadata.
         mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
-        self._mode = (
-            AutoresetMode(mode or AutoresetMode.NEXT_STEP) if is_standard else AutoresetMode.SAME_STEP
-        )
+        if is_standard:
+            self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        else:
+            self._mode = AutoresetMode.SAME_STEP
         inner = vector.unwrapped
         if (
             isinstance(inner, AsyncVectorEnv)
@@ -188,11 +194,9 @@ class _Gymnasium(VectorSource):
             )
         if hasattr(inner, "_add_info"):
             inner._add_info = partial(_add_info_exactly, inner)  # type: ignore[method-assign]
-        self._resets_some = self._mode is AutoresetMode.DISABLED or type(vector) in (
-            SyncVectorEnv,
-            AsyncVectorEnv,
-        )
-        self.has_reset_steps = self._mode is AutoresetMode.NEXT_STEP and not self._resets_some
+        is_built_in = type(vector) in (SyncVectorEnv, AsyncVectorEnv)
+        self._takes_reset_mask = self._mode is AutoresetMode.DISABLED or is_built_in
+        self.has_reset_steps = self._mode is AutoresetMode.NEXT_STEP and not self._takes_reset_mask
         self._resetting: Sequence[int] = ()
 
     def reset(self, seed: int | None) -> Any:
@@ -217,7 +221,7 @@ class _Gymnasium(VectorSource):
         if not ended or self._mode is AutoresetMode.SAME_STEP:
             return _completed(observations, rewards, dones, infos)._replace(resetting=resetting)
         rewards = np.array(rewards)
-        if self._resets_some:
+        if self._takes_reset_mask:
             observations = self.vector.reset(options={"reset_mask": dones.copy()})[0]
         elif len(ended) == self.size:
             observations = self.vector.step(actions)[0]  # All reset in this step, so no action counts.

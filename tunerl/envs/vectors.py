@@ -47,7 +47,8 @@ class VectorEnvs(VecEnv):
         source = self.source
         self._adapter = adapter = Adapter(source.observation_space, source.action_space)
         is_adapted = adapter.observations or adapter.action
-        setattr(self, ENV_SPACES, (source.observation_space, source.action_space) if is_adapted else None)
+        env_spaces = (source.observation_space, source.action_space) if is_adapted else None
+        setattr(self, ENV_SPACES, env_spaces)
         actions = copy.deepcopy(adapter.action.model_space if adapter.action else source.action_space)
         self.render_mode = getattr(source.vector, "render_mode", None)
         super().__init__(source.size, adapter.observation_space, actions)
@@ -79,10 +80,9 @@ class VectorEnvs(VecEnv):
         return self._for_model(observations)
 
     def step_async(self, actions: np.ndarray) -> None:
-        is_converted = self._adapter.action is not None
-        self._actions = (
-            np.array([self._adapter.to_env(each) for each in actions]) if is_converted else actions
-        )
+        if self._adapter.action is not None:
+            actions = np.array([self._adapter.to_env(action) for action in actions])
+        self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, dones, infos, resetting = self.source.step(self._actions)
@@ -122,7 +122,7 @@ class VectorEnvs(VecEnv):
         for key, space in parts_of(self.observation_space).items():
             part = observations if key is None else observations[key]
             if conversion := self._adapter.observations.get(key):
-                part = [conversion.to_model(each) for each in part]
+                part = [conversion.to_model(observation) for observation in part]
             converted[key] = np.array(part, space.dtype).reshape(self.num_envs, *space.shape)
         return converted.get(None, converted)
 
@@ -136,7 +136,8 @@ class VectorEnvs(VecEnv):
         self._returns[index] = 0
         self._starts[index] = self._steps
         success = None if info.get("is_success") is None else bool(info["is_success"])
-        return Episode(raw_return, length, success, self._reducers[index].take() if self._rules else {}, cut)
+        reduced_info = self._reducers[index].take() if self._rules else {}
+        return Episode(raw_return, length, success, reduced_info, cut)
 
     def cut_first_episodes(self, infos: Infos) -> None:
         """Records the episode so far of each env that has not finished one. Reset the envs afterwards."""
@@ -158,8 +159,11 @@ class VectorEnvs(VecEnv):
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         if attr_name == "episodes_waiting":
             return [len(self._finished[index]) for index in self._get_indices(indices)]
-        is_own = attr_name in (ENV_SPACES, "render_mode")
-        values = [getattr(self, attr_name)] * self.num_envs if is_own else self.source.get(attr_name)
+        values: Sequence[Any]
+        if attr_name in (ENV_SPACES, "render_mode"):
+            values = [getattr(self, attr_name)] * self.num_envs
+        else:
+            values = self.source.get(attr_name)
         return [values[index] for index in self._get_indices(indices)]
 
     def has_attr(self, attr_name: str) -> bool:
@@ -199,7 +203,7 @@ class FirstOfVector(gym.Env[Any, Any]):
 
     It is used by the checks, and for a vector of one env.
 
-    :param is_monitored: As for `VectorEnvs`. An episode's whole return is then paid in its last step.
+    :param is_monitored: As for `VectorEnvs`. The last step's reward is then the episode's whole return.
     :param agents: How many of the first envs play one game. The reward is their mean.
     """
 

@@ -40,7 +40,9 @@ class CheckedExperiment:
     @property
     def expected_steps(self) -> dict[str, int]:
         """By algorithm, the steps of a whole trial. For a race with no limit on them, they are a forecast."""
-        return {algo: sum(task.spec.total_timesteps for task in own) for algo, own in self.checked.items()}
+        return {
+            algo: sum(task.spec.total_timesteps for task in tasks) for algo, tasks in self.checked.items()
+        }
 
     @property
     def on_each_env(self) -> list[Preflight]:
@@ -63,50 +65,56 @@ class CheckedExperiment:
     def openers(self) -> list[Params]:
         """The configs that the `auto` searcher tries first, with the algorithms interleaved."""
         space = ExperimentSpace(self.experiment)
-        usual = ([space.of_algo(algo, each) for each in own[0].openers] for algo, own in self.checked.items())
-        return (
-            warm_openers(self.warm_start, in_turns(*usual))
-            if self.experiment.first.search.has_openers
-            else []
-        )
+        if not self.experiment.first.search.has_openers:
+            return []
+        by_algo = [
+            [space.of_algo(algo, params) for params in tasks[0].openers]
+            for algo, tasks in self.checked.items()
+        ]
+        return warm_openers(self.warm_start, in_turns(*by_algo))
 
     @property
     def engine(self) -> tuple[str, str]:
         """The engine's name and the reason for it. If algorithms differ, the reason lists those of each."""
-        each = {algo: (own[0].engine, own[0].engine_reason) for algo, own in self.checked.items()}
-        if len(set(each.values())) == 1:
-            return each[self.experiment.first.algo]
-        return self.first.engine, "; ".join(f"{algo} on {name}: {why}" for algo, (name, why) in each.items())
+        engines = {algo: (tasks[0].engine, tasks[0].engine_reason) for algo, tasks in self.checked.items()}
+        if len(set(engines.values())) == 1:
+            return engines[self.experiment.first.algo]
+        reasons = [f"{algo} on {name}: {why}" for algo, (name, why) in engines.items()]
+        return self.first.engine, "; ".join(reasons)
 
     @property
     def memory(self) -> TrialBytes:
-        sizes = [trial_bytes(found) for own in self.checked.values() for found in own]
+        sizes = [trial_bytes(preflight) for tasks in self.checked.values() for preflight in tasks]
         return TrialBytes(*map(max, zip(*sizes, strict=True)))
 
     @property
     def failure(self) -> str | None:
         """What an env raised under random actions."""
-        return next((found.env.failure for found in self.on_each_env if found.env.failure), None)
+        return next((preflight.env.failure for preflight in self.on_each_env if preflight.env.failure), None)
 
     @property
     def may_give_success(self) -> bool:
-        return all(found.env.may_give_success for found in self.on_each_env)
+        return all(preflight.env.may_give_success for preflight in self.on_each_env)
 
     @property
     def warnings(self) -> list[str]:
         """All warnings of the checks. One that applies to only some algorithms or envs names them."""
         names = self.experiment.listed_names or [""]
         places: dict[str, list[tuple[str, str]]] = {}
-        for algo, own in self.checked.items():
-            for name, found in zip(names, own, strict=True):
-                for warning in found.warnings:
+        for algo, tasks in self.checked.items():
+            for name, preflight in zip(names, tasks, strict=True):
+                for warning in preflight.warnings:
                     places.setdefault(warning, []).append((algo, name))
         notes = []
         for warning, where in places.items():
-            algos, envs = (list(dict.fromkeys(column)) for column in zip(*where, strict=True))
-            some = algos if len(algos) < len(self.checked) else []
-            some += envs if len(envs) < len(names) else []
-            notes.append(f"For {', '.join(some)}: {warning}" if some else warning)
+            algos = list(dict.fromkeys(algo for algo, _ in where))
+            envs = list(dict.fromkeys(name for _, name in where))
+            affected: list[str] = []
+            if len(algos) < len(self.checked):
+                affected += algos
+            if len(envs) < len(names):
+                affected += envs
+            notes.append(f"For {', '.join(affected)}: {warning}" if affected else warning)
         if unknown := [task.name for task in self.tasks if task.scale.is_logarithmic]:
             notes.append(
                 f"No goal is known for {', '.join(unknown)}, so scores there count on a logarithmic scale. "
@@ -117,7 +125,7 @@ class CheckedExperiment:
     @property
     def tasks(self) -> list[Task]:
         names: Sequence[str | None] = self.experiment.listed_names or [None]
-        tasks = [found.make_task(name) for name, found in zip(names, self.on_each_env, strict=True)]
+        tasks = [preflight.make_task(name) for name, preflight in zip(names, self.on_each_env, strict=True)]
         return [replace(task, step_timing=self.step_timings.get(index)) for index, task in enumerate(tasks)]
 
     def make_header(self) -> events.Header:

@@ -51,7 +51,7 @@ def changed_env(journal: JournalFile, code: CodeRoot, say: Callable[[str], None]
     for index, (task, now) in enumerate(zip(state.tasks, facts, strict=True)):
         if evidence := _find_evidence(journal, code, index, now):
             place = f"on {task.name}, " if task.is_listed else ""
-            return Change(place + evidence, [each.behaviour for each in facts])
+            return Change(place + evidence, [env.behaviour for env in facts])
     return None
 
 
@@ -63,10 +63,10 @@ def _probe_tasks(state: RunState, code: CodeRoot, say: Callable[[str], None]) ->
         with_progress(state.tasks, "Checking", say), state.space.on_each_env(params), strict=True
     ):
         config = space.config(params)
-        prober = Prober(
-            code, search.trial_timeout, last_seed(config, state.experiment.kind != "training"), say
-        )
-        episodes = 0 if task.chance is None and not state.is_search else _random_episodes(state, task)
+        largest_seed = last_seed(config, state.experiment.kind != "training")
+        prober = Prober(code, search.trial_timeout, largest_seed, say)
+        needs_random_score = task.chance is not None or state.is_search
+        episodes = _random_episodes(state, task) if needs_random_score else 0
         facts.append(prober.probe_splits(config, SeedPlan(search.seed).random_policy, episodes))
     return facts
 
@@ -117,17 +117,17 @@ def _by_best_model(journal: JournalFile, code: CodeRoot, task: int) -> str | Non
     state = journal.state
     spec = journal.state.settings
     # A callback may have changed the env, and a population's best model may have had other values.
-    if (
-        any(each.callbacks for each in state.experiment.every_spec)
-        or spec.search.scheduler.changes_values
-        or not (leaders := ranking.leaders(state))
-    ):
+    has_callbacks = any(task_spec.callbacks for task_spec in state.experiment.every_spec)
+    if has_callbacks or spec.search.scheduler.changes_values:
+        return None
+    leaders = ranking.leaders(state)
+    if not leaders:
         return None
     work = partial(replayed, journal.folder, state, code, leaders[0], task)
-    found = supervised("Scoring the best model again", work, spec.search.trial_timeout)
-    if found is None:
+    scores = supervised("Scoring the best model again", work, spec.search.trial_timeout)
+    if scores is None:
         return None
-    before, now = found
+    before, now = scores
     noise = before.std_reward * math.sqrt(2 / (before.episodes or spec.eval.episodes))
     # The model now plays on the CPU. A GPU rounds otherwise and draws other random numbers, so its episodes differed.
     gap = _CLEAR_GAP if leaders[0].gpu else _CLEAR_GAP / 2

@@ -41,6 +41,8 @@ from tunerl.spec.problems import SpecError
 # The most time for timing one algorithm, in seconds and as a share of the time budget.
 _MOST_SECONDS_TO_MEASURE = 10
 _SHARE_TO_MEASURE = 0.04
+# Keys whose value may suit one algorithm and not another.
+_ALGORITHM_KEYS = ("hyperparams", "policy", "init_from", "engine")
 _ABOUT_A_GPU = re.compile(r"\b(CUDA|GPUs?\b)")
 _ADVICE_ON_HIDDEN_GPUS = (
     "With resources.gpus = 0, tunerl hides this machine's GPUs. If your code needs one, give each trial a share, "
@@ -100,9 +102,8 @@ class Preparer:
         # After the last rewrite: this spells out every default, which a rewrite would take for the user's.
         if self._earlier:
             search = with_fresh_seeds(self._loaded.spec, self._earlier).search
-            self._loaded = replace(
-                self._loaded, experiment=self._loaded.experiment.with_shared(search=search)
-            )
+            experiment = self._loaded.experiment.with_shared(search=search)
+            self._loaded = replace(self._loaded, experiment=experiment)
         checked = self._settle({algo: self._check(algo) for algo in self._loaded.experiment.specs})
         choices = checked.choices + describe_second_thread(checked.checked)
         return replace(checked, step_timings=envs.step_timings, choices=choices)
@@ -115,58 +116,55 @@ class Preparer:
         self._loaded = replace(self._loaded, experiment=read_experiment(data, self._loaded.origin))
 
     def _probe(self, algo: str) -> tuple[list[Spec], list[EnvFacts]]:
-        found = []
+        probed = []
         needs_random_score = self._loaded.experiment.kind != "training"
-        for task, spec in enumerate(
-            with_progress(self._loaded.experiment.specs[algo], "Checking", self._say)
-        ):
+        specs = self._loaded.experiment.specs[algo]
+        for task, spec in enumerate(with_progress(specs, "Checking", self._say)):
             with self._loaded.origin_of(algo, task).locating():
-                found.append(
+                probed.append(
                     probe_env(spec, self._loaded.code, needs_random_score, self._say, self._known_envs)
                 )
-        return [spec for spec, _ in found], [env for _, env in found]
+        return [spec for spec, _ in probed], [env for _, env in probed]
 
     def _check(self, algo: str) -> list[Preflight]:
         specs, envs = self._probe(algo)
-        if is_built_in := specs[0].hyperparams is None:
+        is_built_in = specs[0].hyperparams is None
+        if is_built_in:
             rows = min(
                 most_buffer_rows(spec, env, self._workers) for spec, env in zip(specs, envs, strict=True)
             )
             specs = with_common_space(specs, [env.kind for env in envs], rows)
-        found = self._check_specs(algo, specs, envs, is_built_in)
-        if self._loaded.experiment.kind == "search" and (hyperparams := fit_to_size_limits(found)):
+        preflights = self._check_specs(algo, specs, envs, is_built_in)
+        if self._loaded.experiment.kind == "search" and (hyperparams := fit_to_size_limits(preflights)):
             choice = f"{algo}: networks that are too large for search.require are left out"
-            self._choices += [] if choice in self._choices else [choice]
+            if choice not in self._choices:
+                self._choices.append(choice)
             specs = [spec.model_copy(update={"hyperparams": hyperparams}) for spec in specs]
             return self._check_specs(algo, specs, envs, is_built_in)
-        return found
+        return preflights
 
     def _check_specs(
         self, algo: str, specs: list[Spec], envs: list[EnvFacts], is_built_in: bool
     ) -> list[Preflight]:
-        found = []
+        preflights = []
         all_envs = list(zip(specs, envs, strict=True))
         for task, (spec, env) in enumerate(with_progress(all_envs, f"Checking {algo}", self._say)):
             with self._loaded.origin_of(algo, task).locating():
                 try:
-                    found.append(check_spec(spec, env, is_built_in, all_envs))
+                    preflights.append(check_spec(spec, env, is_built_in, all_envs))
                 except SpecError as error:
                     raise self._with_its_place(error, algo, task) from error.__cause__
-        return found
+        return preflights
 
     def _with_its_place(self, error: SpecError, algo: str, task: int) -> SpecError:
         """The error, with the algorithm or env that it is about: a shared key may be wrong for only one."""
         experiment = self._loaded.experiment
         problem = error.problem
         if self._loaded.origin_of(algo, task).in_file(error.path) == error.path:
-            if len(experiment.specs) > 1 and error.path[0] in (
-                "hyperparams",
-                "policy",
-                "init_from",
-                "engine",
-            ):
+            if len(experiment.specs) > 1 and error.path[0] in _ALGORITHM_KEYS:
                 problem += f" That is for {algo}: what suits one algorithm only goes under `per_algo`."
-            problem += f" The env is {experiment.listed_names[task]}." if experiment.listed_names else ""
+            if experiment.listed_names:
+                problem += f" The env is {experiment.listed_names[task]}."
         return SpecError(error.path, problem, error.value)
 
     def _choose_algorithms(self) -> None:
@@ -174,18 +172,20 @@ class Preparer:
         finalist_seconds = 0.0
         if self._loaded.experiment.is_race:
             finalist_seconds = automatic.seconds_of_a_trial(self._loaded.spec.search, self._workers)
-        suitable, reason = automatic.suitable_algorithms(self._probe(file.algos[0])[1], finalist_seconds)
+        _, envs = self._probe(file.algos[0])
+        suitable, reason = automatic.suitable_algorithms(envs, finalist_seconds)
         self._choices.append(f"algo: {' or '.join(suitable)}, as {reason}")
         self._keep(list(dict.fromkeys(suitable + file.named_algos)))
 
     def _keep(self, algos: list[str]) -> None:
+        """Rewrites the experiment so that it has only these algorithms."""
         file = self._file
         unused = [
             algo for algo in file.per_algo if algo not in algos and file.per_algo[algo].keys() - {STEPS}
         ]
         self._notes += [f"per_algo.{algo} is not used, as `algo: auto` left it out." for algo in unused]
-        own = {algo: keys for algo, keys in file.per_algo.items() if algo in algos}
-        self._rewrite(file.data | {ALGO: {"choice": algos}, "per_algo": own})
+        per_algo = {algo: keys for algo, keys in file.per_algo.items() if algo in algos}
+        self._rewrite(file.data | {ALGO: {"choice": algos}, "per_algo": per_algo})
 
     def _choose_steps(self, may_drop: bool) -> None:
         file = self._file
@@ -235,43 +235,48 @@ class Preparer:
         )
         return self._costs[algo]
 
-    def _settle(self, found: dict[str, list[Preflight]]) -> CheckedExperiment:
-        specs = {algo: [task.spec for task in tasks] for algo, tasks in found.items()}
+    def _settle(self, preflights: dict[str, list[Preflight]]) -> CheckedExperiment:
+        specs = {algo: [task.spec for task in tasks] for algo, tasks in preflights.items()}
         experiment = self._loaded.experiment.settled(specs)
         space = ExperimentSpace(experiment)
         given = []
-        for at in found[experiment.first.algo][0].written:
+        for at in preflights[experiment.first.algo][0].written:
             algo = self._file.algo_at(at) if experiment.file else experiment.first.algo
-            given.append(space.of_algo(algo, found[algo][0].written[at]))
+            given.append(space.of_algo(algo, preflights[algo][0].written[at]))
         given = in_turns(given)
-        experiment = _with_test_seeds(with_trials(experiment, count_trials(experiment, given)), found)
-        experiment, interval = self._settle_evaluations(experiment, found)
-        found = {
+        experiment = with_trials(experiment, count_trials(experiment, given))
+        experiment = _with_test_seeds(experiment, preflights)
+        experiment, interval = self._settle_evaluations(experiment, preflights)
+        preflights = {
             algo: [replace(task, spec=spec) for task, spec in zip(tasks, experiment.specs[algo], strict=True)]
-            for algo, tasks in found.items()
+            for algo, tasks in preflights.items()
         }
-        baselines = {algo: tasks[0].baseline for algo, tasks in found.items()}
+        baselines = {algo: tasks[0].baseline for algo, tasks in preflights.items()}
         runs, warnings = take_configs(self._earlier, space, baselines, self._chooses_algo)
         self._notes += warnings
-        self._notes += timing_warnings([cost for algo in found for cost in self._costs.get(algo, [])])
+        self._notes += timing_warnings([cost for algo in preflights for cost in self._costs.get(algo, [])])
         evaluations = experiment.settings.n_evaluations
-        timings = [make_timing(costs, evaluations) for algo, costs in self._costs.items() if algo in found]
+        timings = [
+            make_timing(costs, evaluations) for algo, costs in self._costs.items() if algo in preflights
+        ]
         if experiment.is_race:
             experiment = _without_step_limits(experiment, self._open_ended)
         return CheckedExperiment(
-            experiment, found, given, runs, self._choices, self._notes, timings, interval
+            experiment, preflights, given, runs, self._choices, self._notes, timings, interval
         )
 
     def _settle_evaluations(
-        self, experiment: Experiment, found: dict[str, list[Preflight]]
+        self, experiment: Experiment, preflights: dict[str, list[Preflight]]
     ) -> tuple[Experiment, float | None]:
         """The experiment with its numbers of episodes, and for a race by the clock the seconds between evaluations."""
         search = experiment.settings.search
         if experiment.kind != "search":
             return experiment, None
         if not (experiment.is_race and search.time_budget):
-            return with_early_episodes(experiment, [self._costs_of(tasks) for tasks in found.values()]), None
-        costs = [(self._costs.get(algo) or self._time(algo))[0] for algo in found]
+            return with_early_episodes(
+                experiment, [self._costs_of(tasks) for tasks in preflights.values()]
+            ), None
+        costs = [(self._costs.get(algo) or self._time(algo))[0] for algo in preflights]
         return with_race_evaluations(experiment, costs, automatic.seconds_of_a_trial(search, self._workers))
 
     def _costs_of(self, tasks: list[Preflight]) -> list[TaskCost]:
@@ -282,7 +287,7 @@ class Preparer:
 
 
 def _without_step_limits(experiment: Experiment, algos: list[str]) -> Experiment:
-    """Lets only the clock end these algorithms' trainings. Their steps were a forecast, by which to fit the space."""
+    """Removes these algorithms' step limits, a forecast that sized the space, so only the clock ends a training."""
     specs = dict(experiment.specs)
     file = experiment.to_data()
     for algo in specs.keys() & algos:
@@ -291,7 +296,7 @@ def _without_step_limits(experiment: Experiment, algos: list[str]) -> Experiment
     return replace(experiment, specs=specs, file=file) if algos else experiment
 
 
-def _with_test_seeds(experiment: Experiment, found: dict[str, list[Preflight]]) -> Experiment:
+def _with_test_seeds(experiment: Experiment, preflights: dict[str, list[Preflight]]) -> Experiment:
     """Settles `confirm.test_seeds: auto`, unless a time budget is to size the test.
 
     It goes by the costs on a usual machine, so that a file gives the same test anywhere.
@@ -299,11 +304,11 @@ def _with_test_seeds(experiment: Experiment, found: dict[str, list[Preflight]]) 
     confirm = experiment.settings.confirm
     if not confirm or confirm.test_seeds != "auto" or experiment.settings.search.time_budget:
         return experiment
-    seconds_of_pair = fmean(sum(map(_seconds_of_test_seed, tasks)) for tasks in found.values())
+    seconds_of_pair = fmean(sum(map(_seconds_of_test_seed, tasks)) for tasks in preflights.values())
     seeds = affordable_test_seeds(seconds_of_pair)
     return experiment.with_shared(confirm=confirm.model_copy(update={"test_seeds": seeds}))
 
 
-def _seconds_of_test_seed(found: Preflight) -> float:
-    costs = usual_costs(found)
-    return costs.seconds(found.baseline) + costs.seconds(typical_config(found))
+def _seconds_of_test_seed(preflight: Preflight) -> float:
+    costs = usual_costs(preflight)
+    return costs.seconds(preflight.baseline) + costs.seconds(typical_config(preflight))

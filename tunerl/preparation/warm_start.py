@@ -82,7 +82,8 @@ def _read_study(entry: OptunaStudy, root: Path) -> Source:
     except InputError as error:
         raise SpecError(at, str(error), entry.optuna) from None
     is_written_path = file is not None and isinstance(entry.optuna, str)
-    return Source(OptunaStudy(optuna=str(file) if is_written_path else entry.optuna, study=study.name), study)
+    location = str(file) if is_written_path else entry.optuna
+    return Source(OptunaStudy(optuna=location, study=study.name), study)
 
 
 def with_fresh_seeds(spec: Spec, sources: list[Source]) -> Spec:
@@ -113,7 +114,8 @@ def take_configs(
             run = earlier_run(Path(str(source.entry)), source.content, space, baselines)
             warning = None if run.configs else _NOTHING_FROM_A_RUN.format(run.name)
         taken.append(run)
-        warnings += [warning] if warning else []
+        if warning:
+            warnings.append(warning)
     return taken, warnings
 
 
@@ -128,7 +130,9 @@ def _earlier_study(
     run = EarlierRun(name=name, trials=len(started) if configs else 0, search_seeds=[], configs=configs)
     unused = "; ".join(fit.unused)
     if configs:
-        return run, f"The warm start can't use these parameters of {name}: {unused}." if unused else None
+        if unused:
+            return run, f"The warm start can't use these parameters of {name}: {unused}."
+        return run, None
 
     reason = "its best trials are the baseline in the values that this space searches."
     if not study.best_trials():
@@ -146,9 +150,11 @@ def _earlier_study(
 
 
 def _search_seeds(state: RunState) -> list[int]:
-    return sorted(
-        {state.settings.search.seed, *(seed for run in state.header.warm_start for seed in run.search_seeds)}
-    )
+    """The `search.seed` of a run, and those of the runs that it started warm from."""
+    seeds = {state.settings.search.seed}
+    for run in state.header.warm_start:
+        seeds.update(run.search_seeds)
+    return sorted(seeds)
 
 
 def earlier_run(
@@ -159,28 +165,33 @@ def earlier_run(
     `baselines` is keyed by algorithm. If no trial clearly beat the random policy, only the winner is taken, and not
     even that if all scores tie.
     """
-    heirs = {kin_of(algo): algo for algo in baselines} | {algo: algo for algo in baselines}
-    heir_of = {algo: heirs.get(algo) or heirs.get(kin_of(algo)) for algo in state.experiment.specs}
-    if not any(heir_of.values()):
+    # An earlier algorithm's configs go to the same algorithm in the new search, or else to a related one.
+    new_algos = {kin_of(algo): algo for algo in baselines} | {algo: algo for algo in baselines}
+    new_algo_of = {
+        algo: new_algos.get(algo) or new_algos.get(kin_of(algo)) for algo in state.experiment.specs
+    }
+    if not any(new_algo_of.values()):
         tuned = state.experiment.algo_label
         problem = f"that run tuned {tuned}, whose settings say nothing of {space.experiment.algo_label}."
         raise SpecError(WARM_START, f"{problem} Name another.", str(path))
     unfinished = [
-        t for t in ranking.leaderboard(state) if t.curve and t.error is None and t.state != "completed"
+        trial
+        for trial in ranking.leaderboard(state)
+        if trial.curve and trial.error is None and trial.state != "completed"
     ]
-    kindred = [trial for trial in ranking.ranked(state) + unfinished if heir_of[state.algo_of(trial)]]
-    trials = [trial for trial in kindred if has_learnt(state, trial)] or kindred[
-        : 1 if len(set(state.completed_scores)) > 1 else 0
-    ]
+    usable = [trial for trial in ranking.ranked(state) + unfinished if new_algo_of[state.algo_of(trial)]]
+    trials = [trial for trial in usable if has_learnt(state, trial)]
+    if not trials and len(set(state.completed_scores)) > 1:
+        trials = usable[:1]
     configs = []
     for trial in trials[:_TRIALS_LOOKED_AT]:
-        algo = str(heir_of[state.algo_of(trial)])
-        own = space.branch({ALGO: algo})
+        algo = str(new_algo_of[state.algo_of(trial)])
+        algo_space = space.branch({ALGO: algo})
         config = state.space.config(trial.params)
         if trial.horizon.may_grow:
             config = config.with_steps(steps_to_repeat(trial))
-        wanted = _values_for(own, config)
-        configs += [space.of_algo(algo, each) for each in openers(own, [wanted], baselines[algo])]
+        wanted = _values_for(algo_space, config)
+        configs += [space.of_algo(algo, params) for params in openers(algo_space, [wanted], baselines[algo])]
     return EarlierRun(
         name=path.name,
         trials=state.n_search_trials,
@@ -211,7 +222,7 @@ def _values_for(space: Space, config: TrainConfig) -> Params:
 
 
 def in_turns(*lists: list[Params]) -> list[Params]:
-    """The first of each list, then the second of each, and so on, with no config twice."""
+    """Interleaves the lists, with no config twice: the first of each, then the second of each, and so on."""
     merged: list[Params] = []
     for config in chain.from_iterable(zip_longest(*lists)):
         if config is not None and config not in merged:

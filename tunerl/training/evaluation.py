@@ -45,27 +45,29 @@ class Score:
         returns = [episode.raw_return for episode in self.episodes]
         successes = [episode.success for episode in self.episodes]
         keys = sorted({key for episode in self.episodes for key in episode.info})
-        info = {key: [e.info[key] for e in self.episodes if key in e.info] for key in keys}
+        info = {key: [episode.info[key] for episode in self.episodes if key in episode.info] for key in keys}
         for key in filter(self._is_lacking, self.required):
             info.pop(key, None)
         return {
             "mean_reward": fmean(returns),
             "std_reward": float(np.std(returns)),
             "mean_length": fmean(episode.length for episode in self.episodes),
-            "success_rate": None if set(successes) == {None} else fmean(each or 0 for each in successes),
+            "success_rate": _success_rate(successes),
             "cut_episodes": sum(episode.cut for episode in self.episodes),
             "info": {key: fmean(values) for key, values in info.items() if all(map(math.isfinite, values))},
         }
 
     def standing(self, criteria: Criteria, weights: int | None) -> Standing:
-        """The key by which the model that played these episodes is compared with others.
+        """The sort key that ranks the model that played these episodes among other models.
 
         Raises EnvValueError if episodes lack a metric that it rests on.
         """
         for key in filter(self._is_lacking, self.required):
             raise self._lack_of(Metric(info_metric(key)))
         gain = criteria.metric.gain(self.value(criteria.metric))
-        measures = measures_of(self.summary() | {WEIGHTS: weights}) if criteria.has_more_than_metric else {}
+        measures = {}
+        if criteria.has_more_than_metric:
+            measures = measures_of(self.summary() | {WEIGHTS: weights})
         return Standing.of(gain, criteria.excess(measures), criteria.tiebreak(measures))
 
     def value(self, metric: Metric) -> float:
@@ -93,7 +95,16 @@ class Score:
             return [episode.info[key] for episode in self.episodes if key in episode.info]
         if metric.name == "success_rate":
             return [episode.success or 0 for episode in self.episodes]
-        return [e.length if metric.name == "mean_length" else e.raw_return for e in self.episodes]
+        if metric.name == "mean_length":
+            return [episode.length for episode in self.episodes]
+        return [episode.raw_return for episode in self.episodes]
+
+
+def _success_rate(successes: list[float | None]) -> float | None:
+    """The mean success, or None if no episode reported one. An episode that reported none counts as a failure."""
+    if set(successes) == {None}:
+        return None
+    return fmean(success or 0 for success in successes)
 
 
 def episode_seeds(seed: int, episodes: int, is_sequential: bool) -> list[int | None]:
@@ -147,7 +158,8 @@ class Evaluator:
         """The evaluator for a config. `episodes` is the most that one `score` will play, by default `eval.episodes`."""
         n_envs = config.evaluation_envs(config.env.n_envs, episodes or config.eval.episodes)
         builder = EnvBuilder.for_evaluation(config, code, **env_kwargs)
-        return (VectorEvaluator if config.env.is_only_vector else cls)(
+        evaluator_class = VectorEvaluator if config.env.is_only_vector else cls
+        return evaluator_class(
             builder,
             n_envs,
             rules=InfoRules.of(config),
@@ -189,9 +201,8 @@ class Evaluator:
                 wrapped.seed(seed)  # for a wrapper's own generator, as the players have their seeds
             self._play(runner, wrapped, on_step)
         played = envs.env_method("take_episodes")
-        return Score(
-            [played[number % n_envs][number // n_envs] for number in range(episodes)], self._rules.required
-        )
+        in_seed_order = [played[number % n_envs][number // n_envs] for number in range(episodes)]
+        return Score(in_seed_order, self._rules.required)
 
     def _play(self, runner: PolicyRunner, envs: VecEnv, on_step: OnStep) -> None:
         observations: Any = call_env(Call.RESET, envs.reset)
@@ -239,7 +250,8 @@ class VectorEvaluator(Evaluator):
                     by_env = play_round(agents, missing, on_step)
                     played += [_game(game) for game in zip(*by_env, strict=False)][:missing]
                 else:
-                    firsts = [own[0] for own in play_round(missing * agents, 1, on_step)]
+                    by_env = play_round(missing * agents, 1, on_step)
+                    firsts = [env_episodes[0] for env_episodes in by_env]
                     played += [
                         _game(firsts[start : start + agents]) for start in range(0, len(firsts), agents)
                     ]
@@ -259,13 +271,14 @@ class VectorEvaluator(Evaluator):
     def _round(
         self, runner: PolicyRunner, envs: VectorEnvs, seed: int, n_envs: int, episodes: int, on_step: OnStep
     ) -> list[list[Episode]]:
-        """Plays until each of the first `n_envs` envs has ended so many episodes, and returns those of each."""
+        """Plays until each of the first `n_envs` envs has ended `episodes` episodes, and returns them by env."""
         with self._vec_wrappers.around(envs) as wrapped:
             wrapped.seed(seed)
             observations: Any = call_env(Call.RESET, wrapped.reset)
             starts = np.ones(envs.num_envs, bool)
             runner.begin(envs.num_envs, wrapped.observation_space)
-            for _ in range(episodes * (self._cap or envs.source.step_limit or DEFAULT_EPISODE_CAP)):
+            max_episode_steps = self._cap or envs.source.step_limit or DEFAULT_EPISODE_CAP
+            for _ in range(episodes * max_episode_steps):
                 observations, _, starts, infos = self._step(runner, wrapped, observations, starts, on_step)
                 if starts.any() and min(envs.get_attr("episodes_waiting")[:n_envs]) >= episodes:
                     break
@@ -275,7 +288,7 @@ class VectorEvaluator(Evaluator):
 
 
 def _game(agents: Sequence[Episode]) -> Episode:
-    """One episode that has the mean of these agents' episodes."""
+    """Averages the episodes of one game's agents into a single episode."""
     if len(agents) == 1:
         return agents[0]
     summary = Score(list(agents)).summary()

@@ -85,7 +85,9 @@ class Logs:
         # TensorBoard names a curve after its folder.
         self.tensorboard = TensorBoardOutput(folder / (env_name or ""))
         self.logger = Logger(str(folder), [self.tensorboard])
-        position = position or {"episode_bytes": earlier[-1].episode_bytes if earlier else 0, "interval": {}}
+        if not position:
+            episode_bytes = earlier[-1].episode_bytes if earlier else 0
+            position = {"episode_bytes": episode_bytes, "interval": {}}
         self._interval = _Interval(**position["interval"])
         self._episodes = (folder / EPISODES_FILE).open("ab") if keep_episodes else None
         if self._episodes is not None:
@@ -150,12 +152,9 @@ class Logs:
     def _write_episodes(self, episodes: list[Episode], common: dict[str, Any]) -> None:
         if self._episodes is None or not episodes:
             return
-        rows = [
-            {"seed": self._seed, **common, "return": e.raw_return, "length": e.length, "success": e.success}
-            | {info_metric(key): value if math.isfinite(value) else None for key, value in e.info.items()}
-            for e in episodes
-        ]
-        self._episodes.write(("\n".join(map(json_io.dumps_strict, rows)) + "\n").encode())
+        rows = [{"seed": self._seed, **common, **_episode_fields(episode)} for episode in episodes]
+        text = "\n".join(map(json_io.dumps_strict, rows)) + "\n"
+        self._episodes.write(text.encode())
         self._episodes.flush()
 
     def _write_scalars(self, evaluation: Evaluation) -> None:
@@ -196,8 +195,20 @@ class Logs:
         self.write_archive()
 
 
+def _episode_fields(episode: Episode) -> dict[str, Any]:
+    """An episode's fields in episodes.jsonl. An info value that is not finite is written as null."""
+    fields: dict[str, Any] = {
+        "return": episode.raw_return,
+        "length": episode.length,
+        "success": episode.success,
+    }
+    for key, value in episode.info.items():
+        fields[info_metric(key)] = value if math.isfinite(value) else None
+    return fields
+
+
 def _as_table(rows: list[list[Any]]) -> list[list[Any]]:
-    """The rows at one length, with NaN for the episodes that a shorter evaluation did not play."""
+    """The rows padded to one length, with NaN for the episodes that a shorter evaluation did not play."""
     width = max(map(len, rows))
     return [row + [math.nan] * (width - len(row)) for row in rows]
 

@@ -29,10 +29,10 @@ from tunerl.usercode.code_root import resolve
 
 
 def algorithm_class(config: TrainingKeys) -> type[BaseAlgorithm]:
-    found = resolve(import_path(config.algo), ("algo",))
-    if not (isinstance(found, type) and issubclass(found, BaseAlgorithm)):
+    algorithm = resolve(import_path(config.algo), ("algo",))
+    if not (isinstance(algorithm, type) and issubclass(algorithm, BaseAlgorithm)):
         raise SpecError(("algo",), "is not an SB3 algorithm. Name a subclass of BaseAlgorithm.", config.algo)
-    return found
+    return algorithm
 
 
 def is_off_policy(config: TrainConfig) -> bool:
@@ -43,12 +43,19 @@ def is_off_policy(config: TrainConfig) -> bool:
     return issubclass(algorithm_class(config), OffPolicyAlgorithm)
 
 
+def _default_policy_names(observation_space: spaces.Space) -> tuple[str, ...]:
+    """SB3's names for the policies that suit these observations, in order of preference."""
+    if is_image_space(observation_space):
+        return "CnnPolicy", "CnnLstmPolicy", "MlpPolicy"
+    if isinstance(observation_space, spaces.Dict):
+        return "MultiInputPolicy", "MultiInputLstmPolicy"
+    return "MlpPolicy", "MlpLstmPolicy"
+
+
 def policy_class(config: TrainingKeys, observation_space: spaces.Space) -> type:
     aliases = algorithm_class(config).policy_aliases
     if config.policy is None:
-        kind = "Cnn" if is_image_space(observation_space) else "Mlp"
-        kind = "MultiInput" if isinstance(observation_space, spaces.Dict) else kind
-        for name in (f"{kind}Policy", f"{kind}LstmPolicy", *(["MlpPolicy"] if kind == "Cnn" else [])):
+        for name in _default_policy_names(observation_space):
             if name in aliases:
                 return aliases[name]
         advice = "Add gymnasium.wrappers.FlattenObservation to `env.wrappers`, or name a `policy`."
@@ -81,7 +88,7 @@ def warm_up(config: TrainingKeys) -> None:
     importlib.import_module("torch._dynamo")  # making the first optimiser would
 
 
-def _stepping_aside(cause: str) -> str:
+def _fallback_warning(cause: str) -> str:
     return (
         f"The fast engine {cause}, so training uses plain SB3, which is slower. Install the versions of numba, "
         "stable-baselines3 and sb3-contrib that tunerl's constraints.txt names, or set `engine: sb3`."
@@ -125,7 +132,7 @@ class Blueprint:
             return cls(algorithm, policy, env, kwargs, device, "sb3", reason, has_image_shortcuts=True)
         engine = "fast" if choice.fast else "sb3"
         release = choice.untested_release
-        warning = _stepping_aside(f"has not been tested with {release}") if release else None
+        warning = _fallback_warning(f"has not been tested with {release}") if release else None
         return cls(algorithm, policy, env, kwargs, device, engine, choice.reason, warning)
 
     def on_sb3(self) -> "Blueprint":
@@ -136,7 +143,7 @@ class Blueprint:
         fault = engine_fault(self.algorithm) if self.engine == "fast" else None
         if fault is None:
             return self
-        warning = _stepping_aside(f"does not work with the installed libraries ({fault})")
+        warning = _fallback_warning(f"does not work with the installed libraries ({fault})")
         return replace(self.on_sb3(), engine_reason="the fast engine does not work here", warning=warning)
 
     @property
