@@ -273,9 +273,8 @@ class Preparer:
         if experiment.kind != "search":
             return experiment, None
         if not (experiment.is_race and search.time_budget):
-            return with_early_episodes(
-                experiment, [self._costs_of(tasks) for tasks in preflights.values()]
-            ), None
+            costs_by_algo = [self._costs_of(tasks) for tasks in preflights.values()]
+            return with_early_episodes(experiment, costs_by_algo), None
         costs = [(self._costs.get(algo) or self._time(algo))[0] for algo in preflights]
         return with_race_evaluations(experiment, costs, automatic.seconds_of_a_trial(search, self._workers))
 
