@@ -45,10 +45,8 @@ def space_rows(state: RunState) -> list[tuple[str, str, str]]:
     for name, parameter in state.space.parameters.items():
         distribution = parameter.distribution
         leaf = state.space.leaf_of(parameter)
-        values = (", " if isinstance(distribution, Choice) else " to ").join(
-            f"{value:.12g}" if isinstance(value, float) else setting(value)
-            for value in distribution.extremes()
-        )
+        separator = ", " if isinstance(distribution, Choice) else " to "
+        values = separator.join(_exact_text(value) for value in distribution.extremes())
         if "schedule" in leaf:
             values += f"; {leaf['schedule']} schedule"
         for parent, wanted in leaf.get("when", {}).items():
@@ -57,10 +55,18 @@ def space_rows(state: RunState) -> list[tuple[str, str, str]]:
     return rows
 
 
+def _exact_text(value: object) -> str:
+    """A value of the space as text. Unlike `setting`, it keeps 12 digits of a float."""
+    return f"{value:.12g}" if isinstance(value, float) else setting(value)
+
+
 def _with_options(method: Method) -> str:
     name = method.label
     options = method.options
-    return f"{name} ({', '.join(f'{key} {setting(v)}' for key, v in options.items())})" if options else name
+    if not options:
+        return name
+    listed = ", ".join(f"{key} {setting(value)}" for key, value in options.items())
+    return f"{name} ({listed})"
 
 
 def _confirmation(state: RunState) -> str:
@@ -75,7 +81,9 @@ def _confirmation(state: RunState) -> str:
     if not confirmed_in.seeds_ranked and (not confirmations or (is_over and had_no_rival)):
         return "not needed, with one finalist"
     if confirm.seeds == "auto":
-        return _race(confirmed_in) if is_over else "the best few, on further seeds until one leads clearly"
+        if is_over:
+            return _describe_auto_confirmation(confirmed_in)
+        return "the best few, on further seeds until one leads clearly"
 
     top = min(count_finalists(confirm, confirmations), state.trial_limit)
     plan = f"the top {top}, on {count(confirm.seeds, 'seed')} each"
@@ -84,10 +92,13 @@ def _confirmation(state: RunState) -> str:
     ran = "not run"
     if confirmed_in.seeds_ranked:
         ran = f"the top {len(confirmed_in.finalists)}, on {count(confirmed_in.seeds_ranked, 'seed')} each"
-    return ran if ran == plan else f"{ran}; the plan was the top {top} on {count(confirm.seeds, 'seed')}"
+    if ran == plan:
+        return ran
+    return f"{ran}; the plan was the top {top} on {count(confirm.seeds, 'seed')}"
 
 
-def _race(confirmed_in: Round) -> str:
+def _describe_auto_confirmation(confirmed_in: Round) -> str:
+    """Describes what ran with `confirm.seeds: auto`, where each finalist has its own number of seeds."""
     if not confirmed_in.seeds_ranked:
         return "not run"
     *first, last = (str(confirmed_in.seeds_counted[trial_id]) for trial_id in confirmed_in.finalists)
@@ -106,8 +117,10 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
     if state.is_race:
         rows = _race_rows(state)
         score = "each trial's best model"
+    elif state.is_search:
+        rows = _search_rows(state)
     else:
-        rows = _search_rows(state) if state.is_search else _training_rows(state)
+        rows = _training_rows(state)
     rows |= {
         "Chosen": "; ".join(state.header.choices),
         "Evaluation": _evaluation(state),
@@ -157,14 +170,14 @@ def _training_rows(state: RunState) -> dict[str, str]:
     length = horizon_text(first.horizon) if first else ""
     if state.experiment.kind == "training":
         return {"Training": length}
-    return {"Trials": _trials_run(state), "Each trial": length and f"up to {length}, on 1 seed"}
+    each_trial = f"up to {length}, on 1 seed" if length else ""
+    return {"Trials": _trials_run(state), "Each trial": each_trial}
 
 
 def _evaluation(state: RunState) -> str:
     options = state.settings.eval
-    episodes = count(
-        options.episodes, "deterministic episode" if options.deterministic else "stochastic episode"
-    )
+    kind = "deterministic" if options.deterministic else "stochastic"
+    episodes = count(options.episodes, f"{kind} episode")
     if options.episodes_before_last < options.episodes:
         episodes += f" at the end, and before that {options.episodes_before_last}"
     if (interval := state.header.evaluation_interval) is not None:
@@ -197,30 +210,36 @@ def seed_rows(state: RunState) -> list[tuple[str, str, str, str]]:
 
 
 def _listed(seeds: Iterable[int]) -> str:
+    """The seeds as text. A long list with equal gaps is abbreviated."""
     unique = list(dict.fromkeys(seeds))
-    if len(unique) > 5 and len({after - before for before, after in pairwise(unique)}) == 1:
+    gaps = {after - before for before, after in pairwise(unique)}
+    if len(unique) > 5 and len(gaps) == 1:
         return f"{unique[0]}, {unique[1]}, \N{HORIZONTAL ELLIPSIS}, {unique[-1]} ({len(unique):,} seeds)"
     return ", ".join(map(str, unique))
 
 
 def hardware_rows(state: RunState) -> list[tuple[str, str]]:
     labels = {"cpu": "CPU", "memory_gb": "Memory, GB"}
-    rows = [(labels.get(key, key.capitalize()), text) for key, text in _in_turn(state.hardware)]
-    # Trials name their own, as the driver's machine may have another GPU, or none.
+    rows = [(labels.get(key, key.capitalize()), text) for key, text in _history_rows(state.hardware)]
+    # The GPU's name comes from the trials, as the driver's machine may have another GPU, or none.
     if names := sorted({trial.gpu for trial in state.trials.values() if trial.gpu}):
         rows.append(("GPU", f"{', '.join(names)}; {state.settings.resources.gpus:g} for each trial"))
     return rows
 
 
 def version_rows(state: RunState) -> list[tuple[str, str]]:
-    return _in_turn(state.versions)
+    return _history_rows(state.versions)
 
 
-def _in_turn(commands: list[dict[str, Any]]) -> list[tuple[str, str]]:
-    """Each key's value, or its values in turn where a resume had another."""
+def _history_rows(commands: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    """A (key, value) row for each key. A value that changed at a resume reads like "2.8, then 2.9"."""
     keys = dict.fromkeys(key for command in commands for key in command)
-    values = {key: [setting(command[key]) for command in commands if key in command] for key in keys}
-    return [(key, ", then ".join(text for text, _ in groupby(texts))) for key, texts in values.items()]
+    rows = []
+    for key in keys:
+        texts = [setting(command[key]) for command in commands if key in command]
+        without_repeats = [text for text, _ in groupby(texts)]
+        rows.append((key, ", then ".join(without_repeats)))
+    return rows
 
 
 def space_file(state: RunState) -> str:

@@ -1,4 +1,4 @@
-"""What the page's scripts draw and list, as plain data. Every cell's text is worded here."""
+"""The data for the page's charts and tables, which its scripts draw. Every cell's text is worded here."""
 
 from dataclasses import asdict
 from typing import Any
@@ -23,7 +23,7 @@ from tunerl.report.wording import (
     shortened,
     winner_role,
 )
-from tunerl.runs.records import Trial
+from tunerl.runs.records import Exploit, Trial
 from tunerl.runs.state import RunState
 from tunerl.space.space import short_name
 from tunerl.spec.criteria import WEIGHTS
@@ -37,7 +37,11 @@ def chart_data(summary: RunSummary, tracebacks: dict[str, str]) -> Data:
     state = summary.state
     best = summary.best
     measures = {trial.id: measures_by_name(state, trial) for trial in state.trials.values()}
-    metrics = list(dict.fromkeys(name for own in measures.values() for name in own))
+    metrics = list(dict.fromkeys(name for by_name in measures.values() for name in by_name))
+    # Each trial gets every metric, with None for those that it lacks.
+    filled: dict[str, Data] = {
+        trial_id: dict.fromkeys(metrics) | by_name for trial_id, by_name in measures.items()
+    }
     return {
         "metric": state.settings.metric_label,
         "scoreLabel": "mean on the common scale" if state.listed_tasks else state.settings.metric_label,
@@ -47,13 +51,8 @@ def chart_data(summary: RunSummary, tracebacks: dict[str, str]) -> Data:
         "roles": {"winner": winner_role(state), "baseline": "baseline" if state.is_search else "config"},
         "phases": [(phase, f"{phase_label(state, phase)} phase") for phase in phases_in_order(state)],
         "columns": list(map(asdict, leaderboard_data.columns(state, metrics))),
-        "axes": [
-            {"label": short_name(name), "kind": p.distribution.kind, "ticks": ticks(p.distribution)}
-            | {"column": leaderboard_data.parameter_column(place)}
-            for place, (name, p) in enumerate(state.space.parameters.items())
-            if name in state.space.varied_parameters
-        ],
-        "trials": _trials(summary, {key: dict.fromkeys(metrics) | own for key, own in measures.items()}),
+        "axes": _parameter_axes(state),
+        "trials": _trials(summary, filled),
         "tradeoff": _tradeoff(summary, metrics),
         "tracebacks": tracebacks,
         "test": _test(best),
@@ -61,8 +60,22 @@ def chart_data(summary: RunSummary, tracebacks: dict[str, str]) -> Data:
     }
 
 
+def _parameter_axes(state: RunState) -> list[Data]:
+    """An axis for each parameter that the search varies."""
+    return [
+        {
+            "label": short_name(name),
+            "kind": parameter.distribution.kind,
+            "ticks": ticks(parameter.distribution),
+            "column": leaderboard_data.parameter_column(index),
+        }
+        for index, (name, parameter) in enumerate(state.space.parameters.items())
+        if name in state.space.varied_parameters
+    ]
+
+
 def _tradeoff(summary: RunSummary, metrics: list[str]) -> Data | None:
-    """The axes that the chart of one metric against another offers and begins with, and its export command."""
+    """The data for the chart of one metric against another: its possible and initial axes, and an export command."""
     state = summary.state
     if not (state.is_search and metrics):
         return None
@@ -86,18 +99,16 @@ def _tradeoff(summary: RunSummary, metrics: list[str]) -> Data | None:
 
 
 def _race(state: RunState) -> Data | None:
-    """What the chart of a race needs beside the trials' curves. Times are minutes on the run's clock."""
+    """The data for the chart of a race, apart from the trials' curves. Times are minutes on the run's clock."""
     if not state.is_race:
         return None
     end = state.deadline if state.status == "running" and state.has_deadline else state.elapsed
-    marks = []
+    agent_marker: Data | None = None
     if (exported := state.exported) is not None and (agent := exported.agent) is not None:
         curve = state.trials[exported.trial].curve
-        saved = [point for point in curve if point.timesteps == agent.timesteps][-1:]
-        marks = [
-            asdict(agent) | {"x": rounded(point.elapsed / 60), "trial": exported.trial} for point in saved
-        ]
-    return {"minutes": rounded(end / 60), "agent": next(iter(marks), None)}
+        if saved := [point for point in curve if point.timesteps == agent.timesteps]:
+            agent_marker = asdict(agent) | {"x": rounded(saved[-1].elapsed / 60), "trial": exported.trial}
+    return {"minutes": rounded(end / 60), "agent": agent_marker}
 
 
 def _trials(summary: RunSummary, measures: dict[str, dict[str, Any]]) -> list[Data]:
@@ -106,9 +117,8 @@ def _trials(summary: RunSummary, measures: dict[str, dict[str, Any]]) -> list[Da
     confirmed = ranking.confirmed_scores(state)
     fitness = fitness_by_trial(state)
     points = count_points_per_curve(ordered)
-    values = {
-        candidate: TrainedValues(state, candidate.params) for candidate in {t.candidate for t in ordered}
-    }
+    candidates = {trial.candidate for trial in ordered}
+    values = {candidate: TrainedValues(state, candidate.params) for candidate in candidates}
 
     def described(trial: Trial) -> Data:
         trained = values[trial.candidate]
@@ -149,17 +159,30 @@ def _identity(state: RunState, trial: Trial) -> Data:
         "steering": steering_notes.explain_trial(state, trial),
         "cutoff": None if state.listed_tasks else rounded(trial.cutoff),
         "facts": result_rows(state, trial),
-        "places": [
-            round(p.distribution.to_unit(values[key]), 4)
-            if key in values and values[key] in p.distribution
-            else None
-            for key, p in state.space.varied_parameters.items()
-        ],
-        "exploits": [
-            {"x": e.timesteps, "y": rounded(trial.curve[e.index - 1].value), "donor": e.donor}
-            | {"settings": ", ".join(f"{short_name(n)} {setting(v)}" for n, v in e.params.items())}
-            for e in trial.exploits
-        ],
+        "places": _axis_positions(state, values),
+        "exploits": [_describe_exploit(trial, exploit) for exploit in trial.exploits],
+    }
+
+
+def _axis_positions(state: RunState, values: dict[str, Any]) -> list[float | None]:
+    """A config's position on each parameter's axis, from 0 to 1. None for a value that is absent or out of range."""
+    positions: list[float | None] = []
+    for key, parameter in state.space.varied_parameters.items():
+        if key in values and values[key] in parameter.distribution:
+            positions.append(round(parameter.distribution.to_unit(values[key]), 4))
+        else:
+            positions.append(None)
+    return positions
+
+
+def _describe_exploit(trial: Trial, exploit: Exploit) -> Data:
+    return {
+        "x": exploit.timesteps,
+        "y": rounded(trial.curve[exploit.index - 1].value),
+        "donor": exploit.donor,
+        "settings": ", ".join(
+            f"{short_name(name)} {setting(value)}" for name, value in exploit.params.items()
+        ),
     }
 
 
@@ -174,9 +197,13 @@ def _test(best: Best | None) -> list[Data]:
         return []
     sides = {"winner": None if best.is_baseline else best.test, "baseline": best.baseline}
     return [
-        {"role": role, "seeds": seeds.counted_seeds, "scores": seeds.counted}
-        | {"failed": [seed in seeds.failed_seeds for seed in seeds.counted_seeds]}
-        | asdict(seeds.interval)
-        for role, seeds in sides.items()
-        if seeds
+        {
+            "role": role,
+            "seeds": side.counted_seeds,
+            "scores": side.counted,
+            "failed": [seed in side.failed_seeds for seed in side.counted_seeds],
+            **asdict(side.interval),
+        }
+        for role, side in sides.items()
+        if side
     ]

@@ -51,10 +51,10 @@ _MOST_ROWS_OF_A_COMMAND = 3
 _LONGEST_ENV_NAME = 24
 
 
-class _Need(IntEnum):
-    """How much a part is needed. Where the rows do not suffice, the least needed and last part goes first."""
+class _Priority(IntEnum):
+    """The priority of a part. If the lines don't fit, the last part of the lowest priority is dropped first."""
 
-    COMFORT = 0
+    OPTIONAL = 0
     NOTE = 1
     FACT = 2
     ESSENTIAL = 3
@@ -63,16 +63,16 @@ class _Need(IntEnum):
 @dataclass(frozen=True, eq=False)
 class _Part:
     lines: list[str]
-    need: _Need = _Need.ESSENTIAL
+    priority: _Priority = _Priority.ESSENTIAL
 
 
 def closing(state: RunState, folder: RunFolder) -> list[str]:
     """The lines printed when a run finishes."""
     summary = RunSummary(state, folder.path)
-    result = [_Part(_verdict(summary)), _Part([""], _Need.COMFORT)]
+    result = [_Part(_verdict(summary)), _Part([""], _Priority.OPTIONAL)]
     if (best := summary.best) is not None:
         result += [*_winner(summary, best), *_scores(state, best), *_exports(summary, best)]
-    notes = [_Part(_paragraph(note, 2, "Note:"), _Need.NOTE) for note in _list_notes(summary)]
+    notes = [_Part(_paragraph(note, 2, "Note:"), _Priority.NOTE) for note in _list_notes(summary)]
     next_step = _next_step(summary)
 
     parts = result + notes
@@ -80,8 +80,8 @@ def closing(state: RunState, folder: RunFolder) -> list[str]:
         notes_left_out = sum(note not in parts for note in notes)
         lines = [line for part in parts for line in part.lines]
         lines += [_report_line(summary, notes_left_out), *next_step]
-        least_needed = min(reversed(parts), key=lambda part: part.need)
-        if count_rows(lines) <= ROWS or least_needed.need is _Need.ESSENTIAL:
+        least_needed = min(reversed(parts), key=lambda part: part.priority)
+        if count_rows(lines) <= ROWS or least_needed.priority is _Priority.ESSENTIAL:
             return lines
         parts.remove(least_needed)
 
@@ -132,15 +132,17 @@ def _winner(summary: RunSummary, best: Best) -> list[_Part]:
     if state.experiment.kind == "training":
         return []
     if not state.is_search:
-        return [_Part([_labelled("Seeds:", f"{tally(summary)}, in {time}")], _Need.FACT)]
+        return [_Part([_labelled("Seeds:", f"{tally(summary)}, in {time}")], _Priority.FACT)]
     if _is_baseline_exported_instead(state):
         return []
     roles = ["the baseline"] if best.is_baseline else []
     if len(state.experiment.specs) > 1:
         roles.append(algo_name(state.experiment.algo_of(best.params)))
-    name = f"trial {best.trial} ({', '.join(roles)})" if roles else f"trial {best.trial}"
+    name = f"trial {best.trial}"
+    if roles:
+        name += f" ({', '.join(roles)})"
     trials = count(summary.trial_states.total(), "trial")
-    return [_Part([_labelled("Winner:", f"{name}, out of {trials} in {time}")], _Need.FACT)]
+    return [_Part([_labelled("Winner:", f"{name}, out of {trials} in {time}")], _Priority.FACT)]
 
 
 def _scores(state: RunState, best: Best) -> list[_Part]:
@@ -152,7 +154,8 @@ def _scores(state: RunState, best: Best) -> list[_Part]:
         text = f"{agent_score_text(best.agent)}{unit} on {episodes}"
         return [_Part(_paragraph(text, 2, "Score:"))]
     if not state.listed_tasks:
-        return [_Part(_paragraph(_describe_score(state, best, best, best.search_score, unit), 2, "Score:"))]
+        text = _describe_score(state, best, best, best.search_score, unit)
+        return [_Part(_paragraph(text, 2, "Score:"))]
 
     names = [shortened(task.name, _LONGEST_ENV_NAME) for task in state.tasks[:_MOST_ENVS]]
     width = max(map(len, names))
@@ -163,25 +166,25 @@ def _scores(state: RunState, best: Best) -> list[_Part]:
         lines += _paragraph(f"{name:<{width}}  {score}", 1, "" if index else "Score:")
     if len(state.tasks) > _MOST_ENVS:
         lines[-1] = _labelled("", f"and {len(state.tasks) - _MOST_ENVS + 1} more envs, in the report")
-    return [_Part(lines[:1]), _Part(lines[1:], _Need.FACT)]
+    return [_Part(lines[:1]), _Part(lines[1:], _Priority.FACT)]
 
 
 def _describe_score(
     state: RunState, best: Best, result: Comparison, search_score: float | None, unit: str
 ) -> str:
     """The score of the config that was exported, on one env, and then that of its rival."""
-    own: SeedScores | None = result.test
+    exported: SeedScores | None = result.test
     rival = None if best.is_baseline else result.baseline
     rival_name = "the baseline"
     if _is_baseline_exported_instead(state) and rival is not None:
-        own, rival = rival, own
+        exported, rival = rival, exported
         rival_name = f"trial {best.trial}"
-    if own is None:
+    if exported is None:
         where = "in the search, which is optimistic" if state.is_search else "on one seed"
         return f"{number(search_score)}{unit} {where}"
     if rival is None:
-        return f"{score_text(own)}{unit} on {count(len(own.counted), 'fresh seed')}"
-    return f"{score_text(own)}{unit}, against {number(rival.mean)} for {rival_name}"
+        return f"{score_text(exported)}{unit} on {count(len(exported.counted), 'fresh seed')}"
+    return f"{score_text(exported)}{unit}, against {number(rival.mean)} for {rival_name}"
 
 
 def _exports(summary: RunSummary, best: Best) -> list[_Part]:
@@ -193,15 +196,14 @@ def _exports(summary: RunSummary, best: Best) -> list[_Part]:
     agent = commands.path(places[0])
     if state.exported is not None and not state.is_race:
         whose = "the baseline; " if _is_baseline_exported_instead(state) else ""
-        agent += (
-            f" ({whose}return {number(state.exported.mean_reward)} on {scoring_episode(state.experiment)}s)"
-        )
+        mean_reward = number(state.exported.mean_reward)
+        agent += f" ({whose}return {mean_reward} on {scoring_episode(state.experiment)}s)"
     config = _labelled("Config:", commands.path(places[0], "config.yaml"))
-    return [_Part([_labelled("Agent:", agent)]), _Part([config], _Need.COMFORT)]
+    return [_Part([_labelled("Agent:", agent)]), _Part([config], _Priority.OPTIONAL)]
 
 
 def _list_notes(summary: RunSummary) -> list[str]:
-    """What else bears on the result, the most important first."""
+    """The notes and caveats on the result, the most important first."""
     state = summary.state
     best = summary.best
     notes = [*summary.shortfalls, *describe_changes(state, summary.folder, lambda name: f"{name}/")]

@@ -42,9 +42,14 @@ def describe_envs(state: RunState, best: Best | None) -> list[Data]:
 
 
 def count_points_per_curve(trials: list[Trial]) -> int:
+    """The most points that one curve may have, so that the page's curves together stay near `_POINTS_IN_ALL`."""
     evaluated = [trial for trial in trials if trial.evaluations]
-    curves = sum(t.tasks_reached * (_USUAL_CURVES + t.width + len(t.evaluations[-1].info)) for t in evaluated)
-    return min(max(_POINTS_IN_ALL // max(curves, 1), 2), _POINTS_IN_A_CURVE)
+    curves = 0
+    for trial in evaluated:
+        curves_per_task = _USUAL_CURVES + trial.width + len(trial.evaluations[-1].info)
+        curves += trial.tasks_reached * curves_per_task
+    points = _POINTS_IN_ALL // max(curves, 1)
+    return min(max(points, 2), _POINTS_IN_A_CURVE)
 
 
 def describe_curves(state: RunState, trial: Trial, most_points: int) -> list[Data]:
@@ -78,7 +83,8 @@ def _seed_values(state: RunState, evaluations: list[Evaluation]) -> list[float]:
 
 def _curves_on_env(state: RunState, trial: Trial, marks: list[Mark]) -> Data:
     values = [rounded(point.task_value) for point, _ in marks]
-    info = {info_metric(key) for _, evaluations in marks for each in evaluations for key in each.info}
+    all_evaluations = [evaluation for _, evaluations in marks for evaluation in evaluations]
+    info = {info_metric(key) for evaluation in all_evaluations for key in evaluation.info}
     metrics = []
     for name in ("mean_reward", "success_rate", "mean_length", *sorted(info)):
         means = [_mean_over_seeds(evaluations, Metric(name)) for _, evaluations in marks]
@@ -131,9 +137,8 @@ def _choose_band_trials(state: RunState, best: Best | None) -> dict[str, list[Tr
         return {}
     winner = state.trials[best.trial]
     first = state.trials[BASELINE_ID]
-    choices = {
-        "baseline": [ranking.baseline_tests(state), [first] if ranking.is_baseline(state, first) else []]
-    }
+    baseline_in_search = [first] if ranking.is_baseline(state, first) else []
+    choices = {"baseline": [ranking.baseline_tests(state), baseline_in_search]}
     choices["baseline" if best.is_baseline else "winner"] = [
         ranking.winner_tests(state, winner),
         fresh_trials(state, "confirm", winner.candidate),
@@ -141,9 +146,10 @@ def _choose_band_trials(state: RunState, best: Best | None) -> dict[str, list[Tr
     ]
     sides = {}
     for role, groups in choices.items():
-        usable = ([t for t in group if t.state in ("completed", "pruned") and t.curve] for group in groups)
-        if trials := next(filter(None, usable), None):
-            sides[role] = trials
+        for group in groups:
+            if usable := [trial for trial in group if trial.state in ("completed", "pruned") and trial.curve]:
+                sides[role] = usable
+                break
     return sides
 
 
@@ -151,7 +157,9 @@ def _band_label(state: RunState, role: str, trials: list[Trial]) -> str:
     if not state.is_search:
         return count(len(trials), "seed")
     name = winner_role(state) if role == "winner" else role
-    return f"{name}, {count(sum(trial.width for trial in trials), f'{trials[0].phase} seed')}"
+    n_seeds = sum(trial.width for trial in trials)
+    seeds = count(n_seeds, f"{trials[0].phase} seed")
+    return f"{name}, {seeds}"
 
 
 def _band(state: RunState, trials: list[Trial], task: int) -> Data | None:

@@ -12,7 +12,7 @@ from tunerl.spec.criteria import Measures
 
 def is_nothing_feasible(state: RunState, best: Best) -> bool:
     """Whether the winner is only the nearest config: it missed the limits in the run, and its agent does too."""
-    by_task = _surest_measures(state, state.trials[best.trial])[1]
+    _, by_task = _surest_measures(state, state.trials[best.trial])
     return not best.meets_requirements and outcomes.excess_of(state, by_task) > 0
 
 
@@ -21,7 +21,8 @@ def has_baseline_missed(state: RunState) -> bool:
     winner = ranking.winner(state)
     if winner is None or ranking.is_baseline(state, winner):
         return False
-    return outcomes.excess_of(state, outcomes.config_measures(state, ranking.baseline_tests(state))) > 0
+    by_task = outcomes.config_measures(state, ranking.baseline_tests(state))
+    return outcomes.excess_of(state, by_task) > 0
 
 
 def describe_miss(state: RunState, best: Best | None) -> list[str]:
@@ -30,7 +31,7 @@ def describe_miss(state: RunState, best: Best | None) -> list[str]:
         return []
     if state.is_search and is_nothing_feasible(state, best):
         winner = state.trials[best.trial]
-        by_task = _surest_measures(state, winner)[1]
+        _, by_task = _surest_measures(state, winner)
         misses = _misses(state, by_task)
         if any(trial.curve[-1].score_excess <= 0 for trial in ranking.ranked(state)):
             return [f"The winner met search.require in the search, but not on fresh seeds: it has {misses}."]
@@ -69,8 +70,15 @@ def describe_limits(state: RunState, best: Best | None) -> list[str]:
 
 
 def _misses(state: RunState, by_task: Sequence[Measures]) -> str:
-    """Such as "info/energy 9.5 (the limit is info/energy <= 5)". Of several envs with a miss, it details the first."""
-    missing = [pair for pair in zip(state.tasks, by_task, strict=False) if state.criteria.missed(pair[1])]
+    """The missed limits as text, such as "info/energy 9.5 (the limit is info/energy <= 5)".
+
+    If several envs have a miss, only the first is given in detail.
+    """
+    missing = [
+        (task, measures)
+        for task, measures in zip(state.tasks, by_task, strict=False)
+        if state.criteria.missed(measures)
+    ]
     if not missing:
         return ""
     (task, measures), *others = missing
@@ -86,21 +94,27 @@ def _misses(state: RunState, by_task: Sequence[Measures]) -> str:
 
 
 def _surest_measures(state: RunState, trial: Trial) -> tuple[str, list[Measures]]:
-    """The phase that says most about a config, and its metrics there for each task."""
+    """The phase with the most reliable results for a trial's config, and its metrics there for each task."""
     trials = [trial] if state.is_race else ranking.surest_trials(state, trial)
     if by_task := outcomes.config_measures(state, trials):
         return trials[0].phase, by_task
-    return trial.phase, [outcomes.scored_measures(state, trial)] if trial.curve else []
+    if not trial.curve:
+        return trial.phase, []
+    return trial.phase, [outcomes.scored_measures(state, trial)]
 
 
 def outcome_rows(state: RunState, best: Best | None) -> list[list[str]]:
-    """The success rate and the metrics of `require` and `then`, for agent, winner and baseline, under a head."""
+    """The table of outcomes, with its header row first.
+
+    Its rows are the success rate and the metrics of `require` and `then`. Its columns are agent, winner and baseline.
+    """
     if best is None or not state.is_search:
         return []
     sides: dict[str, list[Measures]] = {}
     if state.exported is not None:
         sides[f"Agent ({scoring_episode(state.experiment)}s)"] = list(state.exported.measures)
-    configs = {"Baseline" if best.is_baseline else winner_role(state).capitalize(): state.trials[best.trial]}
+    best_role = "Baseline" if best.is_baseline else winner_role(state).capitalize()
+    configs = {best_role: state.trials[best.trial]}
     if not best.is_baseline:
         configs["Baseline"] = state.in_phase("search")[0]
     for role, trial in configs.items():
@@ -112,12 +126,14 @@ def outcome_rows(state: RunState, best: Best | None) -> list[list[str]]:
     has_successes = any("success_rate" in measures for by_task in sides.values() for measures in by_task)
     if has_successes and (names or state.metric.name != "success_rate"):
         names = list(dict.fromkeys(["success_rate", *names]))
-    rows = [
-        [f"{name} on {task.name}" if task.is_listed else name]
-        + [_cell(state, name, by_task[index] if index < len(by_task) else {}) for by_task in sides.values()]
-        for name in names
-        for index, task in enumerate(state.tasks)
-    ]
+    rows = []
+    for name in names:
+        for index, task in enumerate(state.tasks):
+            row = [name + on_task(task)]
+            for by_task in sides.values():
+                measures: Measures = by_task[index] if index < len(by_task) else {}
+                row.append(_cell(state, name, measures))
+            rows.append(row)
     return [["Outcome", *sides], *rows] if rows else []
 
 

@@ -37,35 +37,36 @@ class NextStep:
 
 
 def export_places(state: RunState, trial: Trial) -> list[str]:
-    """Within the run's folder, the export of this winner on each task that it has reached."""
+    """The paths of this winner's exports within the run's folder, one for each task that it has reached."""
     best = PurePosixPath("" if state.experiment.kind == "training" else "best")
     return [str(best / task.subfolder) for task in state.tasks[: trial.tasks_reached]]
 
 
 def longer_trainings(state: RunState, tasks: list[int]) -> dict[str, list[str]]:
-    """The options of `train` that give `best/` more steps on these tasks, by its export's place in the run."""
+    """The options of `train` that give the exported config more steps on these tasks, keyed by the export's path."""
     winner = delivery.delivered(state)
     assert winner is not None
     places = export_places(state, winner)
     trainings = {}
     for task in tasks:
         steps = winner.timesteps if winner.horizon.seconds else winner.horizon.steps[task]
-        changes = {"total_timesteps": _TIMES_AS_LONG * steps} | _for_longer(
-            state.space.config(winner.params, task)
-        )
+        config = state.space.config(winner.params, task)
+        changes = {"total_timesteps": _TIMES_AS_LONG * steps} | _rescale_hyperparams(config)
         options = [word for key, value in changes.items() for word in ("--set", f"{key}={value}")]
         trainings[places[task]] = [*_ON_SEVERAL_SEEDS, *options]
     return trainings
 
 
-def _for_longer(config: TrainConfig) -> dict[str, Any]:
-    """The config's rate and sizes for a longer training, by their keys. As they are, they may make it collapse."""
+def _rescale_hyperparams(config: TrainConfig) -> dict[str, Any]:
+    """The learning rate and sizes for a longer training, by key. With the config's own, that training may collapse."""
     values = {
         name: value["value"] if is_scheduled(value) else value for name, value in config.hyperparams.items()
     }
     changes: dict[str, Any] = {}
     for name, value in scale_to_length(config.algo, values, _TIMES_AS_LONG).items():
-        key = f"hyperparams.{name}.value" if is_scheduled(config.hyperparams[name]) else f"hyperparams.{name}"
+        key = f"hyperparams.{name}"
+        if is_scheduled(config.hyperparams[name]):
+            key += ".value"
         if name == "learning_rate":
             changes[key] = float(f"{value:.2g}")
         elif value > 0 and (doublings := round(math.log2(value / values[name]))):
@@ -94,7 +95,7 @@ def suggest_steps(
         longer = _train_longer(state, commands)
         further = _go_further(state, edges, commands)
         # A range that is too narrow, as for the learning rate, may be why the curves were still rising.
-        steps += further + longer if edges else longer + further
+        steps += (further + longer) if edges else (longer + further)
     return [*steps, _evaluate(state, winner, commands)]
 
 
@@ -118,13 +119,14 @@ def _resume_options(state: RunState, best: Best | None) -> list[str] | None:
         return []
     if ended_by == "time_budget":
         return more_time
-    if _has_accidents(state) or state.experiment.kind == "training":
+    if _has_retryable_failures(state) or state.experiment.kind == "training":
         return None
     return ["--trials", str(2 * state.n_search_trials)]
 
 
 def _as_much_time_again(state: RunState) -> list[str]:
-    return ["--time-budget", f"{max(round(state.elapsed / 60), 1)}m"]
+    minutes = max(round(state.elapsed / 60), 1)
+    return ["--time-budget", f"{minutes}m"]
 
 
 def _after_race(state: RunState, best: Best, commands: CommandLines) -> list[NextStep]:
@@ -143,7 +145,7 @@ def _after_race(state: RunState, best: Best, commands: CommandLines) -> list[Nex
     return steps
 
 
-def _has_accidents(state: RunState) -> bool:
+def _has_retryable_failures(state: RunState) -> bool:
     """Whether trials failed in a way that may not happen again, and that a plain resume would leave as it is."""
     return any(
         trial.state in ("crashed", "timed_out") and (trial.restarted or trial.id not in state.to_repeat)
@@ -152,7 +154,7 @@ def _has_accidents(state: RunState) -> bool:
 
 
 def _retry(state: RunState, commands: CommandLines) -> list[NextStep]:
-    if state.status == "running" or not _has_accidents(state):
+    if state.status == "running" or not _has_retryable_failures(state):
         return []
     code = commands.build("resume", "--retry-failed")
     return [NextStep("Run what failed again", code, prompt="To run what crashed or timed out again:")]
@@ -160,7 +162,8 @@ def _retry(state: RunState, commands: CommandLines) -> list[NextStep]:
 
 def _load(state: RunState, winner: Trial, commands: CommandLines) -> NextStep:
     first, *others = export_places(state, winner)
-    code = f"import tunerl\nagent = tunerl.load({json.dumps(commands.path(first), ensure_ascii=False)})"
+    quoted_path = json.dumps(commands.path(first), ensure_ascii=False)
+    code = f"import tunerl\nagent = tunerl.load({quoted_path})"
     note = "That folder's `config.yaml` has every setting, and its `README.md` the code for plain SB3."
     note += "".join(f" See also `{place}`." for place in others)
     title = "Load the winner" if state.is_search and not state.is_race else "Load the best model"

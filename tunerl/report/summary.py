@@ -43,12 +43,14 @@ def opening(state: RunState, folder: RunFolder, engine: str | None) -> list[str]
     """The lines printed when a command starts: what is trained, where, and the plan."""
     experiment = state.experiment
     lines = [f"{experiment.algo_label} on {experiment.env_label}: {_subject(state)}"]
-    objective = state.scoring(experiment.kind == "seeds" and state.has_held_out_split).objective
+    is_held_out = experiment.kind == "seeds" and state.has_held_out_split
+    objective = state.scoring(is_held_out).objective
     if (label := explain_label(state, objective)) != "mean_reward":
         lines.append(f"Metric: {label}")
     lines += _labelled("Limits:", [limit.text for limit in state.criteria.requirements])
     if (then := state.criteria.then) is not None:
-        lines.append(f"Then:   the {'lowest' if then.mode == 'min' else 'highest'} {then.name}")
+        extreme = "lowest" if then.mode == "min" else "highest"
+        lines.append(f"Then:   the {extreme} {then.name}")
     lines += _labelled("Chosen:", state.header.choices)
     lines.append(f"Run:    {shown(folder.path)}")
     if engine:
@@ -62,7 +64,8 @@ def opening(state: RunState, folder: RunFolder, engine: str | None) -> list[str]
     if state.has_deadline:
         is_shared = state.is_search and not state.is_race and state.settings.confirm
         reserve = ", with a part kept for confirmation and test" if is_shared else ""
-        lines.append(f"Time:   {duration(max(state.deadline - state.elapsed, 0))}{reserve}")
+        seconds_left = max(state.deadline - state.elapsed, 0)
+        lines.append(f"Time:   {duration(seconds_left)}{reserve}")
     if state.trials and experiment.kind != "training":
         lines.append(f"So far: {tally(RunSummary(state, folder.path))}")
     return lines
@@ -85,7 +88,12 @@ def _subject(state: RunState) -> str:
 
 
 def _labelled(label: str, lines: list[str]) -> list[str]:
-    return [f"{label * (place == 0):<8}{line}" for place, line in enumerate(lines)]
+    """Indents the lines, and puts the label before the first."""
+    labelled = []
+    for index, line in enumerate(lines):
+        prefix = label if index == 0 else ""
+        labelled.append(f"{prefix:<8}{line}")
+    return labelled
 
 
 def _wrapped(sentences: list[str], prefix: str = "") -> list[str]:
@@ -106,7 +114,8 @@ def result(summary: RunSummary) -> list[str]:
     if (env_scores := summary.env_scores) is not None:
         heads, *rows = env_scores.rows
         lines += ["", env_scores.title, *as_text(Table(heads, rows, 1)), *_wrapped([describe_scale(state)])]
-    lines += ["", *_wrapped([sentence for sentence in summary.verdict if sentence not in summary.reason])]
+    not_yet_said = [sentence for sentence in summary.verdict if sentence not in summary.reason]
+    lines += ["", *_wrapped(not_yet_said)]
     role = "baseline" if best.is_baseline else winner_role(state)
     lines += _by_seed(role if state.is_search else "scores", best.test)
     if not best.is_baseline:
@@ -152,12 +161,12 @@ def advice(summary: RunSummary) -> list[str]:
 
 
 def describe_steering(summary: RunSummary) -> list[str]:
-    """What users have added, stopped or finished."""
+    """The lines on what users have added, stopped or finished."""
     return _wrapped(summary.requests)
 
 
 def account(summary: RunSummary) -> list[str]:
-    """For a finished search or set of seeds: what its trials came to, and where its files are."""
+    """The lines on a finished search or set of seeds: steps saved, the first failure, importance and paths."""
     state = summary.state
     if state.status != "finished" or state.experiment.kind == "training":
         return []
@@ -169,7 +178,8 @@ def account(summary: RunSummary) -> list[str]:
     if failed := [trial for trial in state.trials.values() if trial.state in FAILED_STATES]:
         lines.append(f"First failure: trial {failed[0].id}: {failed[0].error}")
     if summary.importance:
-        top = [f"{short_name(name)} {share:.0%}" for name, share in list(summary.importance.items())[:3]]
+        most_important = list(summary.importance.items())[:3]
+        top = [f"{short_name(name)} {share:.0%}" for name, share in most_important]
         lines.append(f"Mattered most: {', '.join(top)}.")
     if summary.best is not None:
         places = export_places(state, state.trials[summary.best.trial])

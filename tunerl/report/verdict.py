@@ -25,7 +25,8 @@ from tunerl.report.wording import (
 from tunerl.runs.records import FAILED_STATES, Trial
 from tunerl.runs.state import RunState
 
-_LIKE_STEPS = 0.1
+# The steps trained may differ by this share from those asked for, before the verdict mentions it.
+_STEPS_TOLERANCE = 0.1
 
 
 def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
@@ -38,9 +39,8 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
         so_far = "has completed yet" if state.status in ("running", "interrupted") else "completed"
         return [f"No trial {so_far}, so there is no winner."]
     if not state.is_search and state.completed_scores:
-        return (
-            _of_seed_set(state, best) + failed_seeds(best, "config") + env_caveats(state) + _of_export(state)
-        )
+        sentences = _of_seed_set(state, best)
+        return sentences + failed_seeds(best, "config") + env_caveats(state) + _of_export(state)
     if not state.completed_scores:
         steps = f"{best.timesteps:,} of its {state.trials[best.trial].planned_steps:,} steps"
         return [
@@ -141,7 +141,7 @@ def _true_steps(state: RunState, best: Best) -> list[str]:
         trained["the baseline"] = round(fmean(trial.timesteps for trial in tests))
         asked["the baseline"] = tests[0].planned_steps
 
-    is_as_asked = all(abs(trained[side] - steps) <= _LIKE_STEPS * steps for side, steps in asked.items())
+    is_as_asked = all(abs(trained[side] - steps) <= _STEPS_TOLERANCE * steps for side, steps in asked.items())
     if is_as_asked:
         if len(set(asked.values())) == 1:
             return []
@@ -155,6 +155,7 @@ def _true_steps(state: RunState, best: Best) -> list[str]:
 
 
 def _head_start(state: RunState, best: Best) -> list[str]:
+    """A sentence on sample efficiency: the steps that winner and baseline need to reach the same score."""
     lead = head_start(state, state.trials[best.trial])
     if lead is None:
         return []
@@ -197,7 +198,8 @@ def _tested(state: RunState, best: Best, test: SeedScores) -> list[str]:
     metric = in_metric(state, test.objective)
     score = f"{score_text(test)}{metric} on {count(len(test.counted), 'fresh seed')}"
     if best.is_baseline:
-        sentences = [f"{': '.join(_baseline_on_top(state))}. It scores {score}."]
+        standing, meaning = _baseline_on_top(state)
+        sentences = [f"{standing}: {meaning}. It scores {score}."]
     elif best.baseline is None:
         sentences = [
             f"Trial {best.trial} scores {score}.",
@@ -205,13 +207,13 @@ def _tested(state: RunState, best: Best, test: SeedScores) -> list[str]:
         ]
     else:
         sentences = [f"Trial {best.trial} scores {score}, and the baseline {score_text(best.baseline)}."]
-        sentences += [
-            _outcome(state, best, min(len(test.counted), len(best.baseline.counted))),
-            *_head_start(state, best),
-        ]
+        seeds = min(len(test.counted), len(best.baseline.counted))
+        sentences.append(_outcome(state, best, seeds))
+        sentences += _head_start(state, best)
     sentences += describe_tests(state) + reliability(state, best)
     planned = max(planned_test_seeds(state), sizes_without_budget(state).test_seeds)
-    if min(len(side.scores) for side in (test, best.baseline) if side) < planned:
+    ended = min(len(side.scores) for side in (test, best.baseline) if side)
+    if ended < planned:
         sentences.append(f"Not all {planned} test seeds have ended{_why_unfinished(state)}.")
     return sentences
 
@@ -233,10 +235,8 @@ def _outcome(state: RunState, best: Best, seeds: int) -> str:
 def reliability(state: RunState, best: Best, baseline: str = "baseline") -> list[str]:
     """Sentences on seeds that all scored the same, or on how many reached a level that the user or the env has set."""
     sentences = []
-    for name, side in (
-        (winner_role(state), None if best.is_baseline else best.test),
-        (baseline, best.baseline),
-    ):
+    winner_scores = None if best.is_baseline else best.test
+    for name, side in ((winner_role(state), winner_scores), (baseline, best.baseline)):
         if side is None:
             continue
         seeds = len(side.counted)
@@ -251,7 +251,7 @@ def reliability(state: RunState, best: Best, baseline: str = "baseline") -> list
 
 
 def _name_stated_level(state: RunState, level: float) -> str | None:
-    """Such as "the target of 400". None for a level of tunerl's own, which would mean nothing to a reader."""
+    """The name of a score level, such as "the target of 400". None for a level that tunerl itself chose."""
     if level == state.settings.search.target:
         return f"the target of {number(level)}"
     if level == state.reward_threshold and state.metric.name == "mean_reward":
@@ -262,34 +262,40 @@ def _name_stated_level(state: RunState, level: float) -> str | None:
 def failed_seeds(best: Best, baseline: str = "baseline") -> list[str]:
     """Sentences on the test seeds that failed, and how they count."""
     sentences = []
-    for name, seeds in best.failed_seeds.items():
-        name, side = (name, best.test) if name == "winner" else (baseline, best.baseline)
+    for role, seeds in best.failed_seeds.items():
+        if role == "winner":
+            name = role
+            side = best.test
+        else:
+            name = baseline
+            side = best.baseline
         if side is None:
             sentences.append(f"{count(len(seeds), 'test seed')} of the {name} failed ({_listed(seeds)}).")
             continue
         of_all = f"of the {name}'s {len(side.seeds)} test seeds"
         if diverged := [seed for seed in seeds if seed not in side.lost_seeds]:
+            counts = "counts" if len(diverged) == 1 else "each counts"
             sentences.append(
-                f"{len(diverged)} {of_all} diverged ({_listed(diverged)}), and "
-                f"{'counts' if len(diverged) == 1 else 'each counts'} as {number(side.failed_as)}: the worst "
-                "result of the search, of the test and of a random policy."
+                f"{len(diverged)} {of_all} diverged ({_listed(diverged)}), and {counts} as "
+                f"{number(side.failed_as)}: the worst result of the search, of the test and of a random policy."
             )
         if lost := side.lost_seeds:
+            verb = "is" if len(lost) == 1 else "are"
             sentences.append(
-                f"{len(lost)} {of_all} crashed or timed out ({_listed(lost)}), and "
-                f"{'is' if len(lost) == 1 else 'are'} left out."
+                f"{len(lost)} {of_all} crashed or timed out ({_listed(lost)}), and {verb} left out."
             )
     return sentences
 
 
 def _listed(seeds: list[int]) -> str:
-    return f"{'seed' if len(seeds) == 1 else 'seeds'} {', '.join(map(str, seeds))}"
+    noun = "seed" if len(seeds) == 1 else "seeds"
+    return f"{noun} {', '.join(map(str, seeds))}"
 
 
 def env_caveats(state: RunState) -> list[str]:
     """Sentences on the env that affect how any score should be read."""
     held_out = "; ".join(
-        settings(s.env.test_kwargs) for s in state.experiment.on_each_env if s.env.test_kwargs
+        settings(spec.env.test_kwargs) for spec in state.experiment.on_each_env if spec.env.test_kwargs
     )
     caveats = {
         f"The test's scores are from the held-out split: {held_out}.": (
@@ -323,7 +329,8 @@ def _untested(state: RunState, best: Best) -> list[str]:
 
 def why_untested(state: RunState, best: Best) -> str:
     """The end of a sentence which says that the winner has no test score, such as " yet"."""
-    if ("baseline" if best.is_baseline else "winner") in best.failed_seeds and state.status == "finished":
+    role = "baseline" if best.is_baseline else "winner"
+    if role in best.failed_seeds and state.status == "finished":
         return ", as its test failed"
     return _why_unfinished(state) if state.settings.confirm else ", as `confirm` is off"
 

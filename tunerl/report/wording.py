@@ -20,12 +20,16 @@ def number(value: float | None) -> str:
         return NOTHING
     if 999.95 <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    return _short_exponent(f"{value + 0.0:.4g}" if abs(value) >= 10 else _significant(value + 0.0, 3))
+    value = value + 0.0  # turns -0.0 into 0.0
+    text = f"{value:.4g}" if abs(value) >= 10 else _significant(value, 3)
+    return _short_exponent(text)
 
 
 def rounded(value: float | None) -> float | None:
     """A number for a chart: six digits, and None for what JSON can't hold."""
-    return float(f"{value:.6g}") if value is not None and math.isfinite(value) else None
+    if value is None or not math.isfinite(value):
+        return None
+    return float(f"{value:.6g}")
 
 
 def setting(value: object) -> str:
@@ -36,8 +40,11 @@ def setting(value: object) -> str:
         return json.dumps(value, ensure_ascii=False)
     if 0.9 < value < 1:
         # What counts in a discount is its distance from 1, so 0.9997 must not become 1.
-        return f"{value:.{1 - math.floor(math.log10(1 - value))}f}".rstrip("0")
-    return f"{value:.0f}" if 100 <= abs(value) < 1e12 else _short_exponent(_significant(value, 3))
+        decimals = 1 - math.floor(math.log10(1 - value))
+        return f"{value:.{decimals}f}".rstrip("0")
+    if 100 <= abs(value) < 1e12:
+        return f"{value:.0f}"
+    return _short_exponent(_significant(value, 3))
 
 
 def settings(params: dict[str, object]) -> str:
@@ -85,7 +92,10 @@ def in_metric(state: RunState, objective: str | None = None) -> str:
 
 
 def own_score_label(state: RunState, objective: str | None = None) -> str:
-    """What a score on one env is, such as "mean_reward at the best evaluation". By default, that of the search."""
+    """The label of a score on one env, such as "mean_reward at the best evaluation".
+
+    `objective` defaults to that of the search.
+    """
     return state.settings.metric_label + objective_suffix(objective or state.settings.search.objective)
 
 
@@ -95,7 +105,7 @@ def winner_role(state: RunState) -> str:
 
 
 def algo_name(algo: str) -> str:
-    """Such as "PPO". An import path stays as it is."""
+    """An algorithm's display name, such as "PPO". An import path stays as it is."""
     return algo if ":" in algo else algo.upper()
 
 
@@ -120,7 +130,7 @@ def trial_limit(state: RunState) -> str:
 
 
 def trials_begun(state: RunState) -> str:
-    """Such as "6 of 16". Every page counts the search's trials in this way."""
+    """The count of search trials as every page shows it, such as "6 of 16"."""
     return f"{len(state.in_phase('search')):,}{trial_limit(state)}"
 
 
@@ -134,8 +144,11 @@ def warm_start(state: RunState) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """Both ends of a long text, as an error may have its point at either."""
-    return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-(most // 2) :]}"
+    """Cuts the middle out of a text of over `most` characters. An error may have its point at either end."""
+    if len(text) <= most:
+        return text
+    half = most // 2
+    return f"{text[:half]} [...] {text[-half:]}"
 
 
 def with_interval(interval: Interval) -> str:
@@ -151,7 +164,8 @@ def interval_numbers(interval: Interval) -> list[str]:
     values = interval.mean, interval.low, interval.high
     texts = [number(value) for value in values]
     margin = interval.high - interval.mean
-    if len(set(texts)) == len(texts) or not 1e-9 * abs(interval.mean) < margin < math.inf:
+    are_distinct = len(set(texts)) == len(texts)
+    if are_distinct or not 1e-9 * abs(interval.mean) < margin < math.inf:
         return texts
     decimals = max(1 - math.floor(math.log10(margin)), 0)
     return [f"{value:,.{decimals}f}" for value in values]
