@@ -104,7 +104,8 @@ class _Preprocessor:
             frame_width = self._shape[self._axis - 1]
             stacked_width = self.history.shape[self._axis - 1]
             kept = inputs[self.history.name].narrow(self._axis, frame_width, stacked_width - frame_width)
-            value = next_states[self.history.name] = torch.cat([kept, value], self._axis)
+            value = torch.cat([kept, value], self._axis)
+            next_states[self.history.name] = value
         if self._stack_first:
             value = self._normalize(value)
         return value.permute(0, 3, 1, 2) if self._transposed else value
@@ -119,7 +120,7 @@ class _Preprocessor:
 class PolicyGraph(torch.nn.Module):
     """The policy with its pre- and postprocessing, as a module to trace.
 
-    It returns the deterministic action, then the next value of graph_input of `states`, which start as zeros.
+    It returns the deterministic action, then the next value of each of `states`, which start as zeros.
     """
 
     def __init__(self, runner: PolicyRunner, raw_space: spaces.Space) -> None:
@@ -146,13 +147,14 @@ class PolicyGraph(torch.nn.Module):
                 Input(name, (lstm.num_layers, lstm.hidden_size), "float32") for name in self._lstm
             ]
         self.inputs = [*self.observations, *self.masks, *self.states]
-        self.outputs = list(map(name_for, ["action", *(f"next_{state.name}" for state in self.states)]))
+        next_state_names = [f"next_{state.name}" for state in self.states]
+        self.outputs = [name_for(name) for name in ("action", *next_state_names)]
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         inputs = {graph_input.name: tensor for graph_input, tensor in zip(self.inputs, tensors, strict=True)}
         next_states: dict[str, torch.Tensor] = {}
         prepared = {part.key: part.prepare(inputs, next_states) for part in self._parts}
-        observation = prepared.get(None, prepared)
+        observation = prepared.get(None, prepared)  # only a space that is not a Dict has the key None
         if hasattr(self.policy, "lstm_actor"):
             action = self._recurrent_action(observation, inputs, next_states)
         else:

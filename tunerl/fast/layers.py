@@ -1,4 +1,4 @@
-"""The kernel of an MLP's passes, which works through a list of operations on matrices.
+"""The kernel for an MLP's forward and backward passes, which runs a list of matrix operations.
 
 Activations and their gradients have a row for each unit, and a column for each sample. So matrix products vectorise
 over the batch, and read torch's weights where they lie. That saves the copying that BLAS does, and uses the processor's
@@ -27,7 +27,7 @@ from tunerl.fast.tiles import (
 )
 
 TANH, RELU, ELU, LEAKY_RELU = range(4)
-# The arrays that a matrix can lie in.
+# The arrays that a matrix can lie in. BLOCK is the workspace, with the activations and their gradients.
 WEIGHTS, GRADIENTS, INPUTS, BLOCK = range(4)
 (
     MULTIPLY,
@@ -40,7 +40,7 @@ WEIGHTS, GRADIENTS, INPUTS, BLOCK = range(4)
     TAKE_ROWS,
     RESTORE_ROWS,
 ) = range(9)
-# In place of a product's rows or depth: as many rows as the latest DROP_ZERO_ROWS has left.
+# A placeholder for a product's rows or depth: the number of nonzero rows that the latest DROP_ZERO_ROWS has left.
 LIVE = -1
 
 _ZERO, _HALF, _ONE, _LEAK, _NO_FLOOR = map(np.float32, (0, 0.5, 1, 0.01, -np.inf))
@@ -148,8 +148,8 @@ def _activate(values: np.ndarray, activation: int) -> None:
 def _apply_slope(deltas: np.ndarray, outputs: np.ndarray, activation: int) -> None:
     """Multiplies `deltas` by the activation's derivative, which its output y determines.
 
-    For tanh that is 1 - y^2. For the others it is 1 where y > 0, and elsewhere 0 for ReLU, 0.01 for LeakyReLU and 1
-    + y for ELU.
+    For tanh that is 1 - y^2. For the others it is 1 where y > 0, and elsewhere 0 for ReLU, 0.01 for LeakyReLU and
+    1 + y for ELU.
     """
     if activation == TANH:
         for i in range(deltas.size):
@@ -172,7 +172,7 @@ def _multiply(
     floor = _ZERO if operation.rectifies else _NO_FLOOR
     while column < columns:
         remaining = (columns - column + LANES - 1) // LANES
-        # A tile of one vector waits for its loads, so the one before it leaves it two.
+        # A last tile of one vector would stall on its loads, so the tile before it is narrowed to leave it two.
         vectors = widest - 1 if remaining == widest + 1 and widest > 2 else widest
         vectors = min(vectors, remaining, columns // LANES)
         column = min(column, columns - vectors * LANES)  # The last tile may overlap the one before it.

@@ -71,9 +71,11 @@ def merit(state: RunState, trial: Trial, level_of_tie: float) -> tuple[float, ..
     if not trial.curve:
         return ()
     last = trial.curve[-1]
-    gain = state.metric.gain(last.value if trial.score is None else trial.score)
-    nearness = -max(last.score_excess, 0)
-    return trial.reach, nearness, min(gain, level_of_tie), last.tiebreak, gain, state.metric.gain(trial.area)
+    score = last.value if trial.score is None else trial.score
+    gain = state.metric.gain(score)
+    violation = max(last.score_excess, 0)
+    capped_gain = min(gain, level_of_tie)
+    return trial.reach, -violation, capped_gain, last.tiebreak, gain, state.metric.gain(trial.area)
 
 
 def _level_of_tie(state: RunState, trials: list[Trial]) -> float:
@@ -86,7 +88,11 @@ def leaderboard(state: RunState) -> list[Trial]:
     if state.is_race:
         return sorted(trials, key=lambda t: standing_of(state, t) if t.curve else (), reverse=True)
     tie = _level_of_tie(state, trials)
-    return sorted(trials, key=lambda t: (-_STATE_ORDER.index(t.state), *merit(state, t, tie)), reverse=True)
+
+    def state_then_merit(trial: Trial) -> tuple[float, ...]:
+        return -_STATE_ORDER.index(trial.state), *merit(state, trial, tie)
+
+    return sorted(trials, key=state_then_merit, reverse=True)
 
 
 def leaders(state: RunState, among: list[Trial] | None = None, count: int = LEADERS) -> list[Trial]:
@@ -143,9 +149,8 @@ def best_unfinished(state: RunState) -> Trial | None:
 
     def key(trial: Trial) -> tuple[float, Standing]:
         gain = state.metric.gain
-        return trial.tasks_reached, max(
-            Standing.of(gain(point.value), point.excess, 0) for point in trial.curve
-        )
+        best_standing = max(Standing.of(gain(point.value), point.excess, 0) for point in trial.curve)
+        return trial.tasks_reached, best_standing
 
     begun = [trial for trial in state.in_phase("search") if trial.curve and trial.state not in FAILED_STATES]
     begun = [trial for trial in begun if trial.state != "stopped"] or begun
@@ -163,8 +168,9 @@ def winner(state: RunState) -> Trial | None:
     trial = state.trials[state.winners[-1].trial]
     if state.is_race:
         return trial if trial.curve else None
-    is_stopgap = bool(trial.curve) and trial.state not in FAILED_STATES and not state.has_completed_trial
-    return trial if trial.state == "completed" or is_stopgap else None
+    # An unfinished trial may stay the winner only while no trial has completed.
+    is_provisional = bool(trial.curve) and trial.state not in FAILED_STATES and not state.has_completed_trial
+    return trial if trial.state == "completed" or is_provisional else None
 
 
 def deciding_round(state: RunState) -> Round:
@@ -196,7 +202,8 @@ def ranked(state: RunState) -> list[Trial]:
         first = best_agent(state)
     finalists = [state.trials[trial_id] for trial_id in deciding_round(state).finalists]
     completed = [trial for trial in finalists + leaderboard(state) if trial.state == "completed"]
-    by_id = {trial.id: trial for trial in ([first] if first else []) + completed}
+    in_order = [first, *completed] if first else completed
+    by_id = {trial.id: trial for trial in in_order}
     return list(by_id.values())
 
 
@@ -228,7 +235,7 @@ def tests_schedule(state: RunState, trial: Trial) -> bool:
 
 
 def surest_trials(state: RunState, trial: Trial) -> list[Trial]:
-    """The trainings that say most about a search trial's config: its test, else its confirmation, else itself."""
+    """The most reliable trainings of a search trial's config: its test, else its confirmation, else itself."""
     for repeats in (winner_tests(state, trial), fresh_trials(state, "confirm", trial.candidate)):
         if completed := [repeat for repeat in repeats if repeat.state == "completed"]:
             return completed
@@ -315,13 +322,15 @@ def _exported_config(state: RunState) -> ExportedConfig | None:
 def best_of_each_algo(state: RunState) -> dict[str, Trial | None]:
     """Each algorithm's best trial, best first. None for an algorithm with no completed trial."""
     by_algo: dict[str, Trial | None] = {}
-    for trial in ranked(state) if state.completed_scores else ():
-        by_algo.setdefault(state.algo_of(trial), trial)
+    if state.completed_scores:
+        for trial in ranked(state):
+            by_algo.setdefault(state.algo_of(trial), trial)
     return by_algo | {algo: None for algo in state.experiment.specs if algo not in by_algo}
 
 
 def steps_saved(state: RunState) -> tuple[int, int]:
     """The steps that early stopping saved, and those that the ended search trials would have taken."""
     trials = [trial for trial in state.in_phase("search") if trial.state in ("completed", "pruned")]
-    saved = sum(max(t.planned_steps - t.timesteps, 0) * t.width for t in trials if t.stopped_early)
+    stopped = [trial for trial in trials if trial.stopped_early]
+    saved = sum(max(trial.planned_steps - trial.timesteps, 0) * trial.width for trial in stopped)
     return saved, sum(trial.planned_steps * trial.width for trial in trials)

@@ -91,7 +91,7 @@ def _reference_of_task(state: RunState, index: int) -> _ReferenceScores:
 def _compared(
     state: RunState, reference: _ReferenceScores, winner: SeedScores | None, baseline: SeedScores
 ) -> Comparison:
-    sides = ({"winner": winner} if winner else {}) | {"baseline": baseline}
+    sides = {"winner": winner, "baseline": baseline} if winner else {"baseline": baseline}
     failed = {name: side.failed_seeds for name, side in sides.items() if side.failed_seeds}
     if any(len(side.scores) < 2 for side in sides.values()):
         return Comparison(failed_seeds=failed)
@@ -112,14 +112,14 @@ def _compared(
             goal=goal,
             reliability=reliability,
         )
-    a = sides.get("winner" if winner else "baseline")
-    b = sides.get("baseline")
-    result = Comparison(test=a, baseline=b, failed_seeds=failed)
-    if a is None or b is None:
+    winner_side = sides.get("winner" if winner else "baseline")
+    baseline_side = sides.get("baseline")
+    result = Comparison(test=winner_side, baseline=baseline_side, failed_seeds=failed)
+    if winner_side is None or baseline_side is None:
         return result
     if winner is None:
         return replace(result, difference=Interval(0, 0, 0), verdict="unclear")
-    difference, is_paired = difference_of(a, b)
+    difference, is_paired = difference_of(winner_side, baseline_side)
     verdict = intervals.verdict(difference, state.metric.mode)
     return replace(result, difference=difference, verdict=verdict, is_paired=is_paired)
 
@@ -136,9 +136,10 @@ def plain_difference(a: SeedScores, b: SeedScores, alpha: float = ALPHA) -> tupl
 def difference_of(a: SeedScores, b: SeedScores, alpha: float = ALPHA) -> tuple[Interval, bool]:
     """The interval for the mean of `a` minus that of `b`, and whether it is paired by seed."""
     usual, is_paired = plain_difference(a, b, alpha)
-    seen = [end for side in (a, b) for end in side.extremes or side.counted]
-    a_falls, a_rises = _room(a, (min(seen), max(seen)))
-    b_falls, b_rises = _room(b, (min(seen), max(seen)))
+    seen = [score for side in (a, b) for score in side.extremes or side.counted]
+    seen_range = min(seen), max(seen)
+    a_falls, a_rises = _max_deviations(a, seen_range)
+    b_falls, b_rises = _max_deviations(b, seen_range)
     seeds = min(len(a.counted), len(b.counted))
     difference = usual.with_unseen(
         below=intervals.unseen_shift(a_falls, b_rises, seeds, alpha),
@@ -146,10 +147,12 @@ def difference_of(a: SeedScores, b: SeedScores, alpha: float = ALPHA) -> tuple[I
     )
     if math.isclose(fmean(a.counted), fmean(b.counted), rel_tol=ROUNDING):
         difference = replace(difference, low=min(difference.low, 0), high=max(difference.high, 0))
-    return difference.within((a.limits[0] - b.limits[1], a.limits[1] - b.limits[0])), is_paired
+    lowest_possible = a.limits[0] - b.limits[1]
+    highest_possible = a.limits[1] - b.limits[0]
+    return difference.within((lowest_possible, highest_possible)), is_paired
 
 
-def _room(side: SeedScores, seen: Bounds) -> tuple[float, float]:
+def _max_deviations(side: SeedScores, seen: Bounds) -> tuple[float, float]:
     """How far below and how far above this side's mean an unseen seed may lie."""
     lowest, highest = intervals.reach(side.counted, seen, side.limits, side.chance)
     mean = fmean(side.counted)
@@ -184,7 +187,10 @@ def _goal(state: RunState, reference: _ReferenceScores, limits: Bounds) -> float
 def _limits(reference: _ReferenceScores, extremes: Bounds) -> Bounds:
     """The env's score limits, without any that an observed score has exceeded."""
     low, high = reference.limits
-    return low if low <= extremes[0] else -math.inf, high if high >= extremes[1] else math.inf
+    lowest_seen, highest_seen = extremes
+    low = low if low <= lowest_seen else -math.inf
+    high = high if high >= highest_seen else math.inf
+    return low, high
 
 
 def _level(state: RunState, reference: _ReferenceScores, sides: dict[str, SeedScores]) -> float | None:
@@ -202,7 +208,10 @@ def _level(state: RunState, reference: _ReferenceScores, sides: dict[str, SeedSc
         return threshold
     chance = reference.chance
     best = metric.best(fmean(side.counted) for side in sides.values())
-    return None if chance is None or metric.reaches(chance, best) else float(f"{(chance + best) / 2:.3g}")
+    if chance is None or metric.reaches(chance, best):
+        return None
+    half_way = (chance + best) / 2
+    return float(f"{half_way:.3g}")
 
 
 def _reliability(state: RunState, side: SeedScores, level: float | None) -> Reliability | None:

@@ -44,12 +44,12 @@ from tunerl.usercode.code_root import modules_with_threads
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.1
-_SECONDS_BETWEEN_SIGNS = 5
+_SECONDS_BETWEEN_MESSAGES = 5
 _SECONDS_TO_CLOSE = 2
 _LEAST_TIMEOUT = 5
 _PR_SET_PDEATHSIG = 1
 _NO_FORK = "TUNERL_NO_FORK"
-# It imports most of what any work needs, and a new process finds that done.
+# This module is imported ahead for new processes, as it imports most of what any work needs.
 _PRELOAD = "tunerl.checks.measuring"
 _SECONDS_TO_GET_READY = 300
 
@@ -83,7 +83,9 @@ class _HandoverError(Exception):
 
 def call_env(call: Call, function: Callable[..., T], *arguments: Any) -> T:
     """Calls `function`, and tells any supervising process which env call it is. A nested call restarts the timeout."""
-    outer, _calls[0], _calls[1] = _calls[0], call, _calls[1] + 1
+    outer = _calls[0]
+    _calls[0] = call
+    _calls[1] += 1
     try:
         return function(*arguments)
     finally:
@@ -119,7 +121,10 @@ class _Limits:
     say: Callable[[str], None] | None
 
     def of_call(self, call: Call) -> float:
-        return max(self.timeout, _LEAST_TIMEOUT) if self.timeout else _USUAL_TIMEOUTS.get(call, 0)
+        """The timeout in seconds for this call of the env."""
+        if self.timeout:
+            return max(self.timeout, _LEAST_TIMEOUT)
+        return _USUAL_TIMEOUTS.get(call, 0)
 
 
 def supervised(
@@ -145,7 +150,9 @@ def supervised(
     :param log: Takes what a child process prints.
     """
     job = _Job(label, work, warm_up)
-    return job.run() if is_supervised() else _run_watched(job, _Limits(timeout, seconds, say), log)
+    if is_supervised():
+        return job.run()
+    return _run_watched(job, _Limits(timeout, seconds, say), log)
 
 
 def _run_watched(job: _Job[T], limits: _Limits, log: OutputLog | None) -> T:
@@ -170,7 +177,7 @@ def _must_stay_here() -> bool:
 
 
 def forbid_forks() -> None:
-    """For a process that runs one trial after another, and so has whatever threads their envs have left."""
+    """Turns off forking, for a process that runs one trial after another: their envs may have left threads in it."""
     global _are_forks_forbidden
     _are_forks_forbidden = True
 
@@ -183,7 +190,7 @@ def settle_in_fork() -> None:
 
 
 class _Watch:
-    """Follows the env calls of some work, and tells when it has passed a limit. Poll it every `_POLL_SECONDS`."""
+    """A watchdog that follows the env calls of some work, and detects a timeout. Poll it every `_POLL_SECONDS`."""
 
     def __init__(self, calls: Any, limits: _Limits) -> None:
         self._calls = calls
@@ -204,9 +211,9 @@ class _Watch:
         waited = self._polls * _POLL_SECONDS
         if not has_begun:
             self.started = time.monotonic()
-            return (
-                f"its imports did not end within {waited:.0f} s." if waited > _SECONDS_TO_GET_READY else None
-            )
+            if waited > _SECONDS_TO_GET_READY:
+                return f"its imports did not end within {waited:.0f} s."
+            return None
         if waited > (limit := self._limits.of_call(call)):
             advice = "Fix it, or allow more with search.trial_timeout."
             return f"the env's {call.name.lower()} did not return within {limit:g} s. {advice}"
@@ -229,8 +236,9 @@ def _run_here(job: _Job[T], limits: _Limits) -> T:
             return error
         if hang is None:
             return None
-        stack = "".join(reversed(traceback.format_stack(sys._current_frames()[thread])))
-        return RunError(f"{job.label} failed: {hang}{_place(stack)}")
+        frames = traceback.format_stack(sys._current_frames()[thread])
+        stack = "".join(reversed(frames))
+        return RunError(f"{job.label} failed: {hang}{_describe_location(stack)}")
 
     with interrupted_on(find_fault, _POLL_SECONDS):
         return job.run()
@@ -239,15 +247,15 @@ def _run_here(job: _Job[T], limits: _Limits) -> T:
 def _run_in_child(job: _Job[T], handover: Handover | None, limits: _Limits, log: OutputLog | None) -> T:
     """Runs the job in a fork, or in a new process if there is a handover."""
     context: Any = context_for_new_processes(_PRELOAD) if handover else multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe(duplex=False)
-    with ours, tempfile.TemporaryFile("w+") as stack, tempfile.TemporaryFile() as shared:
+    receiver, sender = context.Pipe(duplex=False)
+    with receiver, tempfile.TemporaryFile("w+") as stack, tempfile.TemporaryFile() as shared:
         shared.truncate(_BYTES_OF_CALLS)
         calls = _map_calls(shared.fileno())
         with ExitStack() as starting:
-            starting.enter_context(theirs)
+            starting.enter_context(sender)
             starting.enter_context(warnings.catch_warnings(action="ignore"))  # of a fork beside threads
             files = starting.enter_context(passable(shared.fileno(), stack.fileno()))
-            common = theirs, files, variables_for_child()
+            common = sender, files, variables_for_child()
             if handover is None:
                 child = context.Process(target=_serve_as_fork, args=(job, *common, log))
             else:
@@ -257,10 +265,10 @@ def _run_in_child(job: _Job[T], handover: Handover | None, limits: _Limits, log:
                 child = context.Process(target=_serve_as_new, args=(handover, *common, output))
             child.start()
         try:
-            fault = _wait(job.label, child, ours, calls, limits)
+            fault = _wait(job.label, child, receiver, calls, limits)
             if fault is None:
                 with suppress(EOFError):
-                    is_error, value = cloudpickle.loads(ours.recv_bytes())
+                    is_error, value = cloudpickle.loads(receiver.recv_bytes())
                     child.join(_SECONDS_TO_CLOSE)
                     if is_error:
                         raise value
@@ -270,7 +278,7 @@ def _run_in_child(job: _Job[T], handover: Handover | None, limits: _Limits, log:
             _end(child)
         stack.seek(0)
         fault = fault or cause_of_death(child.exitcode or 0)
-        raise RunError(f"{job.label} failed: {fault}{_place(stack.read())}")
+        raise RunError(f"{job.label} failed: {fault}{_describe_location(stack.read())}")
 
 
 def _map_calls(descriptor: int) -> Any:
@@ -315,6 +323,7 @@ def _die_with_parent() -> None:
 
 
 def _settle_in(files: list[Connection], variables: dict[str, str]) -> None:
+    """Sets up a child: its shared memory, process group, environment variables, signals and torch threads."""
     global _calls
     shared, stack = (file.fileno() for file in files)
     _calls = _map_calls(shared)
@@ -347,7 +356,7 @@ def _serve(job: _Job[Any], parent: Connection) -> None:
 def _wait(label: str, child: Any, answer: Connection, calls: Any, limits: _Limits) -> str | None:
     """Waits for the child's answer. Returns None once it can be read, or else a description of the crash or hang."""
     watch = _Watch(calls, limits)
-    last_sign = watch.started
+    last_message = watch.started
     while not answer.poll(_POLL_SECONDS):
         if not child.is_alive():
             return None if answer.poll() else cause_of_death(child.exitcode)
@@ -356,8 +365,8 @@ def _wait(label: str, child: Any, answer: Connection, calls: Any, limits: _Limit
                 f"{hang} This was in a child process, without your program's threads: {_NO_FORK}=1 uses none."
             )
         now = time.monotonic()
-        if limits.say and now - max(last_sign, watch.started) > _SECONDS_BETWEEN_SIGNS:
-            last_sign = now
+        if limits.say and now - max(last_message, watch.started) > _SECONDS_BETWEEN_MESSAGES:
+            last_message = now
             made = f"{calls[1]:,} {'call' if calls[1] == 1 else 'calls'} of the env"
             limits.say(f"{label}: {made} in {now - watch.started:.0f} s")
     return None
@@ -381,8 +390,12 @@ def cause_of_death(status: int) -> str:
     return f"its process died of {signal.Signals(-status).name} ({signal.strsignal(-status)}).{hint}"
 
 
-def _place(stack: str) -> str:
+def _describe_location(stack: str) -> str:
     """A line that says where the work was, given its stack as text, with the latest call first."""
     frames = re.findall(r'File "(.+)", line (\d+)', stack)
-    own = [frame for frame in frames if not frame[0].startswith(os.path.dirname(os.__file__))] or frames
-    return f"\nIt was at {':'.join(own[0])}." if own else ""
+    if not frames:
+        return ""
+    stdlib = os.path.dirname(os.__file__)
+    outside_stdlib = [(path, line) for path, line in frames if not path.startswith(stdlib)]
+    path, line = (outside_stdlib or frames)[0]
+    return f"\nIt was at {path}:{line}."

@@ -30,7 +30,8 @@ def convert_header(old: Data) -> Data:
         "file": study.get("file"),
         "kind": "seeds" if old.get("is_seed_set") else "search",
     }
-    engines = {algo: old.get("engines", {}).get(algo, old.get("engine", "fast")) for algo in study["specs"]}
+    default_engine = old.get("engine", "fast")
+    engines = {algo: old.get("engines", {}).get(algo, default_engine) for algo in study["specs"]}
     tasks = [_listed_task(old, env) for env in old.get("envs", [])] or [_only_task(old)]
     return old | {"format": events.FORMAT, "experiment": experiment, "engines": engines, "tasks": tasks}
 
@@ -49,14 +50,15 @@ def convert_scoring(env: Data, log: Data, metric: str) -> Data:
     key did not count.
     """
     env = dict(env)
-    below: dict[str, list[Any]] = {}
+    below: dict[str, list[Any]] = {}  # the values that each argument may have in the earlier layers
     for layer in ARGUMENT_LAYERS:
         arguments = env.get(layer, {})
         if layer != "kwargs":
             env[layer] = {name: replacing(value, below.get(name, [])) for name, value in arguments.items()}
         for name, value in arguments.items():
             is_choice = isinstance(value, dict) and isinstance(value.get("choice"), list)
-            below[name] = below.get(name, []) + (value["choice"] if is_choice else [value])
+            possible_values = value["choice"] if is_choice else [value]
+            below[name] = below.get(name, []) + possible_values
     if key := Metric(metric).info_key:
         log = log | {"info_default": {key: LEFT_OUT} | log.get("info_default", {})}
     return {"env": env, "log": log}
@@ -185,18 +187,22 @@ class Converter:
         if reopens in ("trials", "retry") or (is_new_budget and self._rule().was_shrunk):
             self._planned = None
         changed = old.get("changed_env")
-        behaviours = changed and [
-            _fingerprint_of(task.name, changed) if task.is_listed else changed for task in state.tasks
-        ]
+        behaviours: Any = changed
+        if changed:
+            behaviours = [
+                _fingerprint_of(task.name, changed) if task.is_listed else changed for task in state.tasks
+            ]
         yield events.to_event(old | {"reopens": reopens, "changed_envs": behaviours})
 
     def _place_of_trial(self, old: Data) -> Data:
+        """The fields that an old `trial` line lacks: its `horizon`, and its `origin` or `repeat`."""
         state = self._state
         place: Data = {"horizon": state.file_horizon(old["params"])}
         if old["phase"] == "search":
             number = state.n_search_trials
             given = state.given_configs
-            return place | {"origin": given[number].origin if number < len(given) else None}
+            origin = given[number].origin if number < len(given) else None
+            return place | {"origin": origin}
         seeds = SeedPlan(state.settings.search.seed)
         matches = (n for n in range(1000) if seeds.repeat(old["phase"], n)[1] == old["eval_seed"])
         return place | {"repeat": next(matches, 0)}
@@ -210,8 +216,10 @@ class Converter:
         elapsed = state.elapsed
         finalists = rule.finalists()
         if not finalists or not state.is_search:
-            if is_final and (winner := finalists[0] if finalists else rule.best_unfinished()):
-                yield events.WinnerChosen(elapsed=elapsed, trial=winner.id, test=0)
+            if is_final:
+                winner = finalists[0] if finalists else rule.best_unfinished()
+                if winner:
+                    yield events.WinnerChosen(elapsed=elapsed, trial=winner.id, test=0)
             return
         if state.round.search_ended_by is None:
             return

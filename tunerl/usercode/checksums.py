@@ -26,7 +26,7 @@ from typing import Any
 Reference = tuple[str, str]
 WHOLE = "*"
 _INSTALLED = {"site-packages", "dist-packages"}
-# Their releases are compared instead.
+# These libraries get no checksum, because their versions are compared instead.
 _LIBRARIES = {"tunerl", "stable_baselines3", "sb3_contrib", "gymnasium", "torch", "numpy"}
 # Imports that go round in a circle could make a dotted path grow for ever.
 _MOST_ATTRIBUTES = 8
@@ -38,9 +38,12 @@ def code_checksum(references: list[Reference], *, enters_installed: bool) -> str
 
     :param enters_installed: Whether the package of a reference counts as the user's even if it is installed.
     """
-    reader = _Reader({module.partition(".")[0] for module, _ in references if enters_installed})
+    packages = {module.partition(".")[0] for module, _ in references if enters_installed}
+    reader = _Reader(packages)
     texts = sorted(set(reader.read(references)))
-    return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:12] if texts else None
+    if not texts:
+        return None
+    return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:12]
 
 
 def split_import_path(path: str) -> Reference:
@@ -93,14 +96,17 @@ class _Module:
         for node in ast.walk(statement):
             if isinstance(node, ast.Import):
                 for alias in node.names:
-                    top = alias.name.partition(".")[0]
-                    yield (alias.asname, alias.name) if alias.asname else (top, top)
+                    if alias.asname:
+                        yield alias.asname, alias.name
+                    else:
+                        top = alias.name.partition(".")[0]
+                        yield top, top
             elif isinstance(node, ast.ImportFrom):
                 with suppress(ImportError):
-                    source = importlib.util.resolve_name("." * node.level + (node.module or ""), self.package)
-                    yield from (
-                        (alias.asname or alias.name, f"{source}.{alias.name}") for alias in node.names
-                    )
+                    relative_name = "." * node.level + (node.module or "")
+                    source = importlib.util.resolve_name(relative_name, self.package)
+                    for alias in node.names:
+                        yield alias.asname or alias.name, f"{source}.{alias.name}"
 
 
 class _Reader:
@@ -126,7 +132,7 @@ class _Reader:
                 yield hashlib.sha256(module.code).hexdigest()
             elif name == WHOLE:
                 names = {*module.statements, *module.imports} - {WHOLE}
-                waiting += [f"{module.name}.{each}" for each in names]
+                waiting += [f"{module.name}.{member}" for member in names]
             elif name in module.imports:
                 for source in module.imports[name]:
                     waiting.append(".".join((source, *attributes)))
@@ -147,14 +153,16 @@ class _Reader:
         while module is not None and rest and (inner := self._load(f"{module.name}.{rest[0]}")):
             module = inner
             rest = rest[1:]
-        return module, rest[0] if rest else WHOLE, tuple(rest[1:_MOST_ATTRIBUTES])
+        name = rest[0] if rest else WHOLE
+        return module, name, tuple(rest[1:_MOST_ATTRIBUTES])
 
     def _load(self, name: str) -> _Module | None:
         if name not in self._modules:
             spec = _find_spec(name)
-            self._modules[name] = (
-                _parse(name, spec) if spec is not None and self._is_users(name, spec) else None
-            )
+            if spec is not None and self._is_users(name, spec):
+                self._modules[name] = _parse(name, spec)
+            else:
+                self._modules[name] = None
         return self._modules[name]
 
     def _is_users(self, name: str, spec: ModuleSpec) -> bool:
@@ -225,7 +233,7 @@ def _names_changed_by(statement: ast.stmt) -> Iterator[str]:
 
 def _paths_used_by(statement: ast.stmt, module: _Module) -> Iterator[str]:
     """The dotted path of each name that a statement may read, with the attributes that follow it."""
-    own_imports = dict(module.imports_in(statement))
+    local_imports = dict(module.imports_in(statement))
     inner = {node.value for node in ast.walk(statement) if isinstance(node, ast.Attribute)}
     for node in ast.walk(statement):
         if node in inner:
@@ -235,4 +243,5 @@ def _paths_used_by(statement: ast.stmt, module: _Module) -> Iterator[str]:
             attributes.insert(0, node.attr)
             node = node.value
         if isinstance(node, ast.Name):
-            yield ".".join((own_imports.get(node.id, f"{module.name}.{node.id}"), *attributes))
+            base = local_imports.get(node.id, f"{module.name}.{node.id}")
+            yield ".".join((base, *attributes))
