@@ -81,7 +81,10 @@ class _Module:
     """The dotted paths that each imported name stands for. Those of `import *` are under WHOLE."""
 
     def add(self, statement: ast.stmt) -> None:
-        if isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test):
+        if isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'":
+            # An import runs only the `else` branch.
+            for inner in statement.orelse:
+                self.add(inner)
             return
         if isinstance(statement, _Definition):
             self.statements[statement.name].append(statement)
