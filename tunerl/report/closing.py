@@ -2,7 +2,7 @@
 
     Better than the baseline. On 10 fresh seeds the winner is ahead by 1,012, too far to be luck.
 
-    Winner: trial 0028, the best of 66 trials in 1 min 22 s
+    Winner: trial 0028, out of 66 trials in 1 min 22 s
     Score:  -174.6 (95% interval -366.2 to -120.7), against -1,187 for the baseline
     Agent:  demo/best (return -160.2 on fresh episodes)
     ...

@@ -148,7 +148,7 @@ def shortened(text: str, most: int) -> str:
     if len(text) <= most:
         return text
     half = most // 2
-    return f"{text[:half]} [...] {text[-half:]}"
+    return min(text, f"{text[:half]} [...] {text[-half:]}", key=len)
 
 
 def with_interval(interval: Interval) -> str:
