@@ -3,6 +3,7 @@
 import pickle
 from collections import deque
 from collections.abc import Collection
+from functools import cached_property
 from inspect import signature
 from typing import Any, TypedDict
 
@@ -117,8 +118,12 @@ class CallbackKeeper(BaseCallback):
             self._has_explained = True
             return None
 
+    @cached_property
+    def _reaches_into_envs(self) -> bool:
+        return reaches_into_envs(self._members)
+
     def _state(self) -> CallbackState:
-        if reaches_into_envs(self._members):
+        if self._reaches_into_envs:
             raise _NotKept(
                 "a callback uses `envs` or `unwrapped`, where tunerl sees only env_method and set_attr"
             )
