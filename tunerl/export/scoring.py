@@ -14,8 +14,8 @@ from tunerl.checks.habits import HabitFinder
 from tunerl.checks.probe import Prober
 from tunerl.errors import InputError
 from tunerl.export.folder import Export
-from tunerl.export.writing import metrics_of
-from tunerl.spec.criteria import WEIGHTS, measures_of
+from tunerl.export.writing import meets_requirements, metrics_of
+from tunerl.spec.criteria import WEIGHTS
 from tunerl.training.evaluation import Evaluator
 from tunerl.training.isolation import compute_settings
 
@@ -34,8 +34,8 @@ def score_export(
         with closing(Evaluator.of(config.held_out(), export.code, None, **env_kwargs)) as evaluator:
             metrics = metrics_of(evaluator.score(export.runner(), episodes, seed, on_step), seed, config)
     if config.require:
-        measures = measures_of(metrics | {WEIGHTS: export.metrics.get(WEIGHTS)})
-        metrics["meets_requirements"] = not config.criteria.missed(measures)
+        with_size = metrics | {WEIGHTS: export.metrics.get(WEIGHTS)}
+        metrics["meets_requirements"] = meets_requirements(with_size, config)
     return metrics
 
 

@@ -39,6 +39,11 @@ def metrics_of(score: Score, seed: int, config: TrainConfig) -> dict[str, Any]:
     }
 
 
+def meets_requirements(metrics: dict[str, Any], config: TrainConfig) -> bool:
+    """Whether a model with these metrics, its `weights` among them, keeps to `search.require`."""
+    return config.criteria.excess(measures_of(metrics)) <= 0
+
+
 def write_export(
     folder: Path,
     snapshot: Snapshot,
@@ -112,7 +117,7 @@ def _fill_export(
     metrics = {"format": EXPORT_FORMAT} | metrics_of(score, seed, config) | about
     metrics[WEIGHTS] = count_acting_weights(runner.model, config.eval.deterministic)
     if config.require:
-        metrics["meets_requirements"] = config.criteria.excess(measures_of(metrics)) <= 0
+        metrics["meets_requirements"] = meets_requirements(metrics, config)
     if config.metric.name != "mean_reward":
         metrics["metric_values"] = list(filter(math.isfinite, score.by_episode(config.metric)))
     (folder / METRICS_FILE).write_text(json_io.dumps_strict(metrics, indent=2) + "\n", encoding="utf-8")
