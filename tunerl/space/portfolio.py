@@ -18,7 +18,7 @@ from tunerl.spec.task import TaskKind
 
 _BUFFER = "hyperparams.buffer_size"
 # An off-policy opener makes one update for each step of its vector env, so fewer envs mean more updates. Beside a slow
-# env, the fast engine's cost little. Two envs can still be stepped on two cores.
+# env, updates on the fast engine cost little. Two envs can still be stepped on two cores.
 _FEW_ENVS = 2
 
 

@@ -202,7 +202,7 @@ class Standings:
 
     @cached_property
     def _front_runner(self) -> Trial | None:
-        """The trial with the highest level. Of several that are as good as level, the one that has trained longest."""
+        """The trial with the highest level. Of several that nearly tie for it, the one that has trained longest."""
         levels = [(self._level(trial), trial) for trial in self._state.in_phase("search") if trial.curve]
         best = max((level for level, _ in levels), default=0)
         least = best - self._policy.stall_share * size_of_result(self._state, best)
