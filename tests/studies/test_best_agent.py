@@ -82,6 +82,18 @@ def test_a_solved_task_has_its_settings_tested(tmp_path, in_process):
     assert json.loads((run.path / "best" / "metrics.json").read_text())["test"]["mean"] == 5
 
 
+def test_a_trial_of_a_race_goes_on_from_its_checkpoint_after_an_exception(tmp_path, in_process):
+    fault = {"fault": "raises_once", "after": 40, "marker": str(tmp_path / "raised")}
+    keys = {"callbacks": ["toy_envs.Clock"], "hyperparams": {"gamma": {"uniform": [0.9, 0.99]}}}
+    space = tiny("Faulty", fault, search={"goal": "agent", "trials": 1}, **keys)
+
+    run = tunerl.search(space, tmp_path / "run")
+
+    (trial,) = read_run(run.path).trials.values()
+    assert (trial.state, [point.timesteps for point in trial.curve]) == ("completed", [16, 32, 48, 64])
+    assert "the arm is stuck" in (run.path / "trials" / trial.id / "error.txt").read_text()
+
+
 def test_the_agents_score_is_in_the_searchs_metric_with_either_goal(tmp_path, in_process):
     space = tiny("Paid", {"pay": 3}, search={"metric": "mean_length"})
 

@@ -149,6 +149,9 @@ class Faulty(Toy):
         print(f"the env says: {self.fault}")
         if self.fault == "raise":
             raise ValueError("the arm fell off")
+        if self.fault == "raises_once" and not Path(self.marker).exists():
+            Path(self.marker).touch()
+            raise ValueError("the arm is stuck")
         if self.fault == "nan_weights":
             with torch.no_grad():
                 for parameter in in_training["model"].policy.parameters():

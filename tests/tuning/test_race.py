@@ -7,7 +7,19 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from racing import EPISODES, STEPS_A_SECOND, race, x_of
+from racing import (
+    EARLY_EPISODES,
+    EPISODES,
+    OPENERS,
+    STEPS_A_SECOND,
+    by_x,
+    far_ahead,
+    race,
+    steady,
+    winners_x,
+    with_env_share,
+    x_of,
+)
 from simulation import X
 
 from tunerl.findings import delivery, ranking
@@ -18,29 +30,14 @@ from tunerl.report.run_summary import RunSummary
 from tunerl.runs import events
 from tunerl.runs.journal import read_run
 from tunerl.runs.tasks import Task
-from tunerl.spec.sharing import StepTiming
 from tunerl.tuning.executor import InProcessExecutor
 from tunerl.tuning.job import StepResult
-
-OPENERS = [0.1, 0.2, 0.3, 0.9, 0.4, 0.6, 0.7, 0.8]
 
 
 @pytest.fixture
 def without_stalls(monkeypatch):
     """Lets a test use flat curves as the simplest ones, without their trials counting as stalled."""
     monkeypatch.setattr(RaceBudget, "race_policy", replace(RACE_POLICY, stall_share=0))
-
-
-def steady(trial, seconds):
-    return x_of(trial) * math.log1p(seconds)
-
-
-def winners_x(state):
-    return x_of(ranking.winner(state))
-
-
-def by_x(state, x):
-    return next(trial for trial in state.trials.values() if x_of(trial) == x)
 
 
 @pytest.mark.parametrize(("workers", "budget"), [(1, 600), (2, 60), (2, 600), (2, 30_000), (8, 600)])
@@ -160,17 +157,6 @@ def test_a_trial_that_stalls_above_all_others_still_wins():
 
     assert winners_x(state) == 0.9
     assert ranking.winner(state).seconds > 300
-
-
-def with_env_share(share, curve, workers=2):
-    """A race on eight envs that take this share of a training's time, and that can be stepped on several cores."""
-    timing = StepTiming(share / STEPS_A_SECOND, slowdown=1, exchange_seconds=0, envs_per_process=1)
-    task = Task(name="Made-up-v0", chance=-1, step_timing=timing)
-    return race(curve, workers=workers, openers=OPENERS, env={"n_envs": 8}, tasks=[task])
-
-
-def far_ahead(trial, seconds):
-    return (10 if x_of(trial) == 0.9 else x_of(trial)) * math.log1p(seconds)
 
 
 @pytest.mark.parametrize("workers", [2, 8])
@@ -420,7 +406,8 @@ def test_a_task_is_solved_only_on_all_episodes():
 
     state = race(curve, search={"target": 10}, workers=2, openers=OPENERS).run()
 
-    assert by_x(state, 0.3).horizon.plays_all_episodes
+    episodes = [evaluation.episodes for evaluation in by_x(state, 0.3).evaluations]
+    assert episodes[:5] == [EARLY_EPISODES] * 3 + [EPISODES, EARLY_EPISODES]
     assert state.round.search_ended_by == "time_budget"
 
 
@@ -447,7 +434,7 @@ def test_noise_on_a_plateau_leaves_one_trial_half_of_the_budget(seed):
     assert max(trial.seconds for trial in state.trials.values()) > 300
 
 
-def test_a_leader_that_leaves_with_the_best_result_plays_all_episodes_first():
+def test_a_leader_that_has_left_with_the_best_result_plays_all_episodes_before_the_end():
     def curve(trial, seconds):
         if x_of(trial) == 0.9:
             return 0 if seconds > 150 else 10 * steady(trial, seconds)
@@ -511,9 +498,16 @@ def test_more_entrants_than_the_time_allows_get_a_warning():
     assert any("search.trials" in warning for warning in state.warnings)
 
 
-@pytest.mark.parametrize(("env", "counts"), [({}, True), ({"eval_kwargs": {"level": 2}}, False)])
-def test_training_returns_count_where_training_plays_the_same_task(env, counts):
-    simulation = race(steady, workers=1, openers=[0.1, 0.9], env=env)
+@pytest.mark.parametrize(
+    ("keys", "counts"),
+    [
+        ({}, True),
+        ({"env": {"eval_kwargs": {"level": 2}}}, False),
+        ({"callbacks": ["mine.Curriculum"]}, False),
+    ],
+)
+def test_training_returns_count_where_training_plays_the_same_task(keys, counts):
+    simulation = race(steady, workers=1, openers=[0.1, 0.9], **keys)
     play = simulation.score
     simulation.score = lambda step: replace(play(step), training_return=1000 * (step.x == 0.1))
 

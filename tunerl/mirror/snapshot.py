@@ -207,12 +207,12 @@ class Snapshots:
         if fnmatchcase(PurePosixPath(name).name, _REPLAY_BUFFER):
             # It may be huge, and whoever has pressed Ctrl-C does not want to wait for it.
             return is_last_snapshot and self._reader.state.status == "finished"
-        return is_last_snapshot or (trial is not None and not trial.may_go_on)
+        return is_last_snapshot or (trial is not None and not trial.keeps_checkpoint)
 
     def _wait_until_settled(self, trial: Trial) -> None:
         """Waits while the run clears an ended trial's checkpoint, as its best model is then between two places."""
         checkpoint = self._folder.trial(trial.id).checkpoint(trial)
-        if checkpoint is None or trial.may_go_on:
+        if checkpoint is None or trial.keeps_checkpoint:
             return
         deadline = time.monotonic() + _SECONDS_TO_SETTLE
         while checkpoint.path.exists() and time.monotonic() < deadline:
@@ -241,9 +241,9 @@ class Snapshots:
             return False
         if first == trial.checkpoint:
             # A command that was killed may have left an ended trial's best model in there.
-            return not (trial.may_go_on or (self._folder.path / part / first).exists())
+            return not (trial.keeps_checkpoint or (self._folder.path / part / first).exists())
         is_checkpoint = "." not in first
-        return is_checkpoint or trial.checkpoint is None or not trial.may_go_on
+        return is_checkpoint or trial.checkpoint is None or not trial.keeps_checkpoint
 
     def _is_outdated(self, name: str, part: str) -> bool:
         """Whether the mirror should lose a file that the snapshot lacks.

@@ -106,6 +106,9 @@ def _news(state: RunState, trial: Trial, event: events.TrialEvent) -> str | None
             return f"{trial.state.replace('_', ' ')}{_cause_once(state, trial.error)}"
         case events.Restarted() if event.is_automatic:
             return "starts again, for a second try"
+        case events.Died() if event.is_crash:
+            first_line = event.error.partition("\n")[0]
+            return f"is tried again, after {first_line}"
         case events.Died():
             return "lost its worker, and is tried again from its checkpoint"
     return None

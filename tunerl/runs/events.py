@@ -217,6 +217,13 @@ class Died(TrialEvent, kind="died"):
     """Its worker died, and the trial will be tried again."""
 
     error: str
+    is_crash: bool = False
+    """Whether the training raised an exception, which a race treats like a death."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recovered(TrialEvent, kind="recovered"):
+    """A trial that had ended as crashed may go on from its checkpoint."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -208,9 +208,9 @@ class Trial:
     seconds: float = 0.0
     """The time that workers spent on it up to that checkpoint."""
     deaths: int = 0
-    """How often its worker has died since that checkpoint."""
+    """How often its worker has died since that checkpoint. In a race, crashes count too."""
     restarted: bool = False
-    """Whether a resume or a damaged checkpoint has made it start again."""
+    """Whether a resume or a damaged checkpoint has made it start again, or a resume has recovered it."""
     was_completed: bool = False
     """Whether it had completed in a race, before a resume gave it more time."""
     retries: int = 0
@@ -336,9 +336,23 @@ class Trial:
         return not self.ended or (self.state == "completed" and self.horizon.may_grow and has_steps_left)
 
     @property
+    def can_recover(self) -> bool:
+        """Whether it has crashed in a race by the clock, so that a retry goes on from its checkpoint."""
+        is_racing = self.horizon.may_grow and self.horizon.seconds is not None
+        return self.state == "crashed" and is_racing and bool(self.curve)
+
+    @property
+    def keeps_checkpoint(self) -> bool:
+        return self.may_go_on or self.can_recover
+
+    @property
     def is_lost(self) -> bool:
         """Whether it has crashed or timed out, and no retry has ended since."""
         return self.state in LOST_STATES or (self.retries > 0 and not self.ended)
+
+    def recovered(self) -> "Trial":
+        """The same trial with its results, as it was before it crashed."""
+        return replace(self, state="pending", error=None, deaths=0, ended_at=None, restarted=True)
 
     def afresh(self, is_automatic: bool) -> "Trial":
         """The same trial with no results, for a restart. A member of a population keeps only its last values."""

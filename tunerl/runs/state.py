@@ -381,6 +381,9 @@ class RunState:
             case events.Died():
                 trial.state = "pending"
                 trial.deaths += 1
+            case events.Recovered():
+                self._put(trial.recovered())
+                self.to_retry.discard(trial.id)
             case events.Restarted():
                 self._put(trial.afresh(event.is_automatic))
                 self.to_retry.discard(trial.id)

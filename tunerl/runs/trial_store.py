@@ -248,7 +248,7 @@ class TrialStore:
             self._keep_best(trial)
         for path in (path for path in self.path.glob("resume-*") if is_resume_state(path.name)):
             is_outdated = trial.checkpoint is None or (path.is_dir() and path.name != trial.checkpoint)
-            if is_outdated or not trial.may_go_on:
+            if is_outdated or not trial.keeps_checkpoint:
                 discard(path)
                 self.verified.pop(path, None)
 
@@ -267,7 +267,9 @@ class TrialStore:
             for name in (NORMALIZER_FILE, MODEL_FILE):
                 if (checkpoint.best(seed) / name).is_file():
                     kept.mkdir(parents=True, exist_ok=True)
-                    move = Path.replace if name == MODEL_FILE and not trial.may_go_on else shutil.copyfile
+                    move = (
+                        Path.replace if name == MODEL_FILE and not trial.keeps_checkpoint else shutil.copyfile
+                    )
                     move(checkpoint.best(seed) / name, kept / name)
 
     def forget_results(self) -> None:

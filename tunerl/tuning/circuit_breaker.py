@@ -16,7 +16,9 @@ def common_failure(state: RunState, fresh: list[Trial]) -> tuple[str, list[Trial
 
     `fresh` are the trials that had not ended when this command began.
     """
-    if all(trial.score is None for trial in state.trials.values()):
+    # The trials of a race get their scores only as it ends.
+    has_raced = state.is_race and state.has_results
+    if not has_raced and all(trial.score is None for trial in state.trials.values()):
         if _alike(first := fresh[:_FIRST_ALIKE], _FIRST_ALIKE):
             return f"The first {len(first)} trials failed the same way.", first
         first = fresh[:_FIRST_OF_ANY_KIND]

@@ -105,9 +105,15 @@ class Coordinator:
     def _restart_what_must(self) -> None:
         for trial in list(self._state.trials.values()):
             if trial.id in self._state.to_retry:
-                self.journal.record(events.Restarted(trial=trial.id))
+                self._retry(trial)
             elif not trial.ended:
                 self._restart_if_damaged(trial)
+
+    def _retry(self, trial: Trial) -> None:
+        if trial.can_recover and not self._storage.is_damaged(trial):
+            self.journal.record(events.Recovered(trial=trial.id))
+        else:
+            self.journal.record(events.Restarted(trial=trial.id))
 
     def _catch_up(self, methods: Sequence[Searcher | Scheduler]) -> None:
         for method in methods:
@@ -336,6 +342,12 @@ class Coordinator:
                 raise RunError(result.error)
             case "died" | "hung" | "out_of_memory":
                 self._lose_worker(trial, result)
+            case "crashed" if self._survives_crash(trial):
+                self.journal.record(events.Died(trial=trial_id, error=result.error or "", is_crash=True))
+                self.journal.warn(
+                    f"Trial {trial_id} crashed, and went on from its checkpoint. The details are in "
+                    f"trials/{trial_id}/error.txt, in the run folder."
+                )
             case failure:
                 self._fail(trial, failure, result.error)
         return trial.state == "running"
@@ -398,6 +410,10 @@ class Coordinator:
             self._fail(
                 trial, "crashed", f"its worker process died {RETRIES + 1} times in a row: {result.error}"
             )
+
+    def _survives_crash(self, trial: Trial) -> bool:
+        """Whether the trial goes on after an exception. A race rests on a few trials, which must outlast one."""
+        return trial.horizon.may_grow and trial.saved_steps > 0 and trial.deaths < RETRIES
 
     def _gets_second_try(self, trial: Trial) -> bool:
         """Whether a failed trial starts again at once. A result rests on each fresh seed, but on no search trial."""

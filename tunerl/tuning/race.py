@@ -13,6 +13,7 @@ from tunerl.runs.records import Horizon, Trial
 from tunerl.space.space import Params
 from tunerl.spec.config import evaluations_that_fit
 from tunerl.tuning.phase import NewTrial, Phase, RunContext
+from tunerl.tuning.race_scoring import FullScoring
 from tunerl.tuning.race_standings import Standings, has_stalled
 from tunerl.tuning.search_phase import next_search_trial
 
@@ -41,11 +42,9 @@ class RacePhase(Phase):
         self._can_lend_cores = context.can_lend_cores
         self._interval = self.state.header.evaluation_interval
         self._events_seen = -1
-        self._results_seen: dict[str, int] = {}
-        self._outdated_jobs: set[str] = set()
-        """The trials whose horizon has changed while they run. They pause, and go on with the new one."""
-        self._solver: Trial | None = None
-        """The first trial that has solved the task."""
+        self._scoring = FullScoring(self.journal, self.busy)
+        # While these were out, weaker trials took their places.
+        self._has_recovered_trials = any(self.state.trials[name].can_recover for name in self.state.to_retry)
         # To go on, these would have to start again, and would lose the agents that they have.
         completed = [trial for trial in self.state.in_phase("search") if trial.state == "completed"]
         self._damaged = [trial.id for trial in completed if self.storage.is_damaged(trial)]
@@ -72,18 +71,33 @@ class RacePhase(Phase):
         race = self.state.race
         if race is None:
             return []
-        dropped = [trial for trial in running if race.cuts_made and trial.id not in race.leaders]
-        outdated = [trial for trial in running if trial.id in self._outdated_jobs]
-        return dropped or outdated or self._in_the_way(race, running)
+        being_scored = {trial.id for trial in self._scoring.asked}
+        training = [trial for trial in running if trial.id not in being_scored]
+        dropped = [trial for trial in training if race.cuts_made and trial.id not in race.leaders]
+        outdated = [trial for trial in running if trial.id in self._scoring.outdated_jobs]
+        return dropped or outdated or self._in_the_way(race, training)
 
-    def _in_the_way(self, race: Race, running: list[Trial]) -> list[Trial]:
-        """A trial that trains ahead on a spare worker, if the next cut now waits for a trial that has none."""
-        if race.is_final or len(self.busy) < self.state.workers or self.wanted() is None:
+    def _in_the_way(self, race: Race, training: list[Trial]) -> list[Trial]:
+        """The trial to pause, if a decision waits for a trial that has no worker.
+
+        Before a cut, that is one which trains ahead on a spare worker. In the final it is the least promising leader.
+        """
+        if len(self.busy) < self.state.workers:
             return []
-        ahead = [trial for trial in running if self._is_ready_for_cut(race, trial)]
+        if race.is_final:
+            is_scoring_held_up = any(trial.id not in self.busy for trial in self._scoring.asked)
+            return self._standings().by_outlook(training)[-1:] if is_scoring_held_up else []
+        if self.wanted() is None:
+            return []
+        ahead = [trial for trial in training if self._is_ready_for_cut(race, trial)]
         return ahead[:1]
 
+    def is_due_at_once(self, trial: Trial) -> bool:
+        return trial.horizon.plays_all_episodes
+
     def pause_after(self, trial: Trial) -> int | None:
+        if self.is_due_at_once(trial):
+            return trial.index + 1
         race = self.state.race
         if race is None or race.is_final:
             return None
@@ -124,7 +138,7 @@ class RacePhase(Phase):
             self.journal.record(self.budget.plan_race())
         if (race := state.race) is None:
             return
-        self._outdated_jobs.intersection_update(self.busy)
+        self._scoring.outdated_jobs.intersection_update(self.busy)
         if self._damaged and self._events_seen < 0:
             trials = ", ".join(self._damaged)
             self.journal.warn(
@@ -135,6 +149,7 @@ class RacePhase(Phase):
             self._events_seen = state.events_applied
         if race.is_final:
             self._give_leaders_the_rest(race)
+        self._scoring.release_scored()
         is_out_of_time = self.clock.now >= self.budget.cut_off
         if not self.is_busy and (is_out_of_time or self.wanted() is None):
             self._end()
@@ -147,10 +162,11 @@ class RacePhase(Phase):
         return [trial for trial in leaders if not trial.ended]
 
     def _behind(self, race: Race) -> list[Trial]:
-        """The trials of the field that have yet to reach the next cut, or the end."""
-        if race.is_final:
-            return self._field(race)
-        return [trial for trial in self._field(race) if not self._is_ready_for_cut(race, trial)]
+        """The trials that are to be scored, and those of the field that have yet to reach the next cut or the end."""
+        field = self._field(race)
+        if not race.is_final:
+            field = [trial for trial in field if not self._is_ready_for_cut(race, trial)]
+        return self._scoring.asked + field
 
     def _is_ready_for_cut(self, race: Race, trial: Trial) -> bool:
         """Whether the trial has trained as far as the next cut asks, or has shown that it would get no further."""
@@ -171,9 +187,9 @@ class RacePhase(Phase):
             return (
                 sum(trial.error is None and not trial.is_too_large for trial in trials) < race.plan.entrants
             )
-        if not race.is_final or self._solver is not None:
+        if not race.is_final or self._scoring.solver is not None:
             return False
-        return len(state.unfinished("search")) < state.workers and self._has_time_for_newcomer(race)
+        return len(self._contenders()) < state.workers and self._has_time_for_newcomer(race)
 
     def _has_time_for_newcomer(self, race: Race) -> bool:
         """Whether there is time to be filled, and enough of it for another trial to show something."""
@@ -203,27 +219,10 @@ class RacePhase(Phase):
             return False
         return self.budget.seconds_left_to_train < race.plan.final_seconds
 
-    def _look_for_solver(self) -> None:
-        for trial in self.state.unfinished("search"):
-            if self._results_seen.get(trial.id) != len(trial.curve):
-                self._results_seen[trial.id] = len(trial.curve)
-                if self._solver is not None or not race_results.has_solved(self.state, trial):
-                    continue
-                if race_results.has_all_episodes(self.state, trial.evaluations[-1]):
-                    self._solver = trial
-                else:
-                    self._ask_for_all_episodes(trial)
-
-    def _ask_for_all_episodes(self, trial: Trial) -> None:
-        if not trial.horizon.plays_all_episodes:
-            horizon = replace(trial.horizon, plays_all_episodes=True)
-            self.journal.record(events.HorizonChanged(trial=trial.id, horizon=horizon))
-            self._outdated_jobs |= {trial.id}.intersection(self.busy)
-
     def _choose_leaders(self, race: Race) -> None:
         n_cuts = len(race.plan.cuts)
-        self._look_for_solver()
-        if self._solver is not None:
+        self._scoring.look_for_solver()
+        if self._scoring.solver is not None:
             self._record_leaders(race, [], n_cuts)
             return
         if self._is_probing_late(race):
@@ -232,20 +231,29 @@ class RacePhase(Phase):
                     "The time budget is too short for all of search.trials, so fewer configs race."
                 )
             self._cut(race, n_cuts)
+        if self._has_recovered_trials and race.cuts_made:
+            self._cut(race, race.cuts_made)
+        self._has_recovered_trials = False
         while not (race.is_final or self._behind(race) or self._lacks_trials(race)):
             self._cut(race, race.cuts_made + 1)
         if race.is_final:
             self._record_leaders(race, self._final_leaders(race), n_cuts)
+            if self._is_near_end(race):
+                self._scoring.check_luckiest(race.leaders)
+
+    def _is_near_end(self, race: Race) -> bool:
+        """Whether the leaders have had most of their chance to beat the results of the paused trials."""
+        if self._interval is None:
+            return not self._field(race)
+        return not self._has_time_for_newcomer(race)
 
     def _cut(self, race: Race, number: int) -> None:
         """Makes the cut of this number, counted from 1. A trial that was cut earlier can pass it too."""
-        workers = self.state.workers
-        ranked = self._standings().for_cut(self._contenders())
+        places = self.state.workers
         if number < len(race.plan.cuts):
-            leaders = ranked[: max(race.plan.cuts[number - 1].keep, workers)]
-        else:
-            leaders = self._with_best_model_scored(self._field(race), ranked[:workers])
-        self._record_leaders(race, leaders, number)
+            places = max(race.plan.cuts[number - 1].keep, places)
+        ranked = self._standings().for_cut(self._contenders())
+        self._record_leaders(race, ranked[:places], number)
 
     def _record_leaders(self, race: Race, leaders: list[Trial], cuts_made: int) -> None:
         """Records the leaders if they have changed. One that has ended stays on the list, for a resume to find."""
@@ -274,37 +282,21 @@ class RacePhase(Phase):
         for trial in self._contenders():
             is_retry = trial.restarted and not trial.curve
             (leaders if trial.id in race.leaders or is_retry else waiting).append(trial)
+        standings = self._standings()
         places = state.workers
+        dropouts = sum(state.trials[trial_id].has_dropped_out for trial_id in race.leaders)
         if self._interval is None:
             # Without a time to fill, only the place of a leader that has dropped out is given to another.
-            failed = sum(state.trials[trial_id].has_dropped_out for trial_id in race.leaders)
-            places = min(len(leaders) + failed, places)
-        elif not self._has_time_for_newcomer(race):
-            return self._standings().by_outlook(leaders)[:places]
-        standings = self._standings()
-        chosen = standings.by_claim(leaders, waiting)[:places]
-        if self._interval is not None:
-            hopeful = standings.hopeful(leaders, waiting)[:places]
-            if hopeful and self._cores_of_share(standings.by_outlook(hopeful)[0], len(hopeful)):
-                chosen = hopeful
-        return self._with_best_model_scored(leaders, chosen)
-
-    def _with_best_model_scored(self, leaders: list[Trial], chosen: list[Trial]) -> list[Trial]:
-        """The chosen trials, unless a leader would leave with the best result so far on only a few episodes.
-
-        It then stays for one more evaluation, in which its best model plays all episodes.
-        """
-        state = self.state
-        leaving = [trial for trial in leaders if not any(trial is other for other in chosen)]
-        if not leaving:
-            return chosen
-        luckiest = max(
-            race_results.competitors(state) or leaving, key=lambda trial: race_results.peak(state, trial)
-        )
-        if not any(luckiest is trial for trial in leaving) or race_results.is_fully_scored(state, luckiest):
-            return chosen
-        self._ask_for_all_episodes(luckiest)
-        return [*chosen[: state.workers - 1], luckiest]
+            return standings.by_claim(leaders, waiting)[: min(len(leaders) + dropouts, places)]
+        if self._is_near_end(race):
+            # The same holds once it is too late for a waiting trial to overtake a leader.
+            has_time = self.budget.seconds_left_to_train > self._interval
+            stand_ins = standings.by_outlook(waiting)[:dropouts] if has_time else []
+            return (standings.by_outlook(leaders) + stand_ins)[:places]
+        hopeful = standings.hopeful(leaders, waiting)[:places]
+        if hopeful and self._cores_of_share(standings.by_outlook(hopeful)[0], len(hopeful)):
+            return hopeful
+        return standings.by_claim(leaders, waiting)[:places]
 
     def _standings(self) -> Standings:
         if self._interval is None:
@@ -336,24 +328,34 @@ class RacePhase(Phase):
         has_trained = any(trial.started_at > state.round.began for trial in state.trials.values())
         if state.round.reason == "time" and not has_trained:
             self.journal.warn("No trial has trained further: the time was too short, or none has steps left.")
-        winner = self._solver or race_results.best_agent(state)
+        winner = self._scoring.solver or race_results.best_agent(state)
         if winner is not None and winner is not ranking.winner(state):
             self.journal.record(events.WinnerChosen(trial=winner.id, test=0))
         reason: events.SearchEnd = "time_budget" if state.has_deadline else "trials"
         if state.round.finish is not None:
             reason = "finish"
-        self.journal.record(events.SearchEnded(reason="target" if self._solver else reason))
+        self.journal.record(events.SearchEnded(reason="target" if self._scoring.solver else reason))
         self._end_trials()
 
     def _end_trials(self) -> None:
-        """Completes the winner and the leaders, which keep their checkpoints for a resume, and prunes the others."""
+        """Completes the winner and the finalists, which keep their checkpoints for a resume, and prunes the others."""
         state = self.state
         if (winner := ranking.winner(state)) is None or state.race is None:
             return
+        kept = {winner.id, *self._finalists_at_end(state.race)}
         for trial in state.unfinished("search"):
-            is_kept = (
-                trial is winner
-                or trial.was_completed
-                or (trial.id in state.race.leaders and bool(trial.curve))
-            )
+            is_kept = trial.was_completed or (trial.id in kept and bool(trial.curve))
             self.journal.record(events.Ended(trial=trial.id, state="completed" if is_kept else "pruned"))
+
+    def _finalists_at_end(self, race: Race) -> list[str]:
+        """The ids of the leaders. If some have lent their cores, the trials that trained longest fill the places."""
+        state = self.state
+        finalists = [trial_id for trial_id in race.leaders if not state.trials[trial_id].has_dropped_out]
+        if self._scoring.solver is not None:
+            return finalists
+        others = [
+            trial for trial in state.in_phase("search") if trial.may_go_on and trial.id not in finalists
+        ]
+        others.sort(key=lambda trial: trial.seconds, reverse=True)
+        free_places = max(state.workers - len(finalists), 0)
+        return finalists + [trial.id for trial in others[:free_places]]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from tunerl.findings.chance import could_be_chance, size_of_result
 from tunerl.findings.outcomes import promise
+from tunerl.findings.race_results import competitors
 from tunerl.planning.race_plan import RacePolicy
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
@@ -29,10 +30,14 @@ def results(state: RunState, trial: Trial) -> list[float]:
 
 
 def _training_shows_score(state: RunState) -> bool:
-    """Whether a training episode's return measures what an evaluation does."""
-    env = state.experiment.first.env
+    """Whether a training episode's return measures what an evaluation does.
+
+    A callback may change the training envs. With a curriculum, the trial that advances would seem to get worse.
+    """
+    spec = state.experiment.first
+    env = spec.env
     is_same_env = not env.eval_kwargs and env.eval_wrappers is None and env.eval_vec_wrappers is None
-    return state.metric.name == "mean_reward" and is_same_env
+    return state.metric.name == "mean_reward" and is_same_env and not spec.callbacks
 
 
 def family_of(state: RunState, trial: Trial) -> str | None:
@@ -72,10 +77,10 @@ def has_stalled(state: RunState, trial: Trial, policy: RacePolicy) -> bool:
         return False
     recent = trial.evaluations[-max(policy.window, len(trial.curve) // 2) :]
     returns = [evaluation.mean_reward for evaluation in recent]
-    if could_be_chance(state, returns[-1]):
+    training_returns = [each.training_return for each in recent if each.training_return is not None]
+    if not training_returns or could_be_chance(state, returns[-1]):
         return False
-    if trained := [each.training_return for each in recent if each.training_return is not None]:
-        returns.append(state.metric.best(trained))
+    returns.append(state.metric.best(training_returns))
     size = size_of_result(state, state.metric.gain(state.metric.best(returns)))
     return max(returns) - min(returns) < policy.stall_share * size
 
@@ -171,19 +176,25 @@ class Standings:
 
     def _is_untried(self, members: list[Trial]) -> bool:
         furthest = max(members, key=lambda trial: trial.index)
-        return furthest.index < self._left_for(furthest) and not self._has_stalled(furthest)
+        if self._evaluations_left is None:
+            has_had_its_time = furthest.index >= self._left_for(furthest)
+        else:
+            has_had_its_time = furthest.seconds >= self._seconds_left
+        return not has_had_its_time and not self._has_stalled(furthest)
+
+    @property
+    def _seconds_left(self) -> float:
+        return (self._evaluations_left or 0) * (self._state.header.evaluation_interval or 0)
 
     def _finalist(self, leaders: list[Trial]) -> Trial | None:
         """The leader that is to train for a finalist's share of the budget: the most promising that still can."""
         state = self._state
-        # One that plays all episodes may have kept its place only to have its best model scored.
-        leaders = [trial for trial in leaders if not trial.horizon.plays_all_episodes]
         leaders = [trial for trial in leaders if not self._has_stalled(trial) or trial is self._front_runner]
-        seconds_left = (self._evaluations_left or 0) * (state.header.evaluation_interval or 0)
         share = self._policy.finalist_share * state.deadline
-        in_time = [trial for trial in leaders if trial.seconds + seconds_left >= share]
+        in_time = [trial for trial in leaders if trial.seconds + self._seconds_left >= share]
         finalist = max(in_time, key=self._outlook, default=None)
-        finalist = finalist or max(leaders, key=lambda trial: trial.seconds, default=None)
+        if finalist is None and all(trial.seconds < share for trial in state.in_phase("search")):
+            finalist = max(leaders, key=lambda trial: trial.seconds, default=None)
         return finalist if finalist and finalist.seconds < share < math.inf else None
 
     def _claim_of(self, leader: Trial, is_finalist: bool) -> float:
@@ -203,7 +214,7 @@ class Standings:
     @cached_property
     def _front_runner(self) -> Trial | None:
         """The trial with the highest level. Of several that nearly tie for it, the one that has trained longest."""
-        levels = [(self._level(trial), trial) for trial in self._state.in_phase("search") if trial.curve]
+        levels = [(self._level(trial), trial) for trial in competitors(self._state)]
         best = max((level for level, _ in levels), default=0)
         least = best - self._policy.stall_share * size_of_result(self._state, best)
         in_front = [trial for level, trial in levels if level >= least]

@@ -33,7 +33,7 @@ class SteeredRacePhase(RacePhase):
     def _is_open(self) -> bool:
         """Whether the race is under way, and has not solved its task."""
         state = self.state
-        return state.race is not None and state.round.search_ended_by is None and self._solver is None
+        return state.race is not None and state.round.search_ended_by is None and self._scoring.solver is None
 
     @property
     def _is_finishing(self) -> bool:
@@ -51,23 +51,23 @@ class SteeredRacePhase(RacePhase):
 
     def unwanted(self, running: list[Trial]) -> list[Trial]:
         if self._is_finishing:
-            kept = {trial.id for trial in self._to_be_scored()} - self._outdated_jobs
+            kept = {trial.id for trial in self._to_be_scored()} - self._scoring.outdated_jobs
             return [trial for trial in running if trial.id not in kept]
         guests = {trial.id for trial in self._guests()}
         others = [trial for trial in running if trial.id not in guests]
         return super().unwanted(others) or self._in_the_way_of_guests(others, guests)
 
     def pause_after(self, trial: Trial) -> int | None:
-        if self._is_finishing:
-            return trial.index + 1
-        return self._end_of_stay(trial) if self._is_guest(trial) else super().pause_after(trial)
+        if self._is_guest(trial) and not self.is_due_at_once(trial):
+            return self._end_of_stay(trial)
+        return super().pause_after(trial)
 
     def cores_for(self, trial: Trial) -> int | None:
         """A guest needs the cores that the leaders would borrow."""
         return None if self._guests() else super().cores_for(trial)
 
     def is_due_at_once(self, trial: Trial) -> bool:
-        return self._is_finishing
+        return self._is_finishing or super().is_due_at_once(trial)
 
     def advance(self) -> None:
         if self._is_finishing:
@@ -158,13 +158,13 @@ class SteeredRacePhase(RacePhase):
     def _advance_finish(self) -> None:
         race = self.state.race
         assert race is not None
-        self._outdated_jobs.intersection_update(self.busy)
+        self._scoring.outdated_jobs.intersection_update(self.busy)
         if not self._has_seen_finish:
             # A job that is under way would train on to its next evaluation, which may be minutes away.
             self._has_seen_finish = True
-            self._outdated_jobs.update(self.busy)
+            self._scoring.outdated_jobs.update(self.busy)
         for trial in self._to_be_scored():
-            self._ask_for_all_episodes(trial)
+            self._scoring.ask(trial)
         is_out_of_time = self.clock.now >= self.budget.cut_off
         if self.is_busy or (self.wanted() and not is_out_of_time):
             return
