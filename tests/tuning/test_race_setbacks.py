@@ -10,12 +10,11 @@ from tunerl.errors import RunError
 from tunerl.findings import ranking
 from tunerl.planning.race_budget import RaceBudget
 from tunerl.planning.race_plan import RACE_POLICY
-from tunerl.runs import events
 from tunerl.runs.journal import read_run
 from tunerl.tuning.job import StepResult
 from tunerl.tuning.race_standings import has_stalled
 
-CRASH = StepResult("crashed", "the simulator has lost its licence")
+CRASH = StepResult("crashed", "the simulator has lost its licence", seconds=1)
 # One worker has time for only the first few.
 BEST_EARLY = [0.1, 0.9, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8]
 
@@ -43,8 +42,9 @@ def test_after_an_outage_has_crashed_every_trial_a_resume_goes_on_from_their_che
 
     simulation = race(curve, workers=2, openers=OPENERS, path=tmp_path)
     simulation.keep_checkpoints()
-    with pytest.raises(RunError, match="lost its licence"):
-        simulation.run()
+    for command in (simulation.run, simulation.resume):
+        with pytest.raises(RunError, match="lost its licence"):
+            command()
     before = by_x(read_run(tmp_path), 0.9)
     simulation.score = race(steady).score
 
@@ -52,7 +52,7 @@ def test_after_an_outage_has_crashed_every_trial_a_resume_goes_on_from_their_che
 
     assert (before.state, after.state) == ("crashed", "completed")
     assert after.curve[: len(before.curve)] == before.curve
-    assert after.seconds > before.seconds + 270
+    assert after.seconds > before.seconds + 250
 
 
 def test_early_entrants_that_crash_alike_do_not_stop_a_race_that_has_sound_ones():
@@ -62,6 +62,17 @@ def test_early_entrants_that_crash_alike_do_not_stop_a_race_that_has_sound_ones(
     state = race(curve, workers=2, openers=OPENERS).run()
 
     assert [trial.state for trial in state.trials.values()][:4] == ["crashed"] * 4
+    assert ranking.winner(state).seconds > 300
+
+
+@pytest.mark.parametrize("workers", [2, 8])
+def test_a_part_of_the_space_that_always_crashes_does_not_stop_the_race(workers):
+    def curve(trial, seconds):
+        return CRASH if trial.id != "0000" and x_of(trial) < 0.85 else steady(trial, seconds)
+
+    state = race(curve, workers=workers, openers=OPENERS).run()
+
+    assert sum(trial.state == "crashed" for trial in state.trials.values()) > 10
     assert ranking.winner(state).seconds > 300
 
 

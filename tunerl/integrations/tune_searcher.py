@@ -37,6 +37,7 @@ class TuneSearcher(Searcher):
         self._searcher: Any = searcher
         self._ids: dict[str, str] = {}
         """The searcher's id by ours. They differ where a constraint refused its first suggestion."""
+        self._ended: set[str] = set()
         self._refused: set[str] = set()
         self._is_reproducible = True
         _refuse_unsupported(searcher)
@@ -109,8 +110,10 @@ class TuneSearcher(Searcher):
     def observe(self, event: events.Event, state: RunState) -> None:
         if not isinstance(event, events.TrialEvent) or (trial := state.trials[event.trial]).phase != "search":
             return
-        if state.is_race and state.round.reason is not None:
-            return  # it has been told of the leaders' end, and can't hear of it twice
+        if trial.id in self._ended:
+            return  # a trial of a race may go on after its end, but a searcher can't hear of two ends
+        if trial.ended:
+            self._ended.add(trial.id)
         if isinstance(event, events.TrialCreated):
             if trial.id not in self._ids and trial.origin is None and self._is_reproducible:
                 self._replay_suggestion(state, trial)

@@ -53,9 +53,9 @@ def changed_code(state: RunState, now: dict[str, str], retried: Collection[str])
     A run that tunerl 0.2 began has no checksums, so it is compared from its first resume on.
 
     :param now: The present checksums.
-    :param retried: The trials that are about to start again, and so lose their results.
+    :param retried: The trials that are about to run again. They lose their results, unless they recover in a race.
     """
-    again = {*retried, *state.to_retry}
+    again = {trial_id for trial_id in (*retried, *state.to_retry) if not state.trials[trial_id].can_recover}
     if not any(trial.curve or trial.checkpoint for trial in state.trials.values() if trial.id not in again):
         return []
     changes = []

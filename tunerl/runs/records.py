@@ -210,7 +210,7 @@ class Trial:
     deaths: int = 0
     """How often its worker has died since that checkpoint. In a race, crashes count too."""
     restarted: bool = False
-    """Whether a resume or a damaged checkpoint has made it start again, or a resume has recovered it."""
+    """Whether a resume or a damaged checkpoint has made it start again."""
     was_completed: bool = False
     """Whether it had completed in a race, before a resume gave it more time."""
     retries: int = 0
@@ -352,7 +352,7 @@ class Trial:
 
     def recovered(self) -> "Trial":
         """The same trial with its results, as it was before it crashed."""
-        return replace(self, state="pending", error=None, deaths=0, ended_at=None, restarted=True)
+        return replace(self, state="pending", error=None, deaths=0, ended_at=None)
 
     def afresh(self, is_automatic: bool) -> "Trial":
         """The same trial with no results, for a restart. A member of a population keeps only its last values."""

@@ -383,6 +383,7 @@ class RunState:
                 trial.deaths += 1
             case events.Recovered():
                 self._put(trial.recovered())
+                self.to_repeat = [trial_id for trial_id in self.to_repeat if trial_id != trial.id]
                 self.to_retry.discard(trial.id)
             case events.Restarted():
                 self._put(trial.afresh(event.is_automatic))

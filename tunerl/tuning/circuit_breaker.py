@@ -28,9 +28,21 @@ def common_failure(state: RunState, fresh: list[Trial]) -> tuple[str, list[Trial
     # A grid may try one bad value for many trials in a row, so its search trials don't count.
     telling = [t for t in fresh if t.ended and (t.source or state.settings.search.searcher.name != "grid")]
     last = sorted(telling, key=lambda trial: trial.ended_at or 0)[-_LATER_ALIKE:]
-    if _alike(last, _LATER_ALIKE) and not any(trial.restarted for trial in last):
-        return f"The last {len(last)} trials failed the same way.", last
-    return None
+    if not _alike(last, _LATER_ALIKE) or any(trial.restarted for trial in last):
+        return None
+    if state.is_race and _has_trained_since(state, last[0].ended_at or 0):
+        return None
+    return f"The last {len(last)} trials failed the same way.", last
+
+
+def _has_trained_since(state: RunState, moment: float) -> bool:
+    """Whether a trial has trained soundly since then. In a race the sound trials do not end, and only others do."""
+    for trial in state.unfinished("search"):
+        has_result = bool(trial.curve) and trial.curve[-1].elapsed > moment
+        has_kept_running = trial.state == "running" and trial.started_at < moment
+        if has_result or has_kept_running:
+            return True
+    return False
 
 
 def _alike(trials: list[Trial], count: int) -> bool:

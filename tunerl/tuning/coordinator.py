@@ -432,5 +432,7 @@ class Coordinator:
         fresh = [other for other in self._state.trials.values() if other.id not in self._ended_before]
         if failure := common_failure(self._state, fresh):
             summary, trials = failure
-            self.journal.record(events.GaveUp(trials=[victim.id for victim in trials]))
+            # A race's leaders fail first, so they may not be among the latest failures.
+            victims = [*trials, *(other for other in fresh if other.can_recover)]
+            self.journal.record(events.GaveUp(trials=list(dict.fromkeys(victim.id for victim in victims))))
             raise RunError(f"{summary} {first_failure(self._storage, trials)}")

@@ -92,11 +92,8 @@ class RacePhase(Phase):
         ahead = [trial for trial in training if self._is_ready_for_cut(race, trial)]
         return ahead[:1]
 
-    def is_due_at_once(self, trial: Trial) -> bool:
-        return trial.horizon.plays_all_episodes
-
     def pause_after(self, trial: Trial) -> int | None:
-        if self.is_due_at_once(trial):
+        if trial.horizon.plays_all_episodes:
             return trial.index + 1
         race = self.state.race
         if race is None or race.is_final:

@@ -13,7 +13,7 @@ class FullScoring:
     """Keeps luck from deciding a race, in which most evaluations play only a few episodes.
 
     Say that a trial scores 500 three times on two episodes. Before that counts as solving the task, the trial is asked
-    to play all ten. It does so at once, ahead of any training, and then goes back to two.
+    to play all ten. It gets a worker ahead of all others for that one evaluation, and then goes back to two.
 
     :param busy: The ids of the trials that have a worker.
     """

@@ -58,16 +58,16 @@ class SteeredRacePhase(RacePhase):
         return super().unwanted(others) or self._in_the_way_of_guests(others, guests)
 
     def pause_after(self, trial: Trial) -> int | None:
-        if self._is_guest(trial) and not self.is_due_at_once(trial):
-            return self._end_of_stay(trial)
-        return super().pause_after(trial)
+        if self._is_finishing:
+            return trial.index + 1
+        return self._end_of_stay(trial) if self._is_guest(trial) else super().pause_after(trial)
 
     def cores_for(self, trial: Trial) -> int | None:
         """A guest needs the cores that the leaders would borrow."""
         return None if self._guests() else super().cores_for(trial)
 
     def is_due_at_once(self, trial: Trial) -> bool:
-        return self._is_finishing or super().is_due_at_once(trial)
+        return self._is_finishing
 
     def advance(self) -> None:
         if self._is_finishing:
