@@ -159,6 +159,18 @@ def test_a_trial_that_stalls_above_all_others_still_wins():
     assert ranking.winner(state).seconds > 300
 
 
+def test_the_best_of_several_trials_on_a_plateau_trains_on_though_another_has_trained_longer():
+    def curve(trial, seconds):
+        if x_of(trial) == 0.9:
+            return 328 + math.log1p(seconds) / 2
+        return min(7 * seconds, 323) if x_of(trial) == 0.8 else x_of(trial) * seconds / 2
+
+    state = race(curve, workers=2, openers=OPENERS).run()
+
+    assert winners_x(state) == 0.9
+    assert ranking.winner(state).seconds > 300
+
+
 @pytest.mark.parametrize("workers", [2, 8])
 def test_a_leader_that_nobody_can_catch_gets_the_cores_of_the_others(workers):
     simulation = with_env_share(0.9, far_ahead, workers)

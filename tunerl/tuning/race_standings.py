@@ -3,7 +3,7 @@
 import math
 from functools import cached_property
 
-from tunerl.findings.chance import could_be_chance, size_of_result
+from tunerl.findings.chance import TIE, could_be_chance, size_of_result
 from tunerl.findings.outcomes import promise
 from tunerl.findings.race_results import competitors
 from tunerl.planning.race_plan import RacePolicy
@@ -213,10 +213,10 @@ class Standings:
 
     @cached_property
     def _front_runner(self) -> Trial | None:
-        """The trial with the highest level. Of several that nearly tie for it, the one that has trained longest."""
+        """The trial with the highest level. As for the winner, a tie goes to the one that has trained longest."""
         levels = [(self._level(trial), trial) for trial in competitors(self._state)]
         best = max((level for level, _ in levels), default=0)
-        least = best - self._policy.stall_share * size_of_result(self._state, best)
+        least = best - TIE * size_of_result(self._state, best)
         in_front = [trial for level, trial in levels if level >= least]
         return max(in_front, key=lambda trial: trial.seconds, default=None)
 
