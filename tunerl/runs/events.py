@@ -214,11 +214,11 @@ class Paused(TrialEvent, kind="paused"):
 
 @dataclass(frozen=True, kw_only=True)
 class Died(TrialEvent, kind="died"):
-    """Its worker died, and the trial will be tried again."""
+    """Its worker died, or its training raised an exception in a race. The trial will be tried again."""
 
     error: str
     is_crash: bool = False
-    """Whether the training raised an exception, which a race treats like a death."""
+    """Whether it was an exception."""
 
 
 @dataclass(frozen=True, kw_only=True)

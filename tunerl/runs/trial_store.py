@@ -267,9 +267,8 @@ class TrialStore:
             for name in (NORMALIZER_FILE, MODEL_FILE):
                 if (checkpoint.best(seed) / name).is_file():
                     kept.mkdir(parents=True, exist_ok=True)
-                    move = (
-                        Path.replace if name == MODEL_FILE and not trial.keeps_checkpoint else shutil.copyfile
-                    )
+                    can_move = name == MODEL_FILE and not trial.keeps_checkpoint
+                    move = Path.replace if can_move else shutil.copyfile
                     move(checkpoint.best(seed) / name, kept / name)
 
     def forget_results(self) -> None:

@@ -412,7 +412,10 @@ class Coordinator:
             )
 
     def _survives_crash(self, trial: Trial) -> bool:
-        """Whether the trial goes on after an exception. A race rests on a few trials, which must outlast one."""
+        """Whether the trial goes on from its checkpoint after an exception.
+
+        A race puts its time into a few long trainings, so a rare fault of the env must not end one.
+        """
         return trial.horizon.may_grow and trial.saved_steps > 0 and trial.deaths < RETRIES
 
     def _gets_second_try(self, trial: Trial) -> bool:

@@ -43,7 +43,7 @@ class RacePhase(Phase):
         self._interval = self.state.header.evaluation_interval
         self._events_seen = -1
         self._scoring = FullScoring(self.journal, self.busy)
-        # While these were out, weaker trials took their places.
+        # Weaker trials took the places of the crashed ones, so the leaders are chosen anew when those come back.
         self._has_recovered_trials = any(self.state.trials[name].can_recover for name in self.state.to_retry)
         # To go on, these would have to start again, and would lose the agents that they have.
         completed = [trial for trial in self.state.in_phase("search") if trial.state == "completed"]

@@ -1,4 +1,4 @@
-"""Has a trial of a race play all its evaluation episodes, where a decision rests on its score."""
+"""Scores a trial of a race on all evaluation episodes, when a decision rests on its score."""
 
 from collections.abc import Collection
 from dataclasses import replace

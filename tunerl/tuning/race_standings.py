@@ -213,7 +213,7 @@ class Standings:
 
     @cached_property
     def _front_runner(self) -> Trial | None:
-        """The trial with the highest level. As for the winner, a tie goes to the one that has trained longest."""
+        """The trial with the highest level. Of trials that tie, it is the one that has trained longest."""
         levels = [(self._level(trial), trial) for trial in competitors(self._state)]
         best = max((level for level, _ in levels), default=0)
         least = best - TIE * size_of_result(self._state, best)
