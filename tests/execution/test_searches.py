@@ -14,7 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 import tunerl
 from tunerl.execution import dispatcher, tune_loop
 from tunerl.runs.journal import JournalFile
-from tunerl.tuning import coordinator
+from tunerl.tuning import failures
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -132,7 +132,7 @@ def test_tune_keeps_no_record_of_the_jobs_that_are_over(tmp_path, monkeypatch):
 
 
 def test_each_way_to_lose_a_worker_has_its_own_outcome(tmp_path, monkeypatch):
-    monkeypatch.setattr(coordinator, "RETRIES", 1)
+    monkeypatch.setattr(failures, "RETRIES", 1)
     faults = ["none", "also none", "raise", "hang", "terminated_once", "die", "hang_natively"]
     kwargs = {"fault": {"choice": faults}, "marker": str(tmp_path / "died")}
     search = {"searcher": "grid", "trial_timeout": 3, "scheduler": "none"}
@@ -263,7 +263,7 @@ def test_a_worker_that_ends_itself_on_a_disk_of_its_own_leaves_its_stack_and_out
         callbacks=["toy_envs.Clock"],
         resources={"max_concurrent": 2},
     )
-    monkeypatch.setattr(coordinator, "RETRIES", 0)
+    monkeypatch.setattr(failures, "RETRIES", 0)
 
     run = tunerl.search(spec, tmp_path / "run")
 

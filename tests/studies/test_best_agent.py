@@ -9,6 +9,7 @@ from driving import SUPPORT, tiny
 import tunerl
 from tunerl.api.preparing import load_space, prepare
 from tunerl.errors import InputError
+from tunerl.preparation.code_changes import changed_code
 from tunerl.runs.journal import read_run
 from tunerl.spec.model import UNLIMITED_STEPS
 
@@ -92,6 +93,26 @@ def test_a_trial_of_a_race_goes_on_from_its_checkpoint_after_an_exception(tmp_pa
     (trial,) = read_run(run.path).trials.values()
     assert (trial.state, [point.timesteps for point in trial.curve]) == ("completed", [16, 32, 48, 64])
     assert "the arm is stuck" in (run.path / "trials" / trial.id / "error.txt").read_text()
+
+
+def test_a_trial_that_an_outage_has_ended_trains_on_after_a_retry(tmp_path, in_process):
+    fault = {"fault": "raises_until_mended", "after": 40, "marker": str(tmp_path / "mended")}
+    keys = {"callbacks": ["toy_envs.Clock"], "hyperparams": {"gamma": {"uniform": [0.9, 0.99]}}}
+    space = tiny("Faulty", fault, search={"goal": "agent", "trials": 1, "time_budget": 600}, **keys)
+    run = tunerl.search(space, tmp_path / "run")
+    state = read_run(run.path)
+    (before,) = state.trials.values()
+    edited = state.commands[-1].checksums | {"toy_envs.Clock": "edited"}
+    (tmp_path / "mended").touch()
+
+    tunerl.resume(run, retry_failed=True)
+
+    (after,) = read_run(run.path).trials.values()
+    assert (before.state, after.state) == ("crashed", "completed")
+    assert after.curve[: len(before.curve)] == before.curve
+    assert (before.timesteps, after.timesteps, run.best.agent.timesteps) == (32, 64, 64)
+    # Its earlier training still counts, so an edit of the callback would have been refused.
+    assert "toy_envs.Clock" in changed_code(state, edited, [before.id])[0]
 
 
 def test_the_agents_score_is_in_the_searchs_metric_with_either_goal(tmp_path, in_process):

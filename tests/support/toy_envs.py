@@ -152,6 +152,11 @@ class Faulty(Toy):
         if self.fault == "raises_once" and not Path(self.marker).exists():
             Path(self.marker).touch()
             raise ValueError("the arm is stuck")
+        if self.fault == "raises_until_mended" and not Path(self.marker).exists():
+            # The checks and the export play the env too, outside any trial.
+            trial = sys.modules["tunerl"].current_trial()
+            if trial is not None and trial.id:
+                raise ValueError("the licence server is down")
         if self.fault == "nan_weights":
             with torch.no_grad():
                 for parameter in in_training["model"].policy.parameters():

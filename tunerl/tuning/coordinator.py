@@ -19,10 +19,10 @@ from tunerl.runs.state import RunState
 from tunerl.space.space import Params
 from tunerl.spec.methods import Population
 from tunerl.tuning import steering
-from tunerl.tuning.circuit_breaker import common_failure, first_failure
 from tunerl.tuning.conclusion import warn_of_ties
 from tunerl.tuning.confirmation import ConfirmPhase
 from tunerl.tuning.executor import Demand, Executor
+from tunerl.tuning.failures import Failures
 from tunerl.tuning.final_test import TestPhase
 from tunerl.tuning.job import Job, StepResult
 from tunerl.tuning.phase import NewTrial, Phase, RunContext
@@ -34,7 +34,6 @@ from tunerl.tuning.seeds_phase import SeedsPhase
 from tunerl.tuning.solved_test import SolvedTestPhase
 from tunerl.tuning.steered_race import SteeredRacePhase
 
-RETRIES = 2
 PHASES_AFTER_SEARCH: Sequence[type[Phase]] = (ConfirmPhase, TestPhase)
 
 
@@ -78,8 +77,8 @@ class Coordinator:
         self._jobs_since_reopening: int | None = None
         self._phases = self._make_phases(later_phases)
         self.budget.later_share = sum(phase.share_of_budget for phase in self._phases.values())
-        self._restart_what_must()
-        self._ended_before = {trial.id for trial in self._state.trials.values() if trial.ended}
+        self._failures = Failures(journal, storage)
+        self._failures.begin_command()
         self._catch_up([methods.searcher, *self._schedulers])
         if methods.searcher.warning:
             journal.warn(methods.searcher.warning)
@@ -101,19 +100,6 @@ class Coordinator:
         if isinstance(options, Population):
             search = PopulationPhase(context, is_called_off, options)
         return {phase.name: phase for phase in (search, *(kind(context) for kind in later_phases))}
-
-    def _restart_what_must(self) -> None:
-        for trial in list(self._state.trials.values()):
-            if trial.id in self._state.to_retry:
-                self._retry(trial)
-            elif not trial.ended:
-                self._restart_if_damaged(trial)
-
-    def _retry(self, trial: Trial) -> None:
-        if trial.can_recover and not self._storage.is_damaged(trial):
-            self.journal.record(events.Recovered(trial=trial.id))
-        else:
-            self.journal.record(events.Restarted(trial=trial.id))
 
     def _catch_up(self, methods: Sequence[Searcher | Scheduler]) -> None:
         for method in methods:
@@ -271,7 +257,7 @@ class Coordinator:
         return state.trials[trial_id]
 
     def _make_job(self, phase: Phase, trial: Trial) -> Job:
-        if self._restart_if_damaged(trial):
+        if self._failures.restart_if_damaged(trial):
             trial = self._state.trials[trial.id]
             self._schedulers = self._methods.new_schedulers()
             self._catch_up(self._schedulers)
@@ -310,12 +296,6 @@ class Coordinator:
         )
         return time.time() + seconds
 
-    def _restart_if_damaged(self, trial: Trial) -> bool:
-        if is_damaged := self._storage.is_damaged(trial):
-            self.journal.warn(f"The checkpoint of trial {trial.id} is damaged, so that trial starts again.")
-            self.journal.record(events.Restarted(trial=trial.id))
-        return is_damaged
-
     def started(self, trial_id: str) -> None:
         self.journal.record(events.Started(trial=trial_id))
 
@@ -341,15 +321,11 @@ class Coordinator:
             case "blocked":
                 raise RunError(result.error)
             case "died" | "hung" | "out_of_memory":
-                self._lose_worker(trial, result)
-            case "crashed" if self._survives_crash(trial):
-                self.journal.record(events.Died(trial=trial_id, error=result.error or "", is_crash=True))
-                self.journal.warn(
-                    f"Trial {trial_id} crashed, and went on from its checkpoint. The details are in "
-                    f"trials/{trial_id}/error.txt, in the run folder."
-                )
+                self._failures.lose_worker(trial, result)
+            case "crashed":
+                self._failures.crash(trial, result.error)
             case failure:
-                self._fail(trial, failure, result.error)
+                self._failures.fail(trial, failure, result.error)
         return trial.state == "running"
 
     def _record_checkpoint(self, trial: Trial, result: StepResult) -> None:
@@ -398,44 +374,3 @@ class Coordinator:
         if "pruned" in decisions and not outcomes.leads_within_limits(self._state, trial):
             return "pruned"
         return "pending" if trial.index == self._running[trial.id].pause_after else "running"
-
-    def _lose_worker(self, trial: Trial, result: StepResult) -> None:
-        if result.outcome == "hung" and trial.deaths:
-            self._fail(trial, "timed_out", None)
-        elif trial.deaths < RETRIES:
-            self.journal.record(events.Died(trial=trial.id, error=result.error or ""))
-        elif result.outcome == "out_of_memory":
-            self._fail(trial, "crashed", result.error)
-        else:
-            self._fail(
-                trial, "crashed", f"its worker process died {RETRIES + 1} times in a row: {result.error}"
-            )
-
-    def _survives_crash(self, trial: Trial) -> bool:
-        """Whether the trial goes on from its checkpoint after an exception.
-
-        A race puts its time into a few long trainings, so a rare fault of the env must not end one.
-        """
-        return trial.horizon.may_grow and trial.saved_steps > 0 and trial.deaths < RETRIES
-
-    def _gets_second_try(self, trial: Trial) -> bool:
-        """Whether a failed trial starts again at once. A result rests on each fresh seed, but on no search trial."""
-        if self._state.has_timed_trainings:
-            return False  # the other seeds have all of the time
-        is_fresh_seed = trial.source is not None or self._state.experiment.kind == "seeds"
-        return is_fresh_seed and trial.is_lost and not trial.retries
-
-    def _fail(self, trial: Trial, state: TrialState, error: str | None) -> None:
-        if state == "timed_out":
-            error = f"no end after search.trial_timeout ({self._state.settings.search.trial_timeout:g} s)"
-        self.journal.record(events.Ended(trial=trial.id, state=state, error=error))
-        if self._gets_second_try(trial):
-            self.journal.record(events.Restarted(trial=trial.id, is_automatic=True))
-            return
-        fresh = [other for other in self._state.trials.values() if other.id not in self._ended_before]
-        if failure := common_failure(self._state, fresh):
-            summary, trials = failure
-            # A race's leaders fail first, so they may not be among the latest failures.
-            victims = [*trials, *(other for other in fresh if other.can_recover)]
-            self.journal.record(events.GaveUp(trials=list(dict.fromkeys(victim.id for victim in victims))))
-            raise RunError(f"{summary} {first_failure(self._storage, trials)}")
