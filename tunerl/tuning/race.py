@@ -74,7 +74,7 @@ class RacePhase(Phase):
         being_scored = {trial.id for trial in self._scoring.asked}
         training = [trial for trial in running if trial.id not in being_scored]
         dropped = [trial for trial in training if race.cuts_made and trial.id not in race.leaders]
-        outdated = [trial for trial in running if trial.id in self._scoring.outdated_jobs]
+        outdated = [trial for trial in running if self._scoring.has_outdated_job(trial)]
         return dropped or outdated or self._in_the_way(race, training)
 
     def _in_the_way(self, race: Race, training: list[Trial]) -> list[Trial]:
@@ -135,7 +135,7 @@ class RacePhase(Phase):
             self.journal.record(self.budget.plan_race())
         if (race := state.race) is None:
             return
-        self._scoring.outdated_jobs.intersection_update(self.busy)
+        self._scoring.forget_ended_jobs()
         if self._damaged and self._events_seen < 0:
             trials = ", ".join(self._damaged)
             self.journal.warn(

@@ -23,8 +23,7 @@ class FullScoring:
         self._state = journal.state
         self._busy = busy
         self._results_seen: dict[str, int] = {}
-        self.outdated_jobs: set[str] = set()
-        """The trials whose horizon has changed while they run. They pause, and go on with the new one."""
+        self._outdated_jobs: set[str] = set()
         self.solver: Trial | None = None
         """The first trial that has solved the task."""
 
@@ -49,7 +48,17 @@ class FullScoring:
         horizon = replace(trial.horizon, plays_all_episodes=plays_all)
         self._journal.record(events.HorizonChanged(trial=trial.id, horizon=horizon))
         if trial.id in self._busy:
-            self.outdated_jobs.add(trial.id)
+            self._outdated_jobs.add(trial.id)
+
+    def has_outdated_job(self, trial: Trial) -> bool:
+        """Whether the trial's horizon has changed while it runs. It must then pause, and go on with the new one."""
+        return trial.id in self._outdated_jobs
+
+    def outdate_running_jobs(self) -> None:
+        self._outdated_jobs.update(self._busy)
+
+    def forget_ended_jobs(self) -> None:
+        self._outdated_jobs.intersection_update(self._busy)
 
     def look_for_solver(self) -> None:
         """Sets `solver` if a new result has solved the task on all episodes, and asks for them if it had fewer."""

@@ -51,7 +51,7 @@ class SteeredRacePhase(RacePhase):
 
     def unwanted(self, running: list[Trial]) -> list[Trial]:
         if self._is_finishing:
-            kept = {trial.id for trial in self._to_be_scored()} - self._scoring.outdated_jobs
+            kept = {trial.id for trial in self._to_be_scored() if not self._scoring.has_outdated_job(trial)}
             return [trial for trial in running if trial.id not in kept]
         guests = {trial.id for trial in self._guests()}
         others = [trial for trial in running if trial.id not in guests]
@@ -100,9 +100,8 @@ class SteeredRacePhase(RacePhase):
         if cuts_missed < len(cuts):
             return cuts[cuts_missed].after
         if self._interval is None:
-            return (
-                trial.n_evaluations
-            )  # there is no time to keep, and the leaders may end before it is judged
+            # There is no time to keep, and the leaders may end before it is judged.
+            return trial.n_evaluations
         return max(cuts[-1].after, self._policy.window)
 
     def _horizon_of_guest(self, added: NewTrial) -> Horizon:
@@ -158,11 +157,11 @@ class SteeredRacePhase(RacePhase):
     def _advance_finish(self) -> None:
         race = self.state.race
         assert race is not None
-        self._scoring.outdated_jobs.intersection_update(self.busy)
+        self._scoring.forget_ended_jobs()
         if not self._has_seen_finish:
             # A job that is under way would train on to its next evaluation, which may be minutes away.
             self._has_seen_finish = True
-            self._scoring.outdated_jobs.update(self.busy)
+            self._scoring.outdate_running_jobs()
         for trial in self._to_be_scored():
             self._scoring.ask(trial)
         is_out_of_time = self.clock.now >= self.budget.cut_off
