@@ -87,7 +87,7 @@ def test_init_from_takes_the_normalisation_of_its_model(searched, source, tmp_pa
         env_keys.get("fold_normalize"),
     )
     with closing(training_of(load_spec(spec.to_data()), tmp_path)) as training:
-        score = training._evaluator.score(training._runner, 2, 5).summary()["mean_reward"]
+        score = training._evaluator.score(training.current.runner(), 2, 5).summary()["mean_reward"]
         assert abs(training.model.env.reset()).max() < 5
     assert score == pytest.approx(score_of_agent(run.path / source, 5), rel=1e-4)
 

@@ -52,7 +52,7 @@ def test_a_folded_model_acts_on_raw_observations_as_the_trained_one_did(tmp_path
     loaded = load_spec(space)
     with closing(training_of(loaded, tmp_path)) as training:
         advance([training], 4)
-        trained, deployed, config = training._snapshot(), training.best, training.config
+        trained, deployed, config = training.current.snapshot(), training.best, training.config
     runner = trained.runner(config)
     statistics = runner.normalizer.obs_rms
     noise = np.random.default_rng(0).normal(size=(200, len(statistics.mean)))
@@ -75,7 +75,7 @@ def test_a_folded_export_scores_as_recorded_and_can_be_trained_on(tmp_path, norm
     loaded = load_spec(more)
 
     with closing(training_of(loaded, tmp_path)) as training:
-        score = training._evaluator.score(training._runner, 2, first["metrics"]["seed"])
+        score = training._evaluator.score(training.current.runner(), 2, first["metrics"]["seed"])
 
     assert "vecnormalize" not in (tmp_path / "first" / "README.md").read_text()
     assert tunerl.evaluate(tmp_path / "first")["returns"] == pytest.approx(first["metrics"]["returns"])

@@ -135,12 +135,12 @@ def test_an_input_is_used_once_it_varies_and_a_resume_remembers_that(begin, tmp_
         for index, level in ((1, 2), (2, 3)):
             training._envs.envs[0].unwrapped.level = level
             advance([training], index)
-            ignored.append(training._deployed().attributes.get("ignored_inputs"))
+            ignored.append(training.current.deployed().attributes.get("ignored_inputs"))
         saved = saved_training(training, tmp_path / "checkpoint")
     with begin(spec, saved=saved) as training:
         advance([training], 3)
-        ignored.append(training._deployed().attributes.get("ignored_inputs"))
-        normalizer = training._runner.normalizer
+        ignored.append(training.current.deployed().attributes.get("ignored_inputs"))
+        normalizer = training.current.runner().normalizer
 
     assert ignored == [["observation[1]"], None, None]
     assert normalizer is None or normalizer.obs_rms.var.max() < 10
@@ -173,6 +173,22 @@ def test_a_nearly_constant_input_is_ignored_unless_the_policy_uses_it(begin, alg
     assert score > 4.4
 
 
+def test_a_resumed_model_that_is_evaluated_at_once_ignores_noise_too(begin, tmp_path):
+    spec = sign("ppo", FOLDED, steps=8192, continuous=False, noise=1e-5)
+    spec["hyperparams"] = {"learning_rate": 0.005, "gamma": 0.5, "n_steps": 256, "n_epochs": 4}
+    spec["hyperparams"] |= {"policy_kwargs": {"net_arch": [8]}}
+    with begin(spec) as training:
+        advance([training], 1)
+        saved = saved_training(training, tmp_path / "checkpoint")
+
+    with begin(spec, saved=saved) as training:
+        [(evaluation, _)] = advance([training], 2, until=0)
+        deployed = training.current.deployed()
+
+    assert evaluation.timesteps < 8192
+    assert deployed.attributes.get("ignored_inputs") == ["observation[1]"]
+
+
 @pytest.mark.parametrize(
     ("env_keys", "kwargs"),
     [(FOLDED, {}), (BESIDE, {}), ({}, {}), (BESIDE, {"jump": 0.01}), (BESIDE, {"jump": 0.01, "noise": 1e-6})],
@@ -180,7 +196,7 @@ def test_a_nearly_constant_input_is_ignored_unless_the_policy_uses_it(begin, alg
 def test_an_input_that_marks_a_rare_event_is_kept(begin, tmp_path, env_keys, kwargs):
     with begin(sign(env_keys=env_keys, steps=256, blip=100, **kwargs)) as training:
         advance([training], 2)
-        deployed = training._deployed()
+        deployed = training.current.deployed()
     deployed.write(tmp_path / "model")
 
     assert "ignored_inputs" not in deployed.attributes

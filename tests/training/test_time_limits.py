@@ -9,7 +9,7 @@ from stable_baselines3 import PPO
 
 from tunerl.runs.records import Horizon
 from tunerl.spacefile.loading import load_spec
-from tunerl.training import loop, time_limit
+from tunerl.training import evaluation_series, loop, time_limit
 from tunerl.training.lockstep import advance
 from tunerl.training.time_limit import TimeLimit
 
@@ -28,8 +28,8 @@ def a_second_for_each_step(monkeypatch):
         return 1.0
 
     monkeypatch.setattr(toy_envs.Toy, "reward", reward)
-    monkeypatch.setattr(time_limit, "time", clock)
-    monkeypatch.setattr(loop, "time", clock)
+    for module in (time_limit, loop, evaluation_series):
+        monkeypatch.setattr(module, "time", clock)
 
 
 def load(steps=10**9, episodes=1, **keys):

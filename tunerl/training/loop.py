@@ -24,13 +24,15 @@ from tunerl.training.callback_state import CallbackKeeper
 from tunerl.training.callbacks import make_callbacks, with_members
 from tunerl.training.context import TrialContext, within
 from tunerl.training.continuing import begin_new_episodes, resume_model
+from tunerl.training.current_model import CurrentModel
 from tunerl.training.description import Description
 from tunerl.training.env_faults import naming_env_faults
 from tunerl.training.evaluation import Evaluator, Score
+from tunerl.training.evaluation_series import EvaluationSeries
 from tunerl.training.isolation import Generators
 from tunerl.training.logs import Logs, read_history
 from tunerl.training.model_size import count_acting_weights
-from tunerl.training.models import Blueprint, gradient_steps, has_finite_weights, weights
+from tunerl.training.models import Blueprint, has_finite_weights, weights
 from tunerl.training.pausing import PausableLearning
 from tunerl.training.policy_runner import PolicyRunner
 from tunerl.training.reset_steps import ResetStepRemover
@@ -87,10 +89,8 @@ class Training:
         self.progress = replace(saved.progress) if saved else Progress()
         self.stopwatch = Stopwatch(self.progress.seconds)
         """All the time that the training has taken, which is what its time limit goes by."""
-        self._best = saved.best.exported(config) if saved and saved.progress.index else None
+        best = saved.best.exported(config) if saved and saved.progress.index else None
         self._envs_are_closed = False
-        self._current: Snapshot | None = None
-        self._score: Score | None = None
         earlier = read_history(history_file, self.progress.index) if saved and history_file else []
         earlier = saved.history if saved and saved.history else earlier
         with ExitStack() as resources, self._active(), self.stopwatch.running():
@@ -107,9 +107,10 @@ class Training:
             self._open(resources, saved)
             self.acting_weights = count_acting_weights(self.model, config.eval.deterministic)
             self._resources = resources.pop_all()
-        self._contest = BestModelContest(
+        contest = BestModelContest(
             config, self.progress, self._play, keeps_last, tie_margin, self.acting_weights, keeps_last_miss
         )
+        self._evaluations = EvaluationSeries(self.current, contest, best)
 
     @contextmanager
     def _active(self) -> Iterator[None]:
@@ -146,8 +147,9 @@ class Training:
         if self._time_limit is not None:
             follow_progress(self.model, self._share_done)
         Description.of(PolicyRunner.in_training(self.model), config.eval.deterministic).attach_to(self.model)
-        self._steady = SteadyInputs(self.model, wrapped, config, start.attributes if start else None)
-        resources.callback(self._steady.close)
+        steady = SteadyInputs(self.model, wrapped, config, start.attributes if start else None)
+        resources.callback(steady.close)
+        self.current = CurrentModel(self.model, config, steady)
         self._thread_user: SecondThreadUser | None = None
         if cores > 1 and can_use_second_thread(self.model):
             self._thread_user = SecondThreadUser(resources.enter_context(closing(SecondThread())))
@@ -202,7 +204,7 @@ class Training:
     @property
     def best(self) -> Snapshot:
         """The model of the best evaluation so far, in the form that people load."""
-        return self._best or self._deployed()
+        return self._evaluations.best or self.current.deployed()
 
     def train_to_evaluation(self, index: int, until: float, should_pause: Callable[[], bool]) -> bool:
         """Trains until evaluation `index` is due, or until the Unix time `until`. Returns False if it paused first."""
@@ -220,8 +222,9 @@ class Training:
             return self.stopwatch.seconds >= due or time.time() >= until
 
         mark = self.config.mark(index)
-        # However late it is, there is no model to evaluate before the first update.
-        if not (is_late() and self.model.num_timesteps):
+        # However late it is, one update comes first. A new model has learnt nothing before it, and a resumed one has
+        # neither started its callbacks nor seen the observations that show which inputs are only noise.
+        if not (is_late() and self._started):
             self.train_to(mark, lambda: is_late() or should_pause())
         is_due = self.model.num_timesteps >= mark or self.finished or is_late()
         if is_due:
@@ -243,8 +246,8 @@ class Training:
 
     def _train_stretch(self, mark: int, should_stop: Callable[[], bool]) -> None:
         """Trains as `train_to` does, but no further than the next model that `log.checkpoint_every` asks for."""
-        self._current = None
-        self._score = None
+        self.current.forget_snapshot()
+        self._evaluations.forget_score()
         started = time.perf_counter()
         with naming_env_faults(self._envs, self.model):
             try:
@@ -317,59 +320,23 @@ class Training:
             steps = self.model.num_timesteps
             digits = len(str(self.config.total_timesteps))
             folder = self._context.folder / "checkpoints" / f"{steps:0{digits}}"
-            self._keep_model(folder, self._deployed(), steps)
+            self._keep_model(folder, self.current.deployed(), steps)
 
     def evaluate(self, index: int) -> tuple[Evaluation, float]:
-        """Runs and logs evaluation `index`, and returns it with its score.
-
-        If one rollout passes several evaluation steps, the episodes are played only once.
-        """
+        """Runs and logs evaluation `index`, and returns it with its value in the config's metric."""
         with self.stopwatch.running():
-            result = self._evaluate(index)
-        self.progress.last_evaluation_ended = self.stopwatch.seconds
-        return result
-
-    def _evaluate(self, index: int) -> tuple[Evaluation, float]:
-        progress = self.progress
-        config = self.config
-        started = time.perf_counter()
-        is_best = False
-        if self._score is None or len(self._score.episodes) < config.episodes_at(index):
             self._make_room_for_evaluation()
-            self._score, is_best = self._contest.enter(self._runner, index, self._best)
-            progress.last_evaluation_seconds = time.perf_counter() - started
-        value = self._score.value(config.metric)
-        progress.eval_seconds += time.perf_counter() - started
-        steps = int(self.model.num_timesteps)
-        if is_best:
-            self._best = self._deployed()
-            progress.best_timesteps = steps
-            progress.best_episode_seconds = progress.episode_seconds
-        evaluation = Evaluation(
-            index=index,
-            seed=self.seed,
-            timesteps=steps,
-            gradient_steps=int(gradient_steps(self.model)),
-            train_seconds=round(progress.train_seconds, 4),
-            eval_seconds=round(progress.eval_seconds, 4),
-            steps_per_second=round(steps / progress.train_seconds, 1),
-            episodes=len(self._score.episodes),
-            training_return=self.logs.training_return,
-            best_value=progress.best_value,
-            best_timesteps=progress.best_timesteps,
-            best_excess=progress.best_excess,
-            best_tiebreak=progress.best_tiebreak,
-            weights=self.acting_weights,
-            **self._score.summary(),
-        )
-        self._call_hooks(["on_evaluation", *(["on_new_best"] if is_best else [])], evaluation)
-        if progress.best_mean_reward is None or evaluation.mean_reward > progress.best_mean_reward:
-            progress.best_mean_reward = evaluation.mean_reward
-        progress.index = index
-        if index == config.n_evaluations:
-            self._end_learning()  # here and not in `close`, so that an error in a callback fails the trial
-        self.logs.add_evaluation(evaluation, self._score)
-        return evaluation, value
+            scored = self._evaluations.evaluate(index, self.logs.training_return)
+            value = scored.score.value(self.config.metric)
+            self._call_hook("on_evaluation", scored.evaluation)
+            if scored.is_best:
+                self._call_hook("on_new_best", scored.evaluation)
+            self.progress.index = index
+            if index == self.config.n_evaluations:
+                self._end_learning()  # here and not in `close`, so that an error in a callback fails the trial
+            self.logs.add_evaluation(scored.evaluation, scored.score)
+        self.progress.last_evaluation_ended = self.stopwatch.seconds
+        return scored.evaluation, value
 
     def _play(self, runner: PolicyRunner, episodes: int) -> Score:
         started = time.perf_counter()
@@ -380,31 +347,17 @@ class Training:
         self.progress.episode_seconds = (time.perf_counter() - started) / episodes
         return score
 
-    def _call_hooks(self, names: list[str], evaluation: Evaluation) -> None:
-        callbacks = with_members(self._callbacks)
-        hooks = [getattr(each, name) for name in names for each in callbacks if hasattr(each, name)]
+    def _call_hook(self, name: str, evaluation: Evaluation) -> None:
+        hooks = [getattr(each, name) for each in with_members(self._callbacks) if hasattr(each, name)]
         if hooks and self._learning.is_open:
             with self._active():
                 for hook in hooks:
                     hook(evaluation)
 
-    def _snapshot(self) -> Snapshot:
-        if self._current is None:
-            self._steady.note_in_model()
-            self._current = Snapshot.of(self.model)
-        return self._current
-
-    @property
-    def _runner(self) -> PolicyRunner:
-        return self._steady.runner()
-
-    def _deployed(self) -> Snapshot:
-        return self._snapshot().deployed(self.config, self._runner)
-
     def save(self, checkpoint: Checkpoint) -> None:
         """Writes the current model and the progress to a checkpoint, but not the best model or the replay buffer."""
         with self.stopwatch.running():
-            self._snapshot().write(checkpoint.current(self.seed))
+            self.current.snapshot().write(checkpoint.current(self.seed))
             if self._keeper is not None and (callbacks := self._keeper.to_bytes()):
                 checkpoint.callbacks(self.seed).write_bytes(callbacks)
         self.progress.seconds = self.stopwatch.seconds
