@@ -8,9 +8,11 @@ from racing import EPISODES, OPENERS, by_x, far_ahead, race, steady, winners_x, 
 
 from tunerl.errors import RunError
 from tunerl.findings import ranking
+from tunerl.findings.race_results import has_solved
 from tunerl.planning.race_budget import RaceBudget
 from tunerl.planning.race_plan import RACE_POLICY
 from tunerl.runs.journal import read_run
+from tunerl.runs.tasks import Task
 from tunerl.tuning.job import StepResult
 from tunerl.tuning.race_standings import has_stalled
 
@@ -133,6 +135,24 @@ def test_level_evaluations_are_no_stall_while_no_training_episode_has_ended(trai
     state = simulation.run()
 
     assert has_stalled(state, ranking.winner(state), RACE_POLICY) == is_stalled
+
+
+@pytest.mark.parametrize(("rollout", "is_settled"), [(1, True), (10**6, False)])
+def test_one_model_that_is_evaluated_again_has_neither_stalled_nor_met_a_ceiling(rollout, is_settled):
+    task = Task(name="Made-up-v0", chance=-1, reward_threshold=200)
+    simulation = race(lambda trial, seconds: 210, 60, tasks=[task])
+    play = simulation.score
+
+    def score(step):
+        evaluation = play(step)
+        return replace(evaluation, timesteps=math.ceil(evaluation.timesteps / rollout) * rollout)
+
+    simulation.score = score
+    state = simulation.run()
+
+    winner = ranking.winner(state)
+    assert len(winner.curve) >= 3
+    assert has_solved(state, winner) == has_stalled(state, winner, RACE_POLICY) == is_settled
 
 
 def test_more_time_finds_the_finalist_that_had_lent_its_core():

@@ -41,7 +41,10 @@ def has_solved(state: RunState, trial: Trial) -> bool:
     An env's reward threshold is no such score, as good agents go far beyond many of them. But a trial that gives the
     very same score again and again, at or above the threshold, has met the env's ceiling.
     """
-    values = [point.value for point in trial.curve[-_SOLVED_IN_A_ROW:] if point.excess <= 0]
+    # If one rollout passes several evaluation steps, they all give the score of one model, which counts once.
+    by_model = {point.timesteps: point for point in trial.curve}
+    latest = list(by_model.values())[-_SOLVED_IN_A_ROW:]
+    values = [point.value for point in latest if point.excess <= 0]
     if len(values) < _SOLVED_IN_A_ROW:
         return False
     metric = state.metric

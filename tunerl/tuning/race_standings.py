@@ -69,13 +69,12 @@ def has_stalled(state: RunState, trial: Trial, policy: RacePolicy) -> bool:
     Many tasks have such a trap, as when a robot learns to stand still. A trial that finds it leads early on, and seldom
     gets further. A few episodes can also score alike while a trial learns, so training must be at that level too.
     """
-    if (
-        len(trial.curve) < policy.window
-        or not _training_shows_score(state)
-        or state.criteria.then is not None
-    ):
+    if not _training_shows_score(state) or state.criteria.then is not None:
         return False
     recent = trial.evaluations[-max(policy.window, len(trial.curve) // 2) :]
+    # Several evaluations within one rollout are alike because they are of one model.
+    if len({evaluation.timesteps for evaluation in recent}) < policy.window:
+        return False
     returns = [evaluation.mean_reward for evaluation in recent]
     training_returns = [each.training_return for each in recent if each.training_return is not None]
     if not training_returns or could_be_chance(state, returns[-1]):
