@@ -14,7 +14,7 @@ from tunerl.planning.race_plan import RACE_POLICY
 from tunerl.runs.journal import read_run
 from tunerl.runs.tasks import Task
 from tunerl.tuning.job import StepResult
-from tunerl.tuning.race_standings import has_stalled
+from tunerl.tuning.race_curves import has_stalled
 
 CRASH = StepResult("crashed", "the simulator has lost its licence", seconds=1)
 # One worker has time for only the first few.

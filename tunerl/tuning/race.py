@@ -13,8 +13,9 @@ from tunerl.runs.records import Horizon, Trial
 from tunerl.space.space import Params
 from tunerl.spec.config import evaluations_that_fit
 from tunerl.tuning.phase import NewTrial, Phase, RunContext
+from tunerl.tuning.race_curves import RaceCurves
 from tunerl.tuning.race_scoring import FullScoring
-from tunerl.tuning.race_standings import Standings, has_stalled
+from tunerl.tuning.race_standings import Standings
 from tunerl.tuning.search_phase import next_search_trial
 
 # A trial that trains by the clock must end by itself before `search.trial_timeout` ends it as a failure.
@@ -42,6 +43,7 @@ class RacePhase(Phase):
         self._can_lend_cores = context.can_lend_cores
         self._interval = self.state.header.evaluation_interval
         self._events_seen = -1
+        self._curves = RaceCurves(self.state, self._policy)
         self._scoring = FullScoring(self.journal, self.busy)
         # Weaker trials took the places of the crashed ones, so the leaders are chosen anew when those come back.
         self._has_recovered_trials = any(self.state.trials[name].can_recover for name in self.state.to_retry)
@@ -64,7 +66,7 @@ class RacePhase(Phase):
         race = self.state.race
         if race is None or race.is_final or self.state.round.search_ended_by is not None or not self.is_busy:
             return None
-        moving = [trial for trial in self._field(race) if not has_stalled(self.state, trial, self._policy)]
+        moving = [trial for trial in self._field(race) if not self._curves.has_stalled(trial)]
         return self.first_free(list(self._standings().for_cut(moving or self._field(race))))
 
     def unwanted(self, running: list[Trial]) -> list[Trial]:
@@ -172,7 +174,7 @@ class RacePhase(Phase):
         has_had_its_time = (
             self._interval is not None and bool(trial.curve) and trial.seconds >= after * self._interval
         )
-        return trial.index >= after or has_had_its_time or has_stalled(self.state, trial, self._policy)
+        return trial.index >= after or has_had_its_time or self._curves.has_stalled(trial)
 
     def _lacks_trials(self, race: Race) -> bool:
         """Whether a new trial is to start: as an entrant, or on a worker for which no waiting trial is left."""
@@ -296,9 +298,10 @@ class RacePhase(Phase):
         return standings.by_claim(leaders, waiting)[:places]
 
     def _standings(self) -> Standings:
-        if self._interval is None:
-            return Standings(self.state, self._policy, None)
-        return Standings(self.state, self._policy, max(self.budget.seconds_left_to_train, 0) / self._interval)
+        evaluations_left = None
+        if self._interval is not None:
+            evaluations_left = max(self.budget.seconds_left_to_train, 0) / self._interval
+        return Standings(self.state, self._policy, self._curves, evaluations_left)
 
     def _give_leaders_the_rest(self, race: Race) -> None:
         """Sets the horizon of each leader that is about to go on, so that its schedules end as the time does."""

@@ -3,41 +3,13 @@
 import math
 from functools import cached_property
 
-from tunerl.findings.chance import TIE, could_be_chance, size_of_result
-from tunerl.findings.outcomes import promise
+from tunerl.findings.chance import TIE, size_of_result
 from tunerl.findings.race_results import competitors
 from tunerl.planning.race_plan import RacePolicy
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
 from tunerl.spec.algorithms import family
-
-
-def results(state: RunState, trial: Trial) -> list[float]:
-    """What each of the trial's evaluations says of it. Larger is better.
-
-    An early evaluation has few episodes, while training has played many more at no cost. So where both are scored
-    alike, a result is the mean of the two.
-    """
-    uses_training = _training_shows_score(state)
-    values = []
-    trained = None
-    for point, evaluation in zip(trial.curve, trial.evaluations, strict=True):
-        if uses_training and evaluation.training_return is not None:
-            trained = evaluation.training_return
-        value = point.value if trained is None else (point.value + trained) / 2
-        values.append(state.metric.gain(promise(state, value, point.excess)))
-    return values
-
-
-def _training_shows_score(state: RunState) -> bool:
-    """Whether a training episode's return measures what an evaluation does.
-
-    A callback may change the training envs. With a curriculum, the trial that advances would seem to get worse.
-    """
-    spec = state.experiment.first
-    env = spec.env
-    is_same_env = not env.eval_kwargs and env.eval_wrappers is None and env.eval_vec_wrappers is None
-    return state.metric.name == "mean_reward" and is_same_env and not spec.callbacks
+from tunerl.tuning.race_curves import RaceCurves, has_collapsed, level, outlook, scatter
 
 
 def family_of(state: RunState, trial: Trial) -> str | None:
@@ -48,68 +20,17 @@ def _tiebreak(trial: Trial) -> float:
     return trial.curve[-1].tiebreak if trial.curve else 0
 
 
-def level(values: list[float], window: int) -> float:
-    """The best of the last `window` results."""
-    return max(values[-window:], default=-math.inf)
-
-
-def scatter(values: list[float], window: int) -> float:
-    """How far apart the last `window` results lie."""
-    return max(values[-window:], default=0) - min(values[-window:], default=0)
-
-
-def has_collapsed(values: list[float], window: int) -> bool:
-    """Whether the last `window` results have all lost over half of what the trial had gained since its first."""
-    return level(values, window) < (values[0] + max(values)) / 2
-
-
-def has_stalled(state: RunState, trial: Trial, policy: RacePolicy) -> bool:
-    """Whether the trial has learnt something, and its return has then hardly changed for half of its training.
-
-    Many tasks have such a trap, as when a robot learns to stand still. A trial that finds it leads early on, and seldom
-    gets further. A few episodes can also score alike while a trial learns, so training must be at that level too.
-    """
-    if not _training_shows_score(state) or state.criteria.then is not None:
-        return False
-    recent = trial.evaluations[-max(policy.window, len(trial.curve) // 2) :]
-    # Several evaluations within one rollout are alike because they are of one model.
-    if len({evaluation.timesteps for evaluation in recent}) < policy.window:
-        return False
-    returns = [evaluation.mean_reward for evaluation in recent]
-    training_returns = [each.training_return for each in recent if each.training_return is not None]
-    if not training_returns or could_be_chance(state, returns[-1]):
-        return False
-    returns.append(state.metric.best(training_returns))
-    size = size_of_result(state, state.metric.gain(state.metric.best(returns)))
-    return max(returns) - min(returns) < policy.stall_share * size
-
-
-def outlook(values: list[float], evaluations_left: float, window: int, optimism: float) -> float:
-    """The level that a trial with these results may reach if it trains for the rest of the race.
-
-    Learning curves tend to gain about as much each time that the training doubles:
-
-        outlook = level + optimism * (level - level at half of its training) * log2(whole training / training so far)
-
-    So a trial that is low but rising can come before one that is stuck higher up, as long as there is time.
-    """
-    done = len(values)
-    now = level(values, window)
-    if done < 2:
-        return now
-    half = done // 2
-    gain_per_doubling = max(now - level(values[:half], window), 0) / math.log2(done / half)
-    return now + optimism * gain_per_doubling * math.log2(1 + evaluations_left / done)
-
-
 class Standings:
     """The order of a race's trials at one moment.
 
     :param evaluations_left: How many more a trial would get if it trained from now on. None in a race by steps.
     """
 
-    def __init__(self, state: RunState, policy: RacePolicy, evaluations_left: float | None) -> None:
+    def __init__(
+        self, state: RunState, policy: RacePolicy, curves: RaceCurves, evaluations_left: float | None
+    ) -> None:
         self._state = state
+        self._curves = curves
         self._policy = policy
         self._evaluations_left = evaluations_left
 
@@ -126,7 +47,7 @@ class Standings:
         by_level = sorted(trials, key=lambda trial: (self._level(trial), _tiebreak(trial)), reverse=True)
         in_turns = []
         for high, promising in zip(by_level, self.by_outlook(trials), strict=True):
-            in_turns += [promising] if self._has_stalled(high) else [high, promising]
+            in_turns += [promising] if self._curves.has_stalled(high) else [high, promising]
         return self._with_variety(list({trial.id: trial for trial in in_turns}.values()))
 
     def by_claim(self, leaders: list[Trial], waiting: list[Trial]) -> list[Trial]:
@@ -140,7 +61,7 @@ class Standings:
         If the best trial has stalled, all count as hopeful, as their time would be of no use to it.
         """
         ranked = self.by_claim(leaders, waiting)
-        if self._front_runner is not None and self._has_stalled(self._front_runner):
+        if self._front_runner is not None and self._curves.has_stalled(self._front_runner):
             return ranked
         claims = self._claims(leaders, waiting)
         best_level = max(map(self._level, leaders), default=-math.inf)
@@ -179,7 +100,7 @@ class Standings:
             has_had_its_time = furthest.index >= self._left_for(furthest)
         else:
             has_had_its_time = furthest.seconds >= self._seconds_left
-        return not has_had_its_time and not self._has_stalled(furthest)
+        return not has_had_its_time and not self._curves.has_stalled(furthest)
 
     @property
     def _seconds_left(self) -> float:
@@ -188,7 +109,9 @@ class Standings:
     def _finalist(self, leaders: list[Trial]) -> Trial | None:
         """The leader that is to train for a finalist's share of the budget: the most promising that still can."""
         state = self._state
-        leaders = [trial for trial in leaders if not self._has_stalled(trial) or trial is self._front_runner]
+        leaders = [
+            trial for trial in leaders if not self._curves.has_stalled(trial) or trial is self._front_runner
+        ]
         share = self._policy.finalist_share * state.deadline
         in_time = [trial for trial in leaders if trial.seconds + self._seconds_left >= share]
         finalist = max(in_time, key=self._outlook, default=None)
@@ -202,13 +125,13 @@ class Standings:
         assert state.race is not None
         if leader.index < state.race.leaders.get(leader.id, 0) + window:
             return math.inf  # it has only just got its place
-        values = results(state, leader)
+        values = self._curves.results(leader)
         if is_finalist and not has_collapsed(values, window):
             return math.inf
         return self._outlook(leader) + scatter(values, window)
 
     def _level(self, trial: Trial) -> float:
-        return level(results(self._state, trial), self._policy.window)
+        return level(self._curves.results(trial), self._policy.window)
 
     @cached_property
     def _front_runner(self) -> Trial | None:
@@ -219,16 +142,13 @@ class Standings:
         in_front = [trial for level, trial in levels if level >= least]
         return max(in_front, key=lambda trial: trial.seconds, default=None)
 
-    def _has_stalled(self, trial: Trial) -> bool:
-        return has_stalled(self._state, trial, self._policy)
-
     def _outlook(self, trial: Trial) -> float:
         if trial.restarted and not trial.curve:
             return math.inf  # the user has asked for it
-        if self._has_stalled(trial):
+        if self._curves.has_stalled(trial):
             # Behind another, it will not be the agent however long it trains. Any trial that still moves may be.
             return self._level(trial) if trial is self._front_runner else -math.inf
-        values = results(self._state, trial)
+        values = self._curves.results(trial)
         return outlook(values, self._left_for(trial), self._policy.window, self._policy.optimism)
 
     def _left_for(self, trial: Trial) -> float:
