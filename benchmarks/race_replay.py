@@ -1,14 +1,16 @@
 """Compares rules for the race of `goal: agent`, by running the real race over recorded learning curves.
 
-    python benchmarks/race_replay.py [--curves long|early|short] [--workers 2 8 64] [--races 20]
+    python benchmarks/race_replay.py [--early | --data ARLBENCH_FOLDER] [--workers 2 8 64] [--races 20]
 
 Each recorded training is stretched to the time of a finalist. A race draws its entrants from a task's trainings, and
 every rule gets the same draws. The score is the mean of the three best evaluations that the winner reached, where 0 is
 the task's lowest evaluation and 100 its best such score.
 
-    long    The trainings of four minutes in long_curves/. There are too few for more than two workers.
-    early   The first 15% of those. A race gets that far with plain SB3, or with a slow env.
-    short   The better half of the configs in curves/, by their other seeds. They stand in for openers.
+The trainings are those of four minutes in long_curves/, which are too few for more than two workers.
+
+    --early   takes only their first 15%. A race gets that far with plain SB3, or with a slow env.
+    --data    takes ARLBench's instead, hundreds for each task. Its best configs stand in for openers. It has no
+              training returns, and one algorithm for each task, so the rules that need more are left out.
 """
 
 import argparse
@@ -21,7 +23,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
-from landscapes import Landscape, own_landscapes
+from landscapes import Landscape, arlbench_landscapes
 
 from tunerl.findings import ranking
 from tunerl.planning.race_budget import RaceBudget
@@ -93,12 +95,10 @@ def long_recordings(path: Path, part: float = 1) -> list[Recording]:
     return recordings
 
 
-def short_recordings(task: Landscape) -> list[Recording]:
-    configs = [config for config in task.pool.configs if all(len(c["returns"]) > 1 for c in config.curves)]
-    configs.sort(
-        key=lambda config: -fmean(curve["returns"][-1] for curve in config.curves[1:] or config.curves)
-    )
-    curves = [config.curves[0]["returns"] for config in configs[: len(configs) // 2]]
+def arlbench_recordings(task: Landscape) -> list[Recording]:
+    """The best quarter of the configs by one seed, with a recording for each of their other seeds."""
+    configs = sorted(task.pool.configs, key=lambda config: config.curves[0]["returns"][-1], reverse=True)
+    curves = [curve["returns"] for config in configs[: len(configs) // 4] for curve in config.curves[1:]]
     return [Recording([(n + 1) / len(curve) for n in range(len(curve))], curve) for curve in curves]
 
 
@@ -137,20 +137,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--curves", choices=("long", "early", "short"), default="long")
+    curves = parser.add_mutually_exclusive_group()
+    curves.add_argument("--early", action="store_true")
+    curves.add_argument("--data", type=Path)
     parser.add_argument("--workers", type=int, nargs="+", default=[2])
     parser.add_argument("--races", type=int, default=20, help="for each task and rule")
     options = parser.parse_args()
-    if options.curves == "short":
-        tasks = list(map(short_recordings, own_landscapes()))
+    if options.data:
+        tasks = list(map(arlbench_recordings, arlbench_landscapes(options.data)))
     else:
-        part = EARLY_SHARE if options.curves == "early" else 1
+        part = EARLY_SHARE if options.early else 1
         tasks = [long_recordings(path, part) for path in sorted((HERE / "long_curves").glob("*.jsonl"))]
     print(f"| Rule | {' | '.join(f'{workers} workers' for workers in options.workers)} |")
     print(f"|---|{'---:|' * len(options.workers)}")
     usual: dict[int, list[float]] = {}
     for name, rule in RULES.items():
-        if rule.keys() & {"signal", "keeps_families"} and options.curves == "short":
+        if options.data and rule.keys() & {"signal", "keeps_families", "stall_share"}:
             continue
         cells = []
         for workers in options.workers:
