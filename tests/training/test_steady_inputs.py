@@ -185,7 +185,7 @@ def test_a_resumed_model_that_is_evaluated_at_once_ignores_noise_too(begin, tmp_
         [(evaluation, _)] = advance([training], 2, until=0)
         deployed = training.current.deployed()
 
-    assert evaluation.timesteps < 8192
+    assert evaluation.timesteps == 4096
     assert deployed.attributes.get("ignored_inputs") == ["observation[1]"]
 
 

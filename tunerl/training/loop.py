@@ -222,9 +222,8 @@ class Training:
             return self.stopwatch.seconds >= due or time.time() >= until
 
         mark = self.config.mark(index)
-        # However late it is, one update comes first. A new model has learnt nothing before it, and a resumed one has
-        # neither started its callbacks nor seen the observations that show which inputs are only noise.
-        if not (is_late() and self._started):
+        # However late it is, there is no model to evaluate before the first update.
+        if not (is_late() and self.model.num_timesteps):
             self.train_to(mark, lambda: is_late() or should_pause())
         is_due = self.model.num_timesteps >= mark or self.finished or is_late()
         if is_due:

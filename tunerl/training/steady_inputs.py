@@ -24,9 +24,11 @@ from tunerl.training.muting import Masks
 from tunerl.training.padding import ConstantPadding
 from tunerl.training.policy_runner import Held, PolicyRunner
 from tunerl.training.replayed_inputs import RELABELLED, relabelled_keys, relabelled_keys_of_saved
-from tunerl.training.unused_inputs import find_narrow_inputs, mute_unused_inputs
+from tunerl.training.unused_inputs import Input, find_narrow_inputs, mute_again, mute_unused_inputs
 
 _RECORD = "steady_inputs"
+# After a resume, it takes so many observations to judge anew which inputs are only noise.
+_STEPS_TO_JUDGE_NOISE = 256
 
 
 class SteadyInputs:
@@ -55,6 +57,9 @@ class SteadyInputs:
             self._holdable = set(holding.holdable_keys(model.policy)) - set(normalized)
         self._has_bias = bool(self._holdable) and holding.has_bias(model.policy)
         self._watcher = InputWatcher(envs, record, self._on_update)
+        self._steps_at_start = self._watcher.steps
+        self._unused: list[Input] = [(key, index) for key, index in (record or {}).get("unused", [])]
+        """The nearly constant inputs that the latest evaluation muted."""
         self._padding = None
         stacker: Any = unwrap_vec_wrapper(model.get_env(), VecFrameStack)
         if stacker is not None and self._holdable:
@@ -67,7 +72,8 @@ class SteadyInputs:
 
     def note_in_model(self) -> None:
         """Puts what has been seen into the model, so that it is saved with it."""
-        setattr(self._model, _RECORD, self._watcher.to_record())
+        unused = [list(each) for each in self._unused]
+        setattr(self._model, _RECORD, self._watcher.to_record() | {"unused": unused})
         setattr(self._model, RELABELLED, sorted(self._relabelled, key=str))
 
     def runner(self) -> PolicyRunner:
@@ -80,9 +86,16 @@ class SteadyInputs:
                 constant = {key: self._stack_mask(key, mask) for key, mask in constant.items()}
             runner.normalizer = muting.with_muted_inputs(runner.normalizer, constant, self._relabelled)
         runner.held = self._held_inputs()
-        if self._can_try and (recent := self._watcher.recent_observations()) is not None:
-            mute_unused_inputs(runner, recent, self._envs, self._relabelled)
+        if self._can_try:
+            self._mute_noise(runner)
         return runner
+
+    def _mute_noise(self, runner: PolicyRunner) -> None:
+        has_just_resumed = self._watcher.steps - self._steps_at_start < _STEPS_TO_JUDGE_NOISE
+        if self._unused and has_just_resumed:
+            mute_again(runner, self._unused, self._relabelled)
+        elif (recent := self._watcher.recent_observations()) is not None:
+            self._unused = mute_unused_inputs(runner, recent, self._envs, self._relabelled)
 
     def _on_update(self) -> bool:
         self._mute_padded_constants()

@@ -26,6 +26,9 @@ _TOLERATED_CHANGE = 0.05
 _LEAST_TYPICAL_DISTANCE = 0.5
 _MOST_INPUTS_TRIED = 32
 
+# The key of a part of the observation, and a flat index within that part.
+Input = tuple[Any, int]
+
 
 def find_narrow_inputs(normalizer: Any, kept: Collection[Any]) -> list[tuple[float, Any, int]]:
     """The deviation, key and flat index of the nearly constant inputs that may be muted, narrowest first."""
@@ -42,8 +45,8 @@ def find_narrow_inputs(normalizer: Any, kept: Collection[Any]) -> list[tuple[flo
     return sorted(narrow, key=lambda entry: entry[0])[:_MOST_INPUTS_TRIED]
 
 
-def mute_unused_inputs(runner: PolicyRunner, recent: Any, envs: VecEnv, kept: Collection[Any]) -> None:
-    """Gives the runner a normaliser that mutes as many nearly constant inputs as leave its actions alike.
+def mute_unused_inputs(runner: PolicyRunner, recent: Any, envs: VecEnv, kept: Collection[Any]) -> list[Input]:
+    """Makes the runner's normaliser mute as many nearly constant inputs as leave its actions alike, and returns those.
 
     :param recent: The raw observations of the latest steps, as one batch with a row for each step and env.
     :param kept: The keys of the observation in which nothing is muted.
@@ -54,15 +57,27 @@ def mute_unused_inputs(runner: PolicyRunner, recent: Any, envs: VecEnv, kept: Co
         if _varies_often(runner, recent, *entry)
     ]
     if not narrow:
-        return
+        return []
     actions = _act(runner, recent, envs)
     shuffled = np.random.default_rng(0).permutation(actions)
     tolerance = _TOLERATED_CHANGE * _distance(actions, shuffled)
+    unused = []
     for _, key, index in narrow:
         before: Any = runner.normalizer
         runner.normalizer = muting.with_muted_inputs(before, _only(before, key, index), kept)
         if _distance(actions, _act(runner, recent, envs)) >= tolerance:
             runner.normalizer = before
+        else:
+            unused.append((key, index))
+    return unused
+
+
+def mute_again(runner: PolicyRunner, unused: Collection[Input], kept: Collection[Any]) -> None:
+    """Mutes the inputs that were found unused earlier, as far as they are still nearly constant."""
+    for _, key, index in find_narrow_inputs(runner.normalizer, kept):
+        if (key, index) in unused:
+            before: Any = runner.normalizer
+            runner.normalizer = muting.with_muted_inputs(before, _only(before, key, index), kept)
 
 
 def _varies_often(runner: PolicyRunner, recent: Any, deviation: float, key: Any, index: int) -> bool:
