@@ -72,6 +72,20 @@ def test_a_tune_searcher_hears_true_configs_and_remembers_them_after_a_resume(tm
     assert heard[-4:] == [(f"000{n}", {X: n / 10}, False) for n in (1, 2, 3, 4)]
 
 
+def test_a_tune_searcher_hears_only_the_retry_of_a_trial_that_crashed(tmp_path, heard):
+    def score(step):
+        return StepResult("crashed", "no licence") if step.trial.id == "0001" else rising(step)
+
+    search = SlottedSearch(tmp_path, score, search={"trials": 3, "searcher": {"class": "tune_parts.Climber"}})
+    search.run()
+    search.score = rising
+    heard.clear()
+
+    search.resume(retried=["0001"])
+
+    assert [entry for entry in heard if entry[0] == "0001"] == [("0001", {X: 0.1}, False)]
+
+
 def test_a_searcher_that_has_no_more_to_suggest_ends_the_search(tmp_path):
     search = {"searcher": tune_parts.Climber(suggestions=2)}
     state = SlottedSearch(tmp_path, baseline=0.05, workers=2, search=search, confirm={}).run()
