@@ -14,7 +14,7 @@ from tunerl.planning.race_plan import RACE_POLICY
 from tunerl.runs.journal import read_run
 from tunerl.runs.tasks import Task
 from tunerl.tuning.job import StepResult
-from tunerl.tuning.race_curves import has_stalled
+from tunerl.tuning.race_curves import has_stalled, level, results
 
 CRASH = StepResult("crashed", "the simulator has lost its licence", seconds=1)
 # One worker has time for only the first few.
@@ -145,7 +145,7 @@ def test_one_model_that_is_evaluated_again_has_neither_stalled_nor_met_a_ceiling
 
     def score(step):
         evaluation = play(step)
-        return replace(evaluation, timesteps=math.ceil(evaluation.timesteps / rollout) * rollout)
+        return replace(evaluation, gradient_steps=evaluation.timesteps // rollout)
 
     simulation.score = score
     state = simulation.run()
@@ -153,6 +153,24 @@ def test_one_model_that_is_evaluated_again_has_neither_stalled_nor_met_a_ceiling
     winner = ranking.winner(state)
     assert len(winner.curve) >= 3
     assert has_solved(state, winner) == has_stalled(state, winner, RACE_POLICY) == is_settled
+
+
+def test_one_dip_that_is_evaluated_again_and_again_does_not_lower_a_trials_level():
+    simulation = race(steady, None, steps=50_000, search={"trials": 1})
+    play = simulation.score
+
+    def score(step):
+        evaluation = play(step)
+        if step.index <= 5:
+            return evaluation
+        return replace(evaluation, gradient_steps=10**6, mean_reward=-1, training_return=-1)
+
+    simulation.score = score
+    state = simulation.run()
+
+    (trial,) = state.trials.values()
+    assert [point.value for point in trial.curve[-3:]] == [-1] * 3
+    assert level(results(state, trial), RACE_POLICY.window) == trial.curve[4].value
 
 
 def test_more_time_finds_the_finalist_that_had_lent_its_core():

@@ -4,8 +4,9 @@ import math
 
 from tunerl.findings.chance import TIE, size_of_result
 from tunerl.findings.outcomes import level_of_tie, promise_of_point
-from tunerl.runs.records import Evaluation, Trial
+from tunerl.runs.records import Evaluation, Point, Trial
 from tunerl.runs.state import RunState
+from tunerl.spec.algorithms import ALGORITHMS
 from tunerl.spec.criteria import Standing
 from tunerl.spec.score_range import score_range
 
@@ -35,16 +36,28 @@ def is_fully_scored(state: RunState, trial: Trial) -> bool:
     return any(has_all_episodes(state, evaluation) for evaluation in trial.evaluations)
 
 
+def distinct_models(state: RunState, trial: Trial) -> list[tuple[Point, Evaluation]]:
+    """The last evaluation of each of the trial's models, in order.
+
+    A model is evaluated more than once if a rollout or a warm-up passes several evaluation steps. That it scores the
+    same each time says nothing of the training.
+    """
+    counts_updates = state.algo_of(trial) in ALGORITHMS  # a user's own algorithm may not
+    by_model = {}
+    for point, evaluation in zip(trial.curve, trial.evaluations, strict=True):
+        model = evaluation.gradient_steps if counts_updates else evaluation.timesteps
+        by_model[model] = point, evaluation
+    return list(by_model.values())
+
+
 def has_solved(state: RunState, trial: Trial) -> bool:
     """Whether the trial has reached `search.target`, or a score that no further training can better.
 
     An env's reward threshold is no such score, as good agents go far beyond many of them. But a trial that gives the
     very same score again and again, at or above the threshold, has met the env's ceiling.
     """
-    # If one rollout passes several evaluation steps, they all give the score of one model, which counts once.
-    by_model = {point.timesteps: point for point in trial.curve}
-    latest = list(by_model.values())[-_SOLVED_IN_A_ROW:]
-    values = [point.value for point in latest if point.excess <= 0]
+    latest = distinct_models(state, trial)[-_SOLVED_IN_A_ROW:]
+    values = [point.value for point, _ in latest if point.excess <= 0]
     if len(values) < _SOLVED_IN_A_ROW:
         return False
     metric = state.metric

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from tunerl.findings.chance import could_be_chance, size_of_result
 from tunerl.findings.outcomes import promise
+from tunerl.findings.race_results import distinct_models
 from tunerl.planning.race_plan import RacePolicy
 from tunerl.runs.records import Point, Trial
 from tunerl.runs.state import RunState
 
 
 def results(state: RunState, trial: Trial) -> list[float]:
-    """What each of the trial's evaluations says of it. Larger is better.
+    """The result of each of the trial's models. Larger is better.
 
     An early evaluation has few episodes, while training has played many more at no cost. So where both are scored
     alike, a result is the mean of the two.
@@ -19,7 +20,7 @@ def results(state: RunState, trial: Trial) -> list[float]:
     uses_training = _training_shows_score(state)
     values = []
     trained = None
-    for point, evaluation in zip(trial.curve, trial.evaluations, strict=True):
+    for point, evaluation in distinct_models(state, trial):
         if uses_training and evaluation.training_return is not None:
             trained = evaluation.training_return
         value = point.value if trained is None else (point.value + trained) / 2
@@ -61,10 +62,10 @@ def has_stalled(state: RunState, trial: Trial, policy: RacePolicy) -> bool:
     """
     if not _training_shows_score(state) or state.criteria.then is not None:
         return False
-    recent = trial.evaluations[-max(policy.window, len(trial.curve) // 2) :]
-    # Several evaluations within one rollout are alike because they are of one model.
-    if len({evaluation.timesteps for evaluation in recent}) < policy.window:
+    evaluations = [evaluation for _, evaluation in distinct_models(state, trial)]
+    if len(evaluations) < policy.window:
         return False
+    recent = evaluations[-max(policy.window, len(evaluations) // 2) :]
     returns = [evaluation.mean_reward for evaluation in recent]
     training_returns = [each.training_return for each in recent if each.training_return is not None]
     if not training_returns or could_be_chance(state, returns[-1]):

@@ -123,9 +123,10 @@ class Standings:
         state = self._state
         window = self._policy.window
         assert state.race is not None
-        if leader.index < state.race.leaders.get(leader.id, 0) + window:
-            return math.inf  # it has only just got its place
         values = self._curves.results(leader)
+        since_chosen = leader.index - state.race.leaders.get(leader.id, 0)
+        if since_chosen * self._models_per_evaluation(leader) < window:
+            return math.inf  # it has only just got its place
         if is_finalist and not has_collapsed(values, window):
             return math.inf
         return self._outlook(leader) + scatter(values, window)
@@ -149,7 +150,12 @@ class Standings:
             # Behind another, it will not be the agent however long it trains. Any trial that still moves may be.
             return self._level(trial) if trial is self._front_runner else -math.inf
         values = self._curves.results(trial)
-        return outlook(values, self._left_for(trial), self._policy.window, self._policy.optimism)
+        models_left = self._left_for(trial) * self._models_per_evaluation(trial)
+        return outlook(values, models_left, self._policy.window, self._policy.optimism)
+
+    def _models_per_evaluation(self, trial: Trial) -> float:
+        """Below 1 if the trial's rollouts pass several evaluation steps."""
+        return len(self._curves.results(trial)) / len(trial.curve) if trial.curve else 1
 
     def _left_for(self, trial: Trial) -> float:
         """How many more evaluations the trial would get, if it trained from now on."""
