@@ -14,7 +14,6 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from tunerl.fast.encoder import map_parts, parts_of
 from tunerl.training import muting
-from tunerl.training.muting import Masks
 from tunerl.training.policy_runner import PolicyRunner
 
 # An input is nearly constant if its deviation is below this, and below this share of the widest input's.
@@ -63,8 +62,8 @@ def mute_unused_inputs(runner: PolicyRunner, recent: Any, envs: VecEnv, kept: Co
     tolerance = _TOLERATED_CHANGE * _distance(actions, shuffled)
     unused = []
     for _, key, index in narrow:
-        before: Any = runner.normalizer
-        runner.normalizer = muting.with_muted_inputs(before, _only(before, key, index), kept)
+        before = runner.normalizer
+        runner.normalizer = _with_one_muted(before, key, index, kept)
         if _distance(actions, _act(runner, recent, envs)) >= tolerance:
             runner.normalizer = before
         else:
@@ -76,8 +75,7 @@ def mute_again(runner: PolicyRunner, unused: Collection[Input], kept: Collection
     """Mutes the inputs that were found unused earlier, as far as they are still nearly constant."""
     for _, key, index in find_narrow_inputs(runner.normalizer, kept):
         if (key, index) in unused:
-            before: Any = runner.normalizer
-            runner.normalizer = muting.with_muted_inputs(before, _only(before, key, index), kept)
+            runner.normalizer = _with_one_muted(runner.normalizer, key, index, kept)
 
 
 def _varies_often(runner: PolicyRunner, recent: Any, deviation: float, key: Any, index: int) -> bool:
@@ -88,10 +86,10 @@ def _varies_often(runner: PolicyRunner, recent: Any, deviation: float, key: Any,
     return bool(spread.flat[index] >= _LEAST_TYPICAL_DISTANCE * deviation)
 
 
-def _only(normalizer: Any, key: Any, index: int) -> Masks:
+def _with_one_muted(normalizer: Any, key: Any, index: int, kept: Collection[Any]) -> Any:
     mask = np.zeros(muting.statistics_of(normalizer)[key].var.shape, bool)
     mask.flat[index] = True
-    return {key: mask}
+    return muting.with_muted_inputs(normalizer, {key: mask}, kept)
 
 
 def _act(runner: PolicyRunner, recent: Any, envs: VecEnv) -> np.ndarray:

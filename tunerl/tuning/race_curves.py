@@ -75,7 +75,7 @@ def has_stalled(state: RunState, trial: Trial, policy: RacePolicy) -> bool:
     return max(returns) - min(returns) < policy.stall_share * size
 
 
-def outlook(values: list[float], evaluations_left: float, window: int, optimism: float) -> float:
+def outlook(values: list[float], models_left: float, window: int, optimism: float) -> float:
     """The level that a trial with these results may reach if it trains for the rest of the race.
 
     Learning curves tend to gain about as much each time that the training doubles:
@@ -90,7 +90,7 @@ def outlook(values: list[float], evaluations_left: float, window: int, optimism:
         return now
     half = done // 2
     gain_per_doubling = max(now - level(values[:half], window), 0) / math.log2(done / half)
-    return now + optimism * gain_per_doubling * math.log2(1 + evaluations_left / done)
+    return now + optimism * gain_per_doubling * math.log2(1 + models_left / done)
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class _Reading:
 class RaceCurves:
     """The `results` and `has_stalled` of each trial, which are worked out anew only when it has a new evaluation.
 
-    A race ranks all its trials after every report, so on many workers this saves most of the driver's time.
+    A race ranks all its trials after every report, and most of them have not changed since the last one.
     """
 
     def __init__(self, state: RunState, policy: RacePolicy) -> None:
