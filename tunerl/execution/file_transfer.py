@@ -2,6 +2,9 @@
 
 A `FolderServer` works on the run folder's disk, and a `FolderCopy` on the worker's. A call between them carries at most
 `BYTES_PER_CALL`, and a copy makes one call at a time. So a replay buffer of any size takes little memory.
+
+A worker waits while its files travel. Of a replay buffer it sends only the new rows, unless the file has been
+written anew (`training/buffer_store.py`).
 """
 
 import fnmatch

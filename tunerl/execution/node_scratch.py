@@ -8,7 +8,8 @@ tunerl-scratch-<command>/     in the node's temp folder
   model-<checksum>/           a model of `init_from`
 
 A paused copy only saves time: the run folder has all that is in it. Workers take and drop one by renaming it, so no two
-can have the same.
+can have the same. Paused copies take at most half of the space that would be free without them, and the oldest go
+first. Whenever the node starts a job, it also drops the copies of trials that have ended or gone on elsewhere.
 """
 
 import fcntl

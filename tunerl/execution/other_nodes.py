@@ -88,6 +88,7 @@ class OtherNodes:
         """The position of the idle Tune trial whose worker suits a trial best.
 
         That is one on the trial's own node, or else on the node to which the fewest others may want to return.
+        A trial never waits for its own node: on another node, it fetches its files from the run folder.
         """
         home = self._homes.get(trial)
 

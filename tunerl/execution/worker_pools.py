@@ -75,7 +75,11 @@ class GrowingPool(FixedPool):
     """The workers of a cluster with an autoscaler.
 
     Only the workers that are there are counted, so no plan rests on a node that may never come. Those that the run
-    could use beyond them are requested apart from the trials.
+    could use beyond them are requested apart from the trials. Without `max_concurrent`, the requests stop at
+    `DEFAULT_MOST_WORKERS`, but any further room that is already there is used.
+
+    A race, or a run with a time budget, keeps its idle workers, as confirmation and the test will need them. Any other
+    run ends a worker that has been idle for `_SECONDS_TO_KEEP_IDLE`, except for the last one in the cluster.
     """
 
     def __init__(
@@ -226,6 +230,11 @@ class _Requests:
 
 class _Wait:
     """Decides how long a command waits for the nodes that it has asked for at its start.
+
+    The first new node gets `_SECONDS_FOR_A_FIRST_WORKER`, or `_SECONDS_FOR_MORE_WORKERS` if some workers are there.
+    After each arrival, the next node gets `_PATIENCE` times as long as the first took, and at least
+    `_LEAST_SECONDS_FOR_A_LATE_NODE`. The wait ends early if the autoscaler is silent, or starts no further node. The
+    latter takes about 20 s to show, as when no node type fits a trial or `max_workers` is reached.
 
     :param workers: Those that are there already.
     :param seconds_of_run: The time budget that is left. Workers that are there wait no longer than that for others.

@@ -7,6 +7,7 @@
 An object store can't append, and to upload a growing file anew each time would take quadratic traffic. So its new
 end becomes a tail, named by where it begins, by the checksum of all that comes before it, and by its writer's lease.
 A tail of an earlier file of that name thus fits nowhere. As a command ends, it uploads such files whole again.
+Replay buffers may be huge, so they keep their tails unless the run has finished. A local folder gets no tails.
 """
 
 import re

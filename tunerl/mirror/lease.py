@@ -3,6 +3,10 @@
 pyarrow has no conditional write, so no file is shared. Each command writes a lease of its own, numbered one higher
 than the last, and rewrites it as a heartbeat. The highest number holds the mirror. A command waits until the last
 lease is released or silent, and stops for good once it sees a higher one than its own.
+
+A lease is silent once its last beat is `SILENT_SECONDS` old. A beat holds its writer's time, so the clocks of two
+machines must agree to a few seconds. A store has no locks either: an upload that was under way when its writer was cut
+off may arrive after a takeover, and replace a newer file.
 """
 
 import json
