@@ -68,7 +68,7 @@ def find_unknown_env_arguments(
         errors += find(creator, passed_on, ("env", key))
     for key in ("index_kwarg", "n_envs_kwarg"):
         if (name := getattr(spec.env, key)) is not None:
-            errors += [SpecError(("env", key), each.problem, name) for each in find(creator, {name: 0}, ())]
+            errors += [SpecError(("env", key), error.problem, name) for error in find(creator, {name: 0}, ())]
     lists: list[tuple[KeyPath, list[Any]]] = [
         (("env", key), getattr(spec.env, key) or []) for key in (*WRAPPER_KEYS, *WRAPPER_KEYS.values())
     ]

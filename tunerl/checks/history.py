@@ -71,7 +71,7 @@ def _carries_over_late(player: Player) -> bool:
         return False
     pairs = zip(first, second, strict=False)
     values = np.array(
-        [[np.append(each.observation, [each.own_reward, each.is_end]) for each in pair] for pair in pairs]
+        [[np.append(step.observation, [step.own_reward, step.is_end]) for step in pair] for pair in pairs]
     )
     gaps = (np.abs(values[:, 0] - values[:, 1]) / (np.abs(values).max(axis=(0, 1)) + _ROUNDING)).max(axis=1)
     return bool(next((gap for gap in gaps if gap > _ROUNDING), 0) > _ABRUPT)
@@ -112,7 +112,8 @@ def may_follow_a_course(history: History, afresh: list[Replay]) -> bool:
         return False  # the check of the API refuses such observations
     first, second = (np.array(list(map(_outline, episodes))) for episodes in (history.episodes, afresh))
     varies = (first.std(axis=0) > 0) & (second.std(axis=0) > 0)
-    scores = [(each - each.mean(axis=0)) / each.std(axis=0) for each in (first[:, varies], second[:, varies])]
+    varying = (first[:, varies], second[:, varies])
+    scores = [(outlines - outlines.mean(axis=0)) / outlines.std(axis=0) for outlines in varying]
     return bool(((scores[0] * scores[1]).mean(axis=0) > _CORRELATED).any())
 
 

@@ -72,10 +72,15 @@ def idle_key_warnings(space: Space, baseline: Params, algorithm: type, env: EnvF
         return []
     draws = space.samples(_DRAWS)
     notes = []
-    own, *drawn = (_Settings(space.config(params), algorithm, env) for params in (baseline, *draws))
-    if untrained := [each for each in (own, *drawn) if each.spans_training("learning_starts")]:
-        whose = "some trials" if len(untrained) <= len(drawn) else "any training"
-        whose = "the baseline" if drawn and untrained == [own] else whose
+    of_baseline, *drawn = (_Settings(space.config(params), algorithm, env) for params in (baseline, *draws))
+    untrained = [settings for settings in (of_baseline, *drawn) if settings.spans_training("learning_starts")]
+    if untrained:
+        if drawn and untrained == [of_baseline]:
+            whose = "the baseline"
+        elif len(untrained) <= len(drawn):
+            whose = "some trials"
+        else:
+            whose = "any training"
         notes.append(
             f"hyperparams.learning_starts = {untrained[0]['learning_starts']}: is not below total_timesteps "
             f"({space.spec.total_timesteps:,}), so no update runs in {whose}, and no other setting has any effect "

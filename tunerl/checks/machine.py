@@ -35,7 +35,7 @@ _PACKAGES = (
 
 def cpus() -> int:
     """The cores that this process may use, within the share of its container or its Slurm job."""
-    shares = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    shares = [_visible_cpus()]
     for folder in _control_groups("cpu"):
         limit = _numbers(folder / "cpu.max") or _numbers(
             folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"
@@ -47,6 +47,12 @@ def cpus() -> int:
     if slurm.isdecimal():
         shares.append(int(slurm))
     return max(1, min(shares))
+
+
+def _visible_cpus() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def memory() -> int:
@@ -72,7 +78,8 @@ def _numbers(*files: Path) -> list[int]:
     """The integers in these cgroup files. Empty if a file is missing or says that there is no limit."""
     with suppress(OSError):
         words = [word for file in files for word in file.read_text().split()]
-        return list(map(int, words)) if all(map(str.isdecimal, words)) else []
+        if all(map(str.isdecimal, words)):
+            return list(map(int, words))
     return []
 
 
@@ -101,7 +108,10 @@ def trials_that_fit(need: Resources, cpus: float, gpus: float) -> int:
 
 def within_memory(trials: int, trial_bytes: int, memory: float) -> int:
     """Caps `trials` at the number that fit in `memory`. One is always allowed, as the estimate may be too high."""
-    return min(trials, max(int(memory // trial_bytes), 1)) if trial_bytes else trials
+    if not trial_bytes:
+        return trials
+    fitting = int(memory // trial_bytes)
+    return min(trials, max(fitting, 1))
 
 
 @cache
@@ -111,11 +121,20 @@ def memory_for_trials() -> int:
 
 def too_large(need: Resources, cpus: float, gpus: float, where: str) -> SpecError:
     """The error for a trial that needs more CPUs or GPUs than `where` has."""
-    key = "cpus" if need.cpus > cpus else "gpus"
-    there = cpus if key == "cpus" else gpus
+    if need.cpus > cpus:
+        key = "cpus"
+        there = cpus
+    else:
+        key = "gpus"
+        there = gpus
     amount = getattr(need, key)
     problem = f"each trial needs {amount:g} of the {key[:3].upper()}s, and {where} has {there:g}. Ask for at most that."
-    return SpecError(("resources", key), problem, int(amount) if amount % 1 == 0 else amount)
+    return SpecError(("resources", key), problem, _int_if_whole(amount))
+
+
+def _int_if_whole(amount: float) -> float:
+    """So that a message shows 2, and not 2.0."""
+    return int(amount) if amount % 1 == 0 else amount
 
 
 def local_workers(need: Resources, trial_bytes: int = 0) -> int:
@@ -133,7 +152,7 @@ def _refuse_gpu(need: Resources) -> SpecError:
     from tunerl.training.devices import advise_on_missing_gpu
 
     problem = f"this machine has no GPU that torch can use. {advise_on_missing_gpu()}"
-    return SpecError(("resources", "gpus"), problem, int(need.gpus) if need.gpus % 1 == 0 else need.gpus)
+    return SpecError(("resources", "gpus"), problem, _int_if_whole(need.gpus))
 
 
 def hardware() -> dict[str, Any]:

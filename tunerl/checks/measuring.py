@@ -43,18 +43,18 @@ class Measurement:
 
 
 def measure(
-    found: Preflight, params: Params, code: CodeRoot, seconds: float, say: Callable[[str], None] | None
+    preflight: Preflight, params: Params, code: CodeRoot, seconds: float, say: Callable[[str], None] | None
 ) -> Measurement | None:
     """Trains a config briefly in a child process. Returns None if that would take more than `seconds`."""
-    config = Space(found.spec).config(params)
+    config = Space(preflight.spec).config(params)
     if machine.lacks_gpu(config.resources):
-        config = _on_cpu(config, found)
+        config = _on_cpu(config, preflight)
     warm_up(config)  # once here, so that each fork need not
-    timeout = found.spec.search.trial_timeout
+    timeout = preflight.spec.search.trial_timeout
     with suppress(OutOfTimeError):
         if seconds > 0:
             may_get_cores = (
-                found.spec.search.goal == "agent" and config.resources.threads == 1 < machine.cpus()
+                preflight.spec.search.goal == "agent" and config.resources.threads == 1 < machine.cpus()
             )
             work = partial(_measure, config, code, may_get_cores)
             get_ready = partial(_get_ready, config)
@@ -64,12 +64,12 @@ def measure(
     return None
 
 
-def _on_cpu(config: TrainConfig, found: Preflight) -> TrainConfig:
+def _on_cpu(config: TrainConfig, preflight: Preflight) -> TrainConfig:
     """The config whose speed on this machine is nearest to that on a cluster's GPU.
 
     A small network is no quicker there than with plain SB3 here. One for images is, so it keeps the CPU's shortcuts.
     """
-    engine = config.engine if found.env.kind.observations == "image" else found.engine
+    engine = config.engine if preflight.env.kind.observations == "image" else preflight.engine
     return config.changed(resources={"gpus": 0}, engine=engine)
 
 

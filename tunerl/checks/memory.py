@@ -33,15 +33,15 @@ class TrialBytes(NamedTuple):
     """What its replay buffers take on disk, for as long as it has not ended."""
 
 
-def trial_bytes(found: Preflight) -> TrialBytes:
-    space = Space(found.spec)
-    seeds = found.spec.search.seeds_per_trial
-    usual = partial(default_of, algorithm_class(found.spec), otherwise=0)
+def trial_bytes(preflight: Preflight) -> TrialBytes:
+    space = Space(preflight.spec)
+    seeds = preflight.spec.search.seeds_per_trial
+    usual = partial(default_of, algorithm_class(preflight.spec), otherwise=0)
     defaults = {name: usual(name) for name in ("buffer_size", "optimize_memory_usage", "n_steps")}
-    configs = map(space.config, [found.baseline, *space.samples(_DRAWS)])
-    sizes = [_bytes_of_training(config, defaults | config.hyperparams, found.env) for config in configs]
+    configs = map(space.config, [preflight.baseline, *space.samples(_DRAWS)])
+    sizes = [_bytes_of_training(config, defaults | config.hyperparams, preflight.env) for config in configs]
     used, with_full_buffer, replay_file = (seeds * max(column) for column in zip(*sizes, strict=True))
-    process = _BYTES_OF_A_PROCESS + (_BYTES_OF_CUDA if found.spec.resources.gpus else 0)
+    process = _BYTES_OF_A_PROCESS + (_BYTES_OF_CUDA if preflight.spec.resources.gpus else 0)
     return TrialBytes(process + used, process + with_full_buffer, replay_file)
 
 

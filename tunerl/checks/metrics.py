@@ -13,9 +13,10 @@ from tunerl.spec.problems import KeyPath, SpecError
 def given_metrics(env: EnvFacts) -> list[str]:
     """The names of the metrics that the env provided under the random policy."""
     episodes = env.random_score.episodes if env.random_score else []
-    success = ["success_rate"] if any(episode.success is not None for episode in episodes) else []
-    keys = sorted({info_metric(key) for episode in episodes for key in episode.info})
-    return ["mean_reward", "mean_length", *success, *keys]
+    names = ["mean_reward", "mean_length"]
+    if any(episode.success is not None for episode in episodes):
+        names.append("success_rate")
+    return names + sorted({info_metric(key) for episode in episodes for key in episode.info})
 
 
 def check_metrics(spec: Spec, env: EnvFacts) -> None:

@@ -61,7 +61,8 @@ class RandomPlayer:
             for number in range(_EPISODES_TO_SHOW_SAMENESS):
                 if varies and number >= _TRACED_EPISODES:
                     break
-                self.env.action_space.seed(number if varies else 0)
+                action_seed = number if varies else 0
+                self.env.action_space.seed(action_seed)
                 totals: dict[str, float] = defaultdict(float)
                 for length, step in enumerate(self._steps([last_seed - number]), 1):
                     self._add(totals, step, metric)
@@ -71,7 +72,9 @@ class RandomPlayer:
                     steps_left -= 1
                     if steps_left == 0 or time.monotonic() > deadline:
                         is_known = varies or number > 2
-                        return dict(marks), (varies if is_known else None)
+                        if not is_known:
+                            return dict(marks), None
+                        return dict(marks), varies
                 marks["returns"] += [episode.raw_return for episode in self.env.take_episodes()]
                 first_totals = first_totals or totals
                 varies |= totals != first_totals
@@ -84,7 +87,8 @@ class RandomPlayer:
         totals["observations"] += _checksum(step[0])
         if metric.name == "success_rate" or metric.info_key:
             value: Any = info_value(step[4], metric.info_key or "is_success")
-            totals[f"values of {metric.name}"] += _checksum(value) if np.isreal(value) and value else 0
+            checksum = _checksum(value) if np.isreal(value) and value else 0
+            totals[f"values of {metric.name}"] += checksum
 
     def _steps(self, seeds: list[int | None]) -> Iterator[Step]:
         env = self.env
@@ -118,8 +122,11 @@ def random_action(env: gym.Env, space: Any, needs_masks: bool) -> Any:
         return space.sample()
     if isinstance(space, gym.spaces.MultiBinary):
         # sb3-contrib has a pair (0 allowed, 1 allowed) for each bit. Gymnasium has 0, 1, or 2 for either.
-        return space.sample(np.array([2 if pair.all() else pair[1] for pair in masks], np.int8))
-    return space.sample(masks[0] if isinstance(space, gym.spaces.Discrete) else tuple(masks))
+        bits = [2 if pair.all() else pair[1] for pair in masks]
+        return space.sample(np.array(bits, np.int8))
+    if isinstance(space, gym.spaces.Discrete):
+        return space.sample(masks[0])
+    return space.sample(tuple(masks))
 
 
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)

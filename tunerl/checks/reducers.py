@@ -17,14 +17,14 @@ def fitting_reducers(episodes: list[list[dict[str, float]]]) -> dict[str, str]:
     series = {
         key: [np.array([info[key] for info in infos if key in info]) for infos in episodes] for key in keys
     }
-    return {key: _fitting(key, [each for each in series[key] if len(each) > 2]) for key in keys}
+    return {key: _fitting(key, [episode for episode in series[key] if len(episode) > 2]) for key in keys}
 
 
 def _fitting(key: str, episodes: list[np.ndarray]) -> str:
     if not episodes:
         return automatic_reduction(key)
     values = np.concatenate(episodes)
-    changes = np.concatenate([np.diff(each) for each in episodes])
+    changes = np.concatenate([np.diff(episode) for episode in episodes])
     if not np.isfinite(values).all() or not changes.any() or set(values) <= {0, 1}:
         return automatic_reduction(key)
     is_running_total = (changes >= 0).all() or (changes <= 0).all()

@@ -51,22 +51,24 @@ def find_reward_source(player: Player, made: gym.Env, metric: Metric) -> RewardS
     numeric = [depth for depth, column in enumerate(rewards) if not np.isnan(column).any()]
     if not numeric or player.is_bypassed:
         return RewardSource()  # without a number, the check of the API says what is wrong
-    own = numeric[0]
+    first_numeric = numeric[0]
     if metric.name == "mean_reward":
-        if not rewards[own].any() and not _is_published(stack[0]):
+        if not rewards[first_numeric].any() and not _is_published(stack[0]):
             rewards = _play(player, _STEPS_TO_FIND_A_RARE_REWARD)
-            _refuse_if_only_wrappers_pay(rewards[own:], names[own:])
+            _refuse_if_only_wrappers_pay(rewards[first_numeric:], names[first_numeric:])
         if metric.mode == "max":
-            _refuse_if_opposed(rewards[own:], names[own:])
+            _refuse_if_opposed(rewards[first_numeric:], names[first_numeric:])
     top = stack.index(made)
-    shaping = [type(each).__name__ for each in stack[own + 1 : top + 1] if not passes_rewards_on(type(each))]
-    if own > top or (own and shaping):
+    wrappers = stack[first_numeric + 1 : top + 1]
+    shaping = [type(wrapper).__name__ for wrapper in wrappers if not passes_rewards_on(type(wrapper))]
+    if first_numeric > top or (first_numeric and shaping):
         return RewardSource(
-            names[own], f"scores are in the reward of {names[own]}, the first that is one number"
+            names[first_numeric],
+            f"scores are in the reward of {names[first_numeric]}, the first that is one number",
         )
     if not shaping:
         return RewardSource()
-    if distance(list(rewards[own]), list(rewards[top])) or player.holds_resets:
+    if distance(list(rewards[first_numeric]), list(rewards[top])) or player.holds_resets:
         return RewardSource(
             OWN_REWARD,
             f"scores are in the env's own reward (reward_from: env), and not in that of {', '.join(shaping)}",
@@ -84,7 +86,7 @@ def _is_published(env: gym.Env) -> bool:
     """Whether the env is an id of an installed library. Such a task has a reward, however rarely it is paid."""
     package = sys.modules[type(env.unwrapped).__module__.partition(".")[0]]
     folder = Path(getattr(package, "__file__", None) or "").parents[1:2]
-    return env.unwrapped.spec is not None and any(any(each.glob("*.dist-info")) for each in folder)
+    return env.unwrapped.spec is not None and any(any(parent.glob("*.dist-info")) for parent in folder)
 
 
 def _refuse_if_only_wrappers_pay(rewards: np.ndarray, names: list[str]) -> None:

@@ -20,15 +20,15 @@ def rollout_warnings(space: Space, baseline: TrainConfig, algorithm: type) -> li
     key = "train_freq" if default_of(algorithm, "gae_lambda", None) is None else "n_steps"
     usual = default_of(algorithm, key, None)
     product = f"{key} * n_envs"
-    own, *others = lengths = [_rollout(config, key, usual) for config in (baseline, *drawn)]
+    baseline_rollout, *others = lengths = [_rollout(config, key, usual) for config in (baseline, *drawn)]
     furthest = max(others, key=lambda rollout: _true_steps(rollout, total), default=1)
-    if own > total:
+    if baseline_rollout > total:
         whose = "The baseline's rollout" if drawn else "One rollout"
         notes.append(
-            f"{whose} ({product.replace('*', 'x')} = {own:,}) is longer than total_timesteps "
-            f"({total:,}), so training runs to {own:,} steps and is evaluated once."
+            f"{whose} ({product.replace('*', 'x')} = {baseline_rollout:,}) is longer than total_timesteps "
+            f"({total:,}), so training runs to {baseline_rollout:,} steps and is evaluated once."
         )
-    if (steps := _true_steps(furthest, total)) > _FAR_PAST * total and furthest != own:
+    if (steps := _true_steps(furthest, total)) > _FAR_PAST * total and furthest != baseline_rollout:
         notes.append(
             f"A trial with a rollout of {furthest:,} steps trains {steps:,} steps, where total_timesteps is {total:,}, "
             f"which gives it an edge. Add the constraint '{product} <= {max(total // 10, 1)}', "
@@ -60,4 +60,6 @@ def _has_falling_rate(config: TrainConfig) -> bool:
 def _rollout(config: TrainConfig, key: str, usual: object) -> int:
     """The env steps from one round of updates to the next. 1 where that is not a fixed number."""
     steps = config.hyperparams.get(key, usual)
-    return max(int(steps) * config.env.n_envs, 1) if isinstance(steps, int | float) else 1
+    if not isinstance(steps, int | float):
+        return 1
+    return max(int(steps) * config.env.n_envs, 1)

@@ -62,7 +62,9 @@ def _is_own(module_name: str) -> bool:
 
 def mark_variables(namespaces: Namespaces) -> dict[str, int]:
     """A checksum of each variable of these namespaces and of the classes that they define, by its dotted name."""
-    variables = (each for path, namespace in namespaces.items() for each in _variables(namespace, path))
+    variables = (
+        variable for path, namespace in namespaces.items() for variable in _variables(namespace, path)
+    )
     return {name: _checksum(value) for name, value in variables}
 
 

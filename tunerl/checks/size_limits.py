@@ -30,7 +30,8 @@ def fit_to_size_limits(tasks: list[Preflight]) -> dict[str, Any] | None:
     space = Space(spec)
     sizes = [parameter for parameter in space.parameters.values() if _may_set_size(parameter)]
     with Generators(0).active(), compute_settings(1):
-        smallest = _find_smallest(tasks, sizes, space.samples(1)[0] if space.parameters else {})
+        start: Params = space.samples(1)[0] if space.parameters else {}
+        smallest = _find_smallest(tasks, sizes, start)
 
         def is_too_large(name: str, value: Any) -> bool:
             weights = _weigh(tasks, smallest | {name: value})
@@ -40,7 +41,9 @@ def fit_to_size_limits(tasks: list[Preflight]) -> dict[str, Any] | None:
         data = {"hyperparams": copy.deepcopy(spec.hyperparams)}
         for parameter in sizes:
             tree.get(data, parameter.path).update(_narrowed(parameter, is_too_large))
-    return None if data["hyperparams"] == spec.hyperparams else data["hyperparams"]
+    if data["hyperparams"] == spec.hyperparams:
+        return None
+    return data["hyperparams"]
 
 
 def _may_set_size(parameter: Parameter) -> bool:
@@ -59,7 +62,9 @@ def _weigh(tasks: list[Preflight], params: Params) -> int | None:
         except (InputError, ValueError, AssertionError):
             return None
         counts.append(count_acting_weights(model, config.eval.deterministic))
-    return None if None in counts else max(count or 0 for count in counts)
+    if None in counts:
+        return None
+    return max(count or 0 for count in counts)
 
 
 def _find_smallest(tasks: list[Preflight], sizes: list[Parameter], start: Params) -> Params:
@@ -102,4 +107,6 @@ def _narrowed(parameter: Parameter, is_too_large: Callable[[str, Any], bool]) ->
         return {"choice": options} if options else {}
     values: Any = span.values()
     count = bisect_left(values, True, key=lambda value: is_too_large(parameter.name, value))
-    return {span.kind: [values[0], values[count - 1]]} if 0 < count < len(values) else {}
+    if 0 < count < len(values):
+        return {span.kind: [values[0], values[count - 1]]}
+    return {}

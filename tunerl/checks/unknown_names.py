@@ -59,7 +59,9 @@ def _of_model(spec: Spec, hyperparams: dict[str, Any], normalize: Any) -> list[S
     if policies and _is_plain_mapping(arguments := hyperparams.get("policy_kwargs")):
         first, *others = (find_unknown_policy_kwargs(dict(arguments or {}), policy) for policy in policies)
         errors += [
-            error for error in first if all(error.path in [each.path for each in own] for own in others)
+            error
+            for error in first
+            if all(error.path in [other.path for other in policy_errors] for policy_errors in others)
         ]
     if _is_plain_mapping(normalize):
         errors += find_unknown_names(VecNormalize, normalize, ("env", "normalize"), hidden=("venv",))
@@ -75,7 +77,7 @@ def find_unknown_in_written_configs(spec: Spec, known: list[SpecError]) -> list[
         for error in find_unknown_env_arguments(config) + _of_model(
             spec, config.hyperparams, config.env.normalize
         ):
-            if error.path not in [each.path for each in known]:
+            if error.path not in [known_error.path for known_error in known]:
                 keys = [
                     key for key in tree.get(spec.to_data(), at) if f".{key}." in f".{dotted(error.path)}."
                 ]

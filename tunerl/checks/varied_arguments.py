@@ -101,16 +101,14 @@ def find_varied_arguments(spaces: list[Space]) -> list[VariedArgument]:
         configs = space.written_out(env_defaults(space))
         written += map(space.config, configs.values())
         leaves = [leaf for leaf in find_leaves(data) if is_env_argument(leaf.path)]
-        edges = (
-            [edge for edge in edge_points(space, configs[BASELINE]) if space.allows(edge[1])]
-            if leaves
-            else []
-        )
+        edges = []
+        if leaves:
+            edges = [edge for edge in edge_points(space, configs[BASELINE]) if space.allows(edge[1])]
         for leaf in leaves:
-            own = [
+            leaf_points = [
                 params for parameter, params in edges if parameter.path == leaf.path or not leaf.distribution
             ]
-            drawn[leaf.path] += map(space.config, own)
+            drawn[leaf.path] += map(space.config, leaf_points)
         for name in (name for params in configs.values() for name in params):
             if is_env_argument(path := tree.split(name, data)):
                 drawn.setdefault(path, [])
@@ -160,7 +158,7 @@ def measure_effect(argument: VariedArgument, code: CodeRoot, deadline: float) ->
 def _play_alone(argument: VariedArgument, config: TrainConfig, code: CodeRoot, deadline: float) -> _Played:
     """Plays with the config's value of this argument, and the same values of all others each time, if that works."""
     path = argument.path
-    base = next(each for each in argument.configs if value_in(each, path) is not ABSENT)
+    base = next(candidate for candidate in argument.configs if value_in(candidate, path) is not ABSENT)
     env = copy.deepcopy({key: getattr(base.env, key) for key in ("kwargs", *WRAPPER_KEYS)})
     if (value := value_in(config, path)) is ABSENT:
         del tree.get(env, path[1:-1])[path[-1]]
@@ -204,4 +202,4 @@ def _rewards_show_state(replays: list[Replay]) -> bool:
     for moment in (moment for replay in replays for moment in replay[1:]):
         rewards[moment.action].add(moment.own_reward)
     lengths = {len(replay) for replay in replays if replay and replay[-1].is_end}
-    return len(lengths) > 1 or any(len(each) > 1 for each in rewards.values())
+    return len(lengths) > 1 or any(len(action_rewards) > 1 for action_rewards in rewards.values())
