@@ -121,11 +121,12 @@ def budget_rows(state: RunState) -> list[tuple[str, str]]:
         rows = _search_rows(state)
     else:
         rows = _training_rows(state)
+    target = "" if search.target is None else number(search.target)
     rows |= {
         "Chosen": "; ".join(state.header.choices),
         "Evaluation": _evaluation(state),
         "Score": f"{state.experiment.metric_label} of {score}; {direction} is better",
-        "Target": "" if search.target is None else number(search.target),
+        "Target": target,
         "Random policy": _random_policy(state),
         "Time": time,
         "Engine": ", ".join(sorted({trial.engine for trial in state.trials.values() if trial.engine})),
@@ -140,28 +141,36 @@ def _trials_run(state: RunState) -> str:
 
 def _search_rows(state: RunState) -> dict[str, str]:
     search = state.settings.search
-    test_seeds = planned_test_seeds(state)
+    searcher = "" if search.scheduler.changes_values else _with_options(search.searcher)
+    stopper = _with_options(search.stopper) if search.stopper else ""
+    test = ""
+    if test_seeds := planned_test_seeds(state):
+        test = f"winner and baseline, on {test_seeds} seeds each"
     return {
         "Trials": _trials_run(state),
         "Each trial": f"up to {steps_text(state.experiment)}, on {count(search.seeds_per_trial, 'seed')}",
-        "Searcher": "" if search.scheduler.changes_values else _with_options(search.searcher),
+        "Searcher": searcher,
         "Tried first": "; ".join(map(settings, state.experiment.to_data()["search"]["try_first"])),
         "Warm start": warm_start(state),
         "Scheduler": _with_options(search.scheduler),
-        "Stopper": _with_options(search.stopper) if search.stopper else "",
+        "Stopper": stopper,
         "Confirm": _confirmation(state),
-        "Test": f"winner and baseline, on {test_seeds} seeds each" if test_seeds else "",
+        "Test": test,
     }
 
 
 def _race_rows(state: RunState) -> dict[str, str]:
+    plan = describe_plan(state.race.plan) if state.race else ""
     test = state.round.test
+    test_text = ""
+    if test and test.seeds:
+        test_text = f"winner and baseline, on {test.seeds} seeds each"
     return {
-        "Race": describe_plan(state.race.plan) if state.race else "",
+        "Race": plan,
         "Trials": f"{len(state.in_phase('search')):,}",
         "Searcher": _with_options(state.settings.search.searcher),
         "Warm start": warm_start(state),
-        "Test": f"winner and baseline, on {test.seeds} seeds each" if test and test.seeds else "",
+        "Test": test_text,
     }
 
 

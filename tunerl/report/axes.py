@@ -31,13 +31,21 @@ def _round_values(span: Range) -> list[float]:
         return list(span.values() or [])
     if span.kind == "near_one":
         return [round(1 - gap, 14) for gap in reversed(_logarithmic(1 - span.high, 1 - span.low))]
-    values = _linear(span) if span.kind in ("uniform", "int") else _logarithmic(span.low, span.high)
-    return [int(value) for value in values if value.is_integer()] if span.whole else values
+    is_linear = span.kind in ("uniform", "int")
+    values = _linear(span) if is_linear else _logarithmic(span.low, span.high)
+    if span.whole:
+        return [int(value) for value in values if value.is_integer()]
+    return values
 
 
 def _logarithmic(low: float, high: float) -> list[float]:
     decades = math.log10(high) - math.log10(low)
-    leads = (1,) if decades > 2.5 else (1, 3) if decades > 1.5 else (1, 2, 5)
+    if decades > 2.5:
+        leads = [1]
+    elif decades > 1.5:
+        leads = [1, 3]
+    else:
+        leads = [1, 2, 5]
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     return [float(f"{lead}e{power}") for power in powers for lead in leads]
 

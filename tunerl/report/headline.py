@@ -32,7 +32,9 @@ def choose_headline(state: RunState, best: Best | None) -> Headline:
         return Headline("One training", "one training")
     if best is None:
         text = "No result yet" if state.status in ("running", "interrupted") else "No result"
-        return Headline(text, None if state.is_search else "set of seeds")
+        if state.is_search:
+            return Headline(text)
+        return Headline(text, "set of seeds")
     if not state.is_search:
         return Headline(f"One config on {state.trial_limit} seeds", "set of seeds")
 
@@ -52,11 +54,15 @@ def choose_headline(state: RunState, best: Best | None) -> Headline:
     if best.is_baseline:
         label = "baseline won" if is_over else "baseline leads"
         return Headline(f"The {label}", label)
-    label = (best.verdict or "not tested") if is_over else f"trial {best.trial} leads"
+    label = f"trial {best.trial} leads"
+    if is_over:
+        label = best.verdict or "not tested"
     if best.verdict is not None:
         return Headline(_BY_VERDICT[best.verdict], label, best.verdict)
     if best.failed_seeds:
-        return Headline("No verdict: test seeds failed", "no verdict" if is_over else label)
+        if is_over:
+            label = "no verdict"
+        return Headline("No verdict: test seeds failed", label)
     if not is_over:
         return Headline(f"Trial {best.trial} leads", label)
     return Headline(f"Trial {best.trial} won, but is untested", label)

@@ -47,16 +47,12 @@ def metric_column(name: str) -> str:
 
 def _metric_columns(state: RunState, names: list[str]) -> list[Column]:
     model = "best model" if state.is_race or state.settings.search.objective == "best" else "last evaluation"
-    return [
-        Column(
-            metric_column(name),
-            name,
-            f"Of the trial's {model}",
-            "metric",
-            1 if _prefers_low(state, name) else -1,
-        )
-        for name in names
-    ]
+    metric_columns = []
+    for name in names:
+        direction = 1 if _prefers_low(state, name) else -1
+        column = Column(metric_column(name), name, f"Of the trial's {model}", "metric", direction)
+        metric_columns.append(column)
+    return metric_columns
 
 
 def _prefers_low(state: RunState, name: str) -> bool:
@@ -77,8 +73,10 @@ def plain_name(state: RunState, name: str) -> str:
 
 def columns(state: RunState, metrics: list[str]) -> list[Column]:
     """:param metrics: The names of the metrics that any trial has."""
-    # With several envs the score is scaled, so the metric in each env's own units stands near it.
-    deciding_names = [*state.criteria.further_names, *([state.metric.name] if state.listed_tasks else [])]
+    deciding_names = list(state.criteria.further_names)
+    if state.listed_tasks:
+        # With several envs the score is scaled, so the metric in each env's own units stands near it.
+        deciding_names.append(state.metric.name)
     deciding = [name for name in metrics if plain_name(state, name) in deciding_names]
     best_first = -state.metric.sign
     score_help = "A search score is optimistic" if state.is_search else ""
@@ -129,7 +127,8 @@ def cells(
     row["steps"] = f"{trial.timesteps:,}", trial.timesteps
     row["time"] = duration(trial.total_seconds), rounded(trial.total_seconds)
     for place, parameter in enumerate(state.space.parameters.values()):
-        text = values.text(parameter.name) if parameter.algo in (None, state.algo_of(trial)) else NOTHING
+        applies = parameter.algo in (None, state.algo_of(trial))
+        text = values.text(parameter.name) if applies else NOTHING
         row[parameter_column(place)] = text, _sort_value(trial.params.get(parameter.name), text)
     return row
 

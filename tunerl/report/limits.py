@@ -84,13 +84,17 @@ def _misses(state: RunState, by_task: Sequence[Measures]) -> str:
     (task, measures), *others = missing
     parts = []
     for limit in state.criteria.missed(measures):
-        values = " and ".join(
-            f"{name} {number(measures[name])}" if name in measures else f"no {name}" for name in limit.names
-        )
+        values = " and ".join(_describe_measure(name, measures) for name in limit.names)
         parts.append(f"{values}{on_task(task)} (the limit is {limit.text})")
     if others:
         parts.append(f"misses on {count(len(others), 'more env')}")
     return ", and ".join(parts)
+
+
+def _describe_measure(name: str, measures: Measures) -> str:
+    if name not in measures:
+        return f"no {name}"
+    return f"{name} {number(measures[name])}"
 
 
 def _surest_measures(state: RunState, trial: Trial) -> tuple[str, list[Measures]]:
@@ -140,5 +144,7 @@ def outcome_rows(state: RunState, best: Best | None) -> list[list[str]]:
 def _cell(state: RunState, name: str, measures: Measures) -> str:
     if name not in measures:
         return NOTHING
-    is_missed = any(name in limit.names for limit in state.criteria.missed(measures))
-    return number(measures[name]) + (" (misses)" if is_missed else "")
+    text = number(measures[name])
+    if any(name in limit.names for limit in state.criteria.missed(measures)):
+        text += " (misses)"
+    return text

@@ -21,8 +21,8 @@ def describe_evidence(state: RunState, best: Best | None) -> str:
     if not state.is_search:
         return _of_seed_set(best)
     if best.is_baseline:
-        found = "found nothing" if state.status == "finished" else "has so far found nothing"
-        return f"The search {found} better than the baseline's settings."
+        outcome = "found nothing" if state.status == "finished" else "has so far found nothing"
+        return f"The search {outcome} better than the baseline's settings."
     if best.test is None:
         return f"The score is optimistic: it has not been tested on fresh seeds{why_untested(state, best)}."
     if best.baseline is None or best.difference is None:

@@ -100,10 +100,16 @@ def index_row(state: RunState, folder: RunFolder) -> dict[str, Any]:
     best = summary.best
     test = best.test if best else None
     delivers_one_model = state.is_race or state.experiment.kind == "training"
-    tested = test or (best.agent if best and delivers_one_model else None)
+    test_score: float | None = None
+    if test:
+        test_score = test.mean
+    elif best and best.agent and delivers_one_model:
+        test_score = best.agent.mean
+    search_score = best.search_score if best and state.is_search else None
     began = datetime.fromisoformat(state.header.created)
     direction = "higher" if state.metric.sign > 0 else "lower"
-    metric = f"{explain_label(state, test.objective if test else None)}, {direction} is better"
+    objective = test.objective if test else None
+    metric = f"{explain_label(state, objective)}, {direction} is better"
 
     def text_cell(text: str | None) -> Cell:
         return text or NOTHING, text
@@ -111,17 +117,20 @@ def index_row(state: RunState, folder: RunFolder) -> dict[str, Any]:
     def score_cell(score: float | None) -> Cell:
         if score is None:
             return NOTHING, None
-        return number(score) + (" scaled" if state.listed_tasks else ""), state.metric.gain(score)
+        text = number(score)
+        if state.listed_tasks:
+            text += " scaled"
+        return text, state.metric.gain(score)
 
     cells: dict[str, Cell] = {
-        "Test score": score_cell(tested.mean if tested else None),
+        "Test score": score_cell(test_score),
         "Verdict": text_cell(summary.headline.label),
         "State": text_cell(state.status),
         "Algorithm": text_cell(_name_algorithms(state, best)),
         "Env": text_cell(shortened(state.experiment.env_label, _LONGEST_ENV_LABEL)),
         "Metric": text_cell(metric),
         "Trials": (trials_begun(state), summary.trial_states.total()),
-        "Search score": score_cell(best.search_score if best and state.is_search else None),
+        "Search score": score_cell(search_score),
         "Time": (duration(state.elapsed), state.elapsed),
         "Started": (f"{began:%Y-%m-%d %H:%M}", began.timestamp()),
     }

@@ -55,7 +55,9 @@ def mark_partial(trial: Trial, score: str) -> str:
 def score_on_env(state: RunState, trial: Trial, task: int) -> float | None:
     """A trial's score on one env, in that env's units. None if it has not come that far."""
     values = trial.values_on(task)
-    return state.scoring(state.is_held_out(trial)).score_of(values) if values else None
+    if not values:
+        return None
+    return state.scoring(state.is_held_out(trial)).score_of(values)
 
 
 def make_env_scores(state: RunState, best: Best | None) -> EnvScores | None:
@@ -95,5 +97,9 @@ def scale_rows(state: RunState) -> Rows:
         scale = task.scale
         span = scale.unit * LOG_UNITS if scale.is_logarithmic else scale.unit
         goal = number(scale.zero + state.metric.gain(span))
-        rows.append([task.name, number(scale.zero), f"{goal} (log)" if scale.is_logarithmic else goal])
-    return [["Env", "Counts as 0", f"Counts as {state.metric.sign}"], *rows] if rows else []
+        if scale.is_logarithmic:
+            goal += " (log)"
+        rows.append([task.name, number(scale.zero), goal])
+    if not rows:
+        return []
+    return [["Env", "Counts as 0", f"Counts as {state.metric.sign}"], *rows]

@@ -16,8 +16,8 @@ from tunerl.spec.values import is_number
 def describe_config(state: RunState, params: Params) -> str:
     """An added config by what sets it apart from the baseline, as most of its values are only defaults."""
     baseline = state.baseline.params
-    own = {name: value for name, value in params.items() if baseline.get(name, ABSENT) != value}
-    return f"a config with {settings(own)}" if own else "a config like the baseline"
+    differences = {name: value for name, value in params.items() if baseline.get(name, ABSENT) != value}
+    return f"a config with {settings(differences)}" if differences else "a config like the baseline"
 
 
 def describe_request(state: RunState, request: events.Request) -> str:

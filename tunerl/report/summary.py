@@ -117,7 +117,8 @@ def result(summary: RunSummary) -> list[str]:
     not_yet_said = [sentence for sentence in summary.verdict if sentence not in summary.reason]
     lines += ["", *_wrapped(not_yet_said)]
     role = "baseline" if best.is_baseline else winner_role(state)
-    lines += _by_seed(role if state.is_search else "scores", best.test)
+    side = role if state.is_search else "scores"
+    lines += _by_seed(side, best.test)
     if not best.is_baseline:
         lines += _by_seed("baseline", best.baseline)
     if not state.is_search:
@@ -132,21 +133,25 @@ def _by_seed(side: str, scores: SeedScores | None) -> list[str]:
         return []
     texts = []
     for seed, score in zip(scores.seeds, scores.scores, strict=True):
-        failure = "lost" if seed in scores.lost_seeds else "diverged"
-        texts.append(failure if score is None else number(score))
+        if score is not None:
+            texts.append(number(score))
+        elif seed in scores.lost_seeds:
+            texts.append("lost")
+        else:
+            texts.append("diverged")
     listed = ", ".join(texts)
     return textwrap.wrap(f"  {side:<8} by seed: {listed}", _WIDTH, subsequent_indent=" " * 20)
 
 
 def _winner(state: RunState, best: Best) -> list[str]:
-    role = ", the baseline" if best.is_baseline else ""
+    title = f"{winner_role(state).capitalize()}: trial {best.trial}"
+    if best.is_baseline:
+        title += ", the baseline"
+    if not state.is_race:
+        title += f" (search score {number(best.search_score)})"
     values = TrainedValues(state, best.params).rows()
     width = max((len(name) for name, _ in values), default=0)
-    score = "" if state.is_race else f" (search score {number(best.search_score)})"
-    return [
-        f"{winner_role(state).capitalize()}: trial {best.trial}{role}{score}",
-        *(f"  {name:<{width}}  {text}" for name, text in values),
-    ]
+    return [title, *(f"  {name:<{width}}  {text}" for name, text in values)]
 
 
 def advice(summary: RunSummary) -> list[str]:
@@ -188,5 +193,7 @@ def account(summary: RunSummary) -> list[str]:
 
 
 def addresses(served: "Addresses") -> list[str]:
-    tensorboard = [f"TensorBoard: {served.tensorboard}"] if served.tensorboard else []
-    return [f"Dashboard: {served.page}", *tensorboard, *served.notes]
+    lines = [f"Dashboard: {served.page}"]
+    if served.tensorboard:
+        lines.append(f"TensorBoard: {served.tensorboard}")
+    return [*lines, *served.notes]

@@ -28,19 +28,25 @@ def printable(text: str) -> str:
 
     Secrets are masked too.
     """
-    return "".join(
-        c if c.isprintable() or c == "\n" or unicodedata.category(c) == "Zs" else " " for c in mask(text)
-    )
+    return "".join(map(_blank_if_control, mask(text)))
+
+
+def _blank_if_control(character: str) -> str:
+    if character.isprintable() or character == "\n" or unicodedata.category(character) == "Zs":
+        return character
+    return " "
 
 
 def board(state: RunState, trials: list[Trial]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold", expand=True)
     objective = state.settings.search.objective
-    score_head = state.experiment.metric_label + ("" if objective == "final" else f" ({objective})")
-    for name in ("trial", "state", "steps", score_head):
-        table.add_column(
-            Text(printable(name)), justify="left" if name in ("trial", "state") else "right", no_wrap=True
-        )
+    score_head = state.experiment.metric_label
+    if objective != "final":
+        score_head += f" ({objective})"
+    for name in ("trial", "state"):
+        table.add_column(Text(printable(name)), justify="left", no_wrap=True)
+    for name in ("steps", score_head):
+        table.add_column(Text(printable(name)), justify="right", no_wrap=True)
     table.add_column("settings", ratio=1, no_wrap=True, overflow="ellipsis")
     for trial in trials:
         score = number(trial.score)
@@ -104,12 +110,13 @@ class LiveView:
         if state.experiment.kind == "training":
             return "training"
         if (race := state.race) is not None:
-            return (
-                "race, final" if race.is_final else f"race, heat {race.cuts_made + 1}/{len(race.plan.cuts)}"
-            )
+            if race.is_final:
+                return "race, final"
+            return f"race, heat {race.cuts_made + 1}/{len(race.plan.cuts)}"
         ended = sum(trial.ended for trial in state.in_phase("search"))
         limit = "" if state.is_open_ended else f"/{state.total_trials}"
-        return f"{'search' if state.is_search else 'seeds'} {ended}{limit}"
+        label = "search" if state.is_search else "seeds"
+        return f"{label} {ended}{limit}"
 
     def _bar(self, activity: str) -> Table:
         now = self._clock.now

@@ -16,8 +16,9 @@ _TRACEBACK_LENGTH = 5000
 
 def result_rows(state: RunState, trial: Trial) -> list[tuple[str, str]]:
     engine = f"{trial.engine} ({trial.engine_reason})" if trial.engine_reason else trial.engine
+    score_label = "Scaled score" if state.listed_tasks else "Score"
     rows = {
-        "Scaled score" if state.listed_tasks else "Score": mark_partial(trial, number(trial.score)),
+        score_label: mark_partial(trial, number(trial.score)),
         "Steps": f"{trial.timesteps:,}",
         "Time": duration(trial.total_seconds),
         "Seeds": ", ".join(map(str, trial.seeds)),
@@ -52,7 +53,8 @@ def why_pruned(state: RunState, trial: Trial) -> str | None:
     scored = f"{where}, where it scored {number(trial.curve[-1].value)}{scale}."
     if trial.cutoff is None:
         return f"{scored} The scheduler, {state.settings.search.scheduler.label}, recorded no cutoff."
-    return f"{scored} To go on it needed {number(trial.cutoff)} or {'more' if state.metric.sign > 0 else 'less'}."
+    better = "more" if state.metric.sign > 0 else "less"
+    return f"{scored} To go on it needed {number(trial.cutoff)} or {better}."
 
 
 def _why_cut_short(state: RunState) -> str:

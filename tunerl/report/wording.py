@@ -73,7 +73,8 @@ def duration(seconds: float) -> str:
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+    ending = "" if amount == 1 else "s"
+    return f"{amount:,} {noun}{ending}"
 
 
 def horizon_text(horizon: Horizon) -> str:
@@ -86,9 +87,10 @@ def horizon_text(horizon: Horizon) -> str:
 def in_metric(state: RunState, objective: str | None = None) -> str:
     """The suffix for a score, such as " in success_rate". Empty for the usual one, a final mean return."""
     label = own_score_label(state, objective)
+    is_usual = label == "mean_reward"
     if state.listed_tasks:
-        return " on the common scale" if label == "mean_reward" else f" on the common scale of {label}"
-    return "" if label == "mean_reward" else f" in {label}"
+        return " on the common scale" if is_usual else f" on the common scale of {label}"
+    return "" if is_usual else f" in {label}"
 
 
 def own_score_label(state: RunState, objective: str | None = None) -> str:
