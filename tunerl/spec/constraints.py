@@ -80,16 +80,19 @@ class Constraint:
             distance = self._distance(self._tree, values)
         except (ArithmeticError, ValueError):
             return math.inf
-        return min(distance, 0) if self.holds(values) else max(distance, _LEAST_EXCESS)
+        if self.holds(values):
+            return min(distance, 0)
+        return max(distance, _LEAST_EXCESS)
 
     def _distance(self, node: ast.expr, values: Mapping[str, float]) -> float:
         match node:
             case ast.UnaryOp(ast.Not(), operand):
                 return -self._distance(operand, values)
             case ast.BoolOp(op, parts):
-                return (max if isinstance(op, ast.And) else min)(
-                    self._distance(part, values) for part in parts
-                )
+                distances = (self._distance(part, values) for part in parts)
+                if isinstance(op, ast.And):
+                    return max(distances)
+                return min(distances)
             case ast.Compare(left, ops, rights):
                 sides = [left, *rights]
                 return max(self._gap(sides[i], op, sides[i + 1], values) for i, op in enumerate(ops))
@@ -100,9 +103,13 @@ class Constraint:
         second = self._evaluate(right, values)
         limit = first if isinstance(left, ast.Constant) else second
         gap = (first - second) / (abs(limit) or 1)
-        if isinstance(op, ast.Eq | ast.NotEq):
-            return abs(gap) if isinstance(op, ast.Eq) else -abs(gap)
-        return gap if isinstance(op, ast.Lt | ast.LtE) else -gap
+        if isinstance(op, ast.Eq):
+            return abs(gap)
+        if isinstance(op, ast.NotEq):
+            return -abs(gap)
+        if isinstance(op, ast.Lt | ast.LtE):
+            return gap
+        return -gap
 
     def _error(self, problem: str) -> SpecError:
         return SpecError(self.path, problem, self.text)
@@ -130,7 +137,10 @@ class Constraint:
                     raise TypeError
                 return _OPERATORS[type(op)](*operands)
             case ast.BoolOp(op, parts):
-                return (all if isinstance(op, ast.And) else any)(self._evaluate(p, values) for p in parts)
+                results = (self._evaluate(part, values) for part in parts)
+                if isinstance(op, ast.And):
+                    return all(results)
+                return any(results)
             case ast.Compare(left, ops, rights):
                 terms = [self._evaluate(term, values) for term in (left, *rights)]
                 return all(_OPERATORS[type(op)](terms[i], terms[i + 1]) for i, op in enumerate(ops))

@@ -175,13 +175,15 @@ class Experiment:
             return replace(self, specs=specs)
         file = self.to_data()
         for algo, after in specs.items():
-            own = file.setdefault("per_algo", {}).setdefault(algo, {})
+            algo_section = file.setdefault("per_algo", {}).setdefault(algo, {})
             for task, (old, new) in enumerate(zip(self.specs[algo], after, strict=True)):
                 before = old.to_data()
                 now = new.to_data()
-                own |= {key: now[key] for key in _SETTLED_KEYS if now.get(key) != before.get(key)}
+                algo_section |= {key: now[key] for key in _SETTLED_KEYS if now.get(key) != before.get(key)}
                 added = {key: value for key, value in now["env"].items() if before["env"].get(key) != value}
                 if registrations := added.pop("registrations", None):
-                    (file["env"][task] if self.listed_names else file["env"])["registrations"] = registrations
-                own |= {"env": (own.get("env") or {}) | added} if added else {}
+                    env_section = file["env"][task] if self.listed_names else file["env"]
+                    env_section["registrations"] = registrations
+                if added:
+                    algo_section["env"] = (algo_section.get("env") or {}) | added
         return replace(self, specs=specs, file=file)

@@ -42,7 +42,9 @@ class Metric:
     @property
     def info_key(self) -> str | None:
         """The key of the step infos that this metric is computed from, or None for a built-in metric."""
-        return self.name.removeprefix(_INFO_PREFIX) if self.name.startswith(_INFO_PREFIX) else None
+        if not self.name.startswith(_INFO_PREFIX):
+            return None
+        return self.name.removeprefix(_INFO_PREFIX)
 
     def label(self, reductions: Mapping[str, str] | str) -> str:
         """The metric's display name, with the per-episode reduction for an info key. `reductions` is `log.info`."""

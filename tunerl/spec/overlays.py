@@ -79,7 +79,7 @@ def apply_to_wrappers(trained: list[Any], listed: list[Any]) -> list[Any]:
     unused = list(map(split_component, trained))
     wrappers = []
     for path, arguments in map(split_component, listed):
-        same = next((each for each in unused if is_same_wrapper(each[0], path)), None)
+        same = next((wrapper for wrapper in unused if is_same_wrapper(wrapper[0], path)), None)
         if same is not None:
             unused.remove(same)
         filled = apply(same and same[1], arguments, keeps_others=False)

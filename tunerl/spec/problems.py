@@ -28,8 +28,10 @@ def dotted(path: KeyPath) -> str:
 
 def show(value: object, limit: int = 80) -> str:
     """Formats a value for a message, much as the user would write it, in at most `limit` characters."""
-    text = value if isinstance(value, str) and value.isprintable() and value else None
-    text = text or json.dumps(value, default=repr, ensure_ascii=False)
+    if isinstance(value, str) and value.isprintable() and value:
+        text = value
+    else:
+        text = json.dumps(value, default=repr, ensure_ascii=False)
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
@@ -42,11 +44,15 @@ class SpecError(InputError):
         self.path = path
         self.problem = problem
         self.value = value
-        subject = dotted(path) + ("" if value is ABSENT else f" = {show(value)}")
-        super().__init__(f"{subject}: {problem}" if subject else problem)
+        subject = dotted(path)
+        if value is not ABSENT:
+            subject += f" = {show(value)}"
+        message = f"{subject}: {problem}" if subject else problem
+        super().__init__(message)
 
     def __reduce__(self) -> tuple[type, tuple[KeyPath, str, object]]:
-        return type(self), (self.path, self.problem, self.value if self.value is ABSENT else show(self.value))
+        shown = ABSENT if self.value is ABSENT else show(self.value)
+        return type(self), (self.path, self.problem, shown)
 
 
 @dataclass

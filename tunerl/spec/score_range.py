@@ -42,10 +42,13 @@ def score_range(spec: Spec) -> tuple[float, float]:
         return 0, 1
     kwargs = env.held_out_kwargs
     has_other_reward = env.reward_from not in (None, "env") or any("reward" in key for key in kwargs)
-    name = "" if env.registrations or has_other_reward else env.id or ""
+    name = env.id or ""
+    if env.registrations or has_other_reward:
+        name = ""
     least, most, steps = _BY_STEP.get(name, (-_INF, _INF, _INF))
     steps = kwargs.get("max_episode_steps", steps)
-    steps = steps if isinstance(steps, int) and steps > 0 else _INF
+    if not isinstance(steps, int) or steps <= 0:
+        steps = _INF
     caps = [
         given.get("max_episode_steps")
         for path, given in map(split_component, env.evaluation_wrappers)
@@ -57,5 +60,6 @@ def score_range(spec: Spec) -> tuple[float, float]:
     if metric != "mean_reward":
         return -_INF, _INF
     # The steps may be infinite, and 0 times that is NaN.
-    summed = least * steps if least else 0, most * steps if most else 0
-    return _BY_EPISODE.get(name.rpartition("-v")[0], summed)
+    lowest = least * steps if least else 0
+    highest = most * steps if most else 0
+    return _BY_EPISODE.get(name.rpartition("-v")[0], (lowest, highest))

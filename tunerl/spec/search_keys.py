@@ -31,12 +31,16 @@ Goal = Literal["agent", "settings"]
 Objective = Literal["final", "best", "mean"]
 
 
+def _check_metric_or_weights(name: Any) -> str:
+    if name == WEIGHTS:
+        return name
+    return check_metric_name(name)
+
+
 class Then(Section):
     """The metric that decides among configs which can't be told apart on the first."""
 
-    metric: Annotated[
-        str, WrapValidator(lambda name, _: name if name == WEIGHTS else check_metric_name(name))
-    ]
+    metric: Annotated[str, WrapValidator(lambda name, _: _check_metric_or_weights(name))]
     """As `search.metric`, or `weights`."""
     mode: Annotated[Mode, Word] = "max"
     """Whether a high or a low value is good. For `weights`, a low one by default."""
@@ -44,9 +48,11 @@ class Then(Section):
     @model_validator(mode="before")
     @classmethod
     def _with_usual_mode(cls, data: Any) -> Any:
-        data = {"metric": data} if isinstance(data, str) else data
-        has_weights = isinstance(data, dict) and data.get("metric") == WEIGHTS
-        return {"mode": "min"} | data if has_weights else data
+        if isinstance(data, str):
+            data = {"metric": data}
+        if isinstance(data, dict) and data.get("metric") == WEIGHTS:
+            return {"mode": "min"} | data
+        return data
 
 
 Requirements = Annotated[list[str] | None, Field(max_length=MOST_REQUIREMENTS), one_or_more(str)]
@@ -136,9 +142,13 @@ class Search(Section):
 def _or_auto(count: Any) -> WrapValidator:
     """A validator that accepts `auto` or a count. They are checked apart, so a bad number gets a numeric error."""
     number: TypeAdapter[int] = TypeAdapter(count)
-    return WrapValidator(
-        lambda value, _: "auto" if lower_case(value) == "auto" else number.validate_python(value)
-    )
+
+    def validate(value: Any, _: Any) -> int | str:
+        if lower_case(value) == "auto":
+            return "auto"
+        return number.validate_python(value)
+
+    return WrapValidator(validate)
 
 
 _Seeds = Annotated[Count, Field(le=MAX_SEEDS)]

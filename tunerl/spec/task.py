@@ -27,7 +27,7 @@ class TaskKind:
     def common(cls, kinds: list["TaskKind"]) -> "TaskKind":
         """The kind whose built-in space suits all of `kinds`."""
         seen = {kind.observations for kind in kinds}
-        hardest = next(each for each in _HARDEST_FIRST if each in seen)
+        hardest = next(observations for observations in _HARDEST_FIRST if observations in seen)
         return cls(
             continuous=all(kind.continuous for kind in kinds),
             observations=hardest,

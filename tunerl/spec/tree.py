@@ -8,8 +8,9 @@ from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted
 def get(tree: Any, path: KeyPath) -> Any:
     """The value at `path`, or ABSENT."""
     for part in path:
-        keys = range(len(tree)) if isinstance(tree, list) else tree if isinstance(tree, dict) else ()
-        if part not in keys:
+        is_index = isinstance(tree, list) and part in range(len(tree))
+        is_key = isinstance(tree, dict) and part in tree
+        if not (is_index or is_key):
             return ABSENT
         tree = tree[part]
     return tree
@@ -37,7 +38,10 @@ def split(name: str, tree: Any) -> KeyPath:
             (n for n in range(len(parts), 1, -1) if get(tree, (".".join(parts[:n]),)) is not ABSENT), 1
         )
         key = ".".join(parts[:length])
-        path.append(int(key) if isinstance(tree, list) and key.isdecimal() else key)
+        if isinstance(tree, list) and key.isdecimal():
+            path.append(int(key))
+        else:
+            path.append(key)
         tree = get(tree, (path[-1],))
         parts = parts[length:]
     return tuple(path)

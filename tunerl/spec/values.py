@@ -69,8 +69,11 @@ def _not_bool(value: Any) -> Any:
 def _checkpoint_interval(value: Any) -> int | str:
     if is_number(value) and value >= 1 and float(value).is_integer():
         return int(value)
-    if found := re.fullmatch(r"([1-9][0-9_]*)\s*(episode|step)s?", str(value).strip().lower()):
-        return f"{int(found[1])} episodes" if found[2] == "episode" else int(found[1])
+    if match := re.fullmatch(r"([1-9][0-9_]*)\s*(episode|step)s?", str(value).strip().lower()):
+        amount, unit = match.groups()
+        if unit == "episode":
+            return f"{int(amount)} episodes"
+        return int(amount)
     raise ValueError('give a number of steps, such as 2e5, or of episodes, such as "100 episodes".')
 
 
@@ -95,7 +98,9 @@ def lower_case(value: Any) -> Any:
 
 def split_component(component: str | dict[str, dict[str, Any]]) -> tuple[str, dict[str, Any]]:
     """The import path and the arguments of a wrapper or a callback."""
-    return (component, {}) if isinstance(component, str) else next(iter(component.items()))
+    if isinstance(component, str):
+        return component, {}
+    return next(iter(component.items()))
 
 
 Word = BeforeValidator(lower_case)
