@@ -118,11 +118,11 @@ def check(
 ) -> None:
     """Validate a space, try its env, and estimate time and disk."""
     with output.stdout_reserved():
-        found = tunerl.check(space, overrides=overrides or (), cores=cores, progress=True)
+        result = tunerl.check(space, overrides=overrides or (), cores=cores, progress=True)
     if json:
-        output.print_json(found)
+        output.print_json(result)
     else:
-        output.print_check(found)
+        output.print_check(result)
 
 
 app.command()(init)
@@ -220,8 +220,11 @@ def export(
     """Export the winner as a folder that plain SB3 loads."""
     with output.stdout_reserved():
         folder = tunerl.open_run(run).export(to, trial=trial, top=top, onnx=onnx)
-    for each in [folder] if top is None else sorted(folder.iterdir(), key=lambda path: int(path.name)):
-        output.print_lines(f"Exported to {summary.shown(each)}")
+    exports = [folder]
+    if top is not None:
+        exports = sorted(folder.iterdir(), key=lambda path: int(path.name))
+    for exported in exports:
+        output.print_lines(f"Exported to {summary.shown(exported)}")
 
 
 @app.command()

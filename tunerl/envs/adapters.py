@@ -58,10 +58,13 @@ class Adapter:
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         parts = parts_of(observation_space)
-        self.observations = {key: found for key, part in parts.items() if (found := _conversion(part, False))}
+        self.observations: dict[Any, Conversion] = {}
+        for key, part in parts.items():
+            if conversion := _conversion(part, False):
+                self.observations[key] = conversion
         self.action = _conversion(action_space, True)
         self._env_spaces = observation_space, action_space
-        changed = {key: each.model_space for key, each in self.observations.items()}
+        changed = {key: conversion.model_space for key, conversion in self.observations.items()}
         self.observation_space = changed.get(None, observation_space)
         if changed and None not in changed:
             self.observation_space = spaces.Dict(list((parts | changed).items()))
@@ -74,7 +77,9 @@ class Adapter:
     def to_model(self, observation: Any) -> Any:
         if None in self.observations:
             return self.observations[None].to_model(observation)
-        converted = {key: each.to_model(observation[key]) for key, each in self.observations.items()}
+        converted = {
+            key: conversion.to_model(observation[key]) for key, conversion in self.observations.items()
+        }
         return dict(observation) | converted if converted else observation
 
     def to_env(self, action: Any) -> Any:

@@ -24,7 +24,9 @@ def layers(env: gym.Env) -> Iterator[gym.Env]:
 
 def step_limit_of(wrappers: Iterable[object]) -> int | None:
     """The step limit of the shortest TimeLimit among these wrappers, or None if there is none."""
-    limits = (each._max_episode_steps for each in wrappers if isinstance(each, gym.wrappers.TimeLimit))
+    limits = (
+        wrapper._max_episode_steps for wrapper in wrappers if isinstance(wrapper, gym.wrappers.TimeLimit)
+    )
     return min(limits, default=None)
 
 
@@ -56,7 +58,9 @@ def insert_above(layer: gym.Env, wrapped: gym.Env, env: gym.Env) -> gym.Env:
     """Puts `wrapped`, which wraps one of the env's layers, in that layer's place. Returns the outermost layer."""
     if layer is env:
         return wrapped
-    outer: Any = next(each for each in layers(env) if isinstance(each, gym.Wrapper) and each.env is layer)
+    outer: Any = next(
+        wrapper for wrapper in layers(env) if isinstance(wrapper, gym.Wrapper) and wrapper.env is layer
+    )
     outer.env = SeeThrough(wrapped, layer)
     return env
 

@@ -21,10 +21,14 @@ def preprocessed(envs: VecEnv, config: TrainConfig, gamma: float | None, stack_f
     if config.env.frames > 1 and stack_first:
         envs = VecFrameStack(envs, config.env.frames)
     if normalize is not False:
-        discount: dict[str, Any] = {} if gamma is None else {"gamma": gamma}
-        # A linear layer can't clip, so with clipping a folded model would differ from the one that was scored.
-        unclipped: dict[str, Any] = {"clip_obs": math.inf} if config.env.fold_normalize else {}
-        arguments = discount | unclipped | ({} if normalize is True else normalize)
+        arguments: dict[str, Any] = {}
+        if gamma is not None:
+            arguments["gamma"] = gamma
+        if config.env.fold_normalize:
+            # A linear layer can't clip, so with clipping a folded model would differ from the one that was scored.
+            arguments["clip_obs"] = math.inf
+        if normalize is not True:
+            arguments |= normalize
         envs = _normalized(envs, arguments, has_replay=stack_first)
     if config.env.frames > 1 and not stack_first:
         envs = VecFrameStack(envs, config.env.frames)
@@ -33,7 +37,9 @@ def preprocessed(envs: VecEnv, config: TrainConfig, gamma: float | None, stack_f
 
 def _normalized(envs: VecEnv, arguments: dict[str, Any], has_replay: bool) -> VecNormalize:
     parts = parts_of(envs.observation_space)
-    scaled = (arguments.get("norm_obs_keys") or list(parts)) if arguments.get("norm_obs", True) else []
+    scaled: list[str | None] = []
+    if arguments.get("norm_obs", True):
+        scaled = arguments.get("norm_obs_keys") or list(parts)
     images = [key for key, part in parts.items() if is_image_space(part)]
     is_last = any(not is_image_space_channels_first(parts[key]) for key in images)
     if has_replay and is_last and not set(images) & set(scaled):
@@ -44,5 +50,8 @@ def _normalized(envs: VecEnv, arguments: dict[str, Any], has_replay: bool) -> Ve
     parts = parts_of(normalizer.observation_space)
     for key in (key for key in scaled if parts[key].dtype not in (np.float32, np.float64)):
         parts[key] = gym.spaces.Box(-np.inf, np.inf, parts[key].shape, np.float32)
-        normalizer.observation_space = parts[None] if key is None else gym.spaces.Dict(list(parts.items()))
+        if key is None:
+            normalizer.observation_space = parts[None]
+        else:
+            normalizer.observation_space = gym.spaces.Dict(list(parts.items()))
     return normalizer

@@ -33,13 +33,16 @@ def _gymnasiums_own() -> Registry:
 
 def callers_registrations() -> Registry:
     """The registrations that a new process would lack. Call it before the space's own modules are imported."""
-    own = _gymnasiums_own()
+    built_in = _gymnasiums_own()
     # Some of Gymnasium's entry points are functions, which are new objects each time that its module is run.
     return {
-        name: each
-        for name, each in gym.registry.items()
-        if name not in own
-        or (each != own[name] and getattr(each.entry_point, "__module__", None) != gym.envs.__name__)
+        name: env_spec
+        for name, env_spec in gym.registry.items()
+        if name not in built_in
+        or (
+            env_spec != built_in[name]
+            and getattr(env_spec.entry_point, "__module__", None) != gym.envs.__name__
+        )
     }
 
 
@@ -70,10 +73,12 @@ def carried(registrations: Registry, used: Iterable[object]) -> str | None:
     Returns an import path for them, or None if there are none.
     """
     names = {name for name in used if isinstance(name, str)}
-    needed = {n: each for n, each in registrations.items() if n in names or n.rpartition("-v")[0] in names}
-    for name, each in needed.items():
-        if isinstance(each.entry_point, str) and each.entry_point.startswith("__main__:"):
-            needed[name] = replace(each, entry_point=resolve(each.entry_point, ("env",)))
+    needed = {
+        n: env_spec for n, env_spec in registrations.items() if n in names or n.rpartition("-v")[0] in names
+    }
+    for name, env_spec in needed.items():
+        if isinstance(env_spec.entry_point, str) and env_spec.entry_point.startswith("__main__:"):
+            needed[name] = replace(env_spec, entry_point=resolve(env_spec.entry_point, ("env",)))
     try:
         return pickled_modules.carry(needed, "registrations") if needed else None
     except Exception as error:

@@ -19,7 +19,9 @@ def describe(value: Any) -> str:
         return f"{len(value)} values"
     if isinstance(value, Mapping):
         return f"a dict of {list(value)}"
-    return f"an array of shape {tuple(value.shape)}" if getattr(value, "shape", None) else show(repr(value))
+    if getattr(value, "shape", None):
+        return f"an array of shape {tuple(value.shape)}"
+    return show(repr(value))
 
 
 def reward_as_number(reward: Any) -> float:
@@ -45,7 +47,8 @@ def fault_of_step(step: tuple[Any, ...], space: gym.Space) -> str | None:
     for key, part in parts_of(space).items():
         name = "an observation" if key is None else f"an observation[{key!r}]"
         try:
-            numbers = np.asarray(observation if key is None else observation[key], float).reshape(part.shape)
+            value = observation if key is None else observation[key]
+            numbers = np.asarray(value, float).reshape(part.shape)
         except (TypeError, ValueError, LookupError):
             return (
                 f"the env gave {describe(observation)} as an observation. It must fit {space} in every step."

@@ -49,7 +49,8 @@ class VectorEnvs(VecEnv):
         is_adapted = adapter.observations or adapter.action
         env_spaces = (source.observation_space, source.action_space) if is_adapted else None
         setattr(self, ENV_SPACES, env_spaces)
-        actions = copy.deepcopy(adapter.action.model_space if adapter.action else source.action_space)
+        model_actions = adapter.action.model_space if adapter.action else source.action_space
+        actions = copy.deepcopy(model_actions)
         self.render_mode = getattr(source.vector, "render_mode", None)
         super().__init__(source.size, adapter.observation_space, actions)
         self.metadata = getattr(source.vector, "metadata", self.metadata)
@@ -76,7 +77,9 @@ class VectorEnvs(VecEnv):
         self._returns = np.zeros(self.num_envs)
         self._steps = 0
         self._starts = [0] * self.num_envs
-        self._reducers = [InfoReducer(self._rules) for _ in range(self.num_envs)] if self._rules else []
+        self._reducers: list[InfoReducer] = []
+        if self._rules:
+            self._reducers = [InfoReducer(self._rules) for _ in range(self.num_envs)]
         return self._for_model(observations)
 
     def step_async(self, actions: np.ndarray) -> None:

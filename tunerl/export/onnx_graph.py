@@ -48,8 +48,9 @@ class _Preprocessor:
     ) -> None:
         self.key = key
         raw_space = self._select(env_space)
+        input_name = "observation" if key is None else key
         self.input = Input(
-            name="observation" if key is None else key,
+            name=input_name,
             shape=tuple(raw_space.shape or ()),
             dtype=_input_dtype(raw_space),
             start=getattr(raw_space, "start", 0),

@@ -94,7 +94,11 @@ def seconds_per_step(costs: list[TaskCost]) -> float:
 def too_slow(steps: dict[str, int]) -> list[str]:
     """The algorithms to drop, given the steps that the budget allows each."""
     most = max(steps.values(), default=0)
-    return [algo for algo, own in steps.items() if own < _STEPS_TO_LEARN and own * _SEVERAL_TIMES <= most]
+    return [
+        algo
+        for algo, algo_steps in steps.items()
+        if algo_steps < _STEPS_TO_LEARN and algo_steps * _SEVERAL_TIMES <= most
+    ]
 
 
 def warn_of_few_steps(steps: int, kinds: list[TaskKind], budget: float, gpus: float = 0) -> list[str]:

@@ -87,11 +87,11 @@ def choose_parallel_steps(
     return ParallelChoice(_describe(specs, training_envs, measured), make_timing(alone, together))
 
 
-def describe_second_thread(found: dict[str, list[Preflight]]) -> list[str]:
+def describe_second_thread(preflights: dict[str, list[Preflight]]) -> list[str]:
     """A line on the algorithms whose updates get a second thread, if there are any."""
     algos = [
         algo
-        for algo, [first, *_] in found.items()
+        for algo, [first, *_] in preflights.items()
         if algo in _WITH_TWO_CRITICS and first.engine == "fast" and first.spec.resources.threads > 1
     ]
     note = f"a second thread takes one critic in the updates of {' and '.join(algos)}, while that measures faster"
@@ -101,8 +101,9 @@ def describe_second_thread(found: dict[str, list[Preflight]]) -> list[str]:
 def _find_own_code(specs: list[Spec]) -> str | None:
     """A callback, VecEnv wrapper or algorithm of the user's. No short play shows what it does to the envs later."""
     for spec in specs:
-        names = [split_component(each)[0] for each in [*spec.callbacks, *spec.env.vec_wrappers]]
-        names += [] if spec.algo in ALGORITHMS else [spec.algo]
+        names = [split_component(component)[0] for component in [*spec.callbacks, *spec.env.vec_wrappers]]
+        if spec.algo not in ALGORITHMS:
+            names.append(spec.algo)
         for name in names:
             if not name.startswith(_PACKAGES_OF_SB3):
                 return name

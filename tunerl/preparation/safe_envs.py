@@ -175,8 +175,8 @@ class SafeEnvs:
         else:
             file = ExpandedFile(loaded.experiment.to_data(), loaded.origin)
             file.envs[task].update(keys)
-            for own in file.per_algo.values():
-                if "vec_env" in keys and "vec_env" in (own.get("env") or {}):
-                    tree.put(own, ("env", "vec_env"), keys["vec_env"])
+            for algo_section in file.per_algo.values():
+                if "vec_env" in keys and "vec_env" in (algo_section.get("env") or {}):
+                    tree.put(algo_section, ("env", "vec_env"), keys["vec_env"])
             experiment = read_experiment(file.data, loaded.origin)
         self.loaded = replace(loaded, experiment=experiment)

@@ -33,12 +33,12 @@ class TaskCost:
             return usual_costs(self.found).train_seconds(self.params)
         return self.measured.train_seconds
 
-    def with_steps_of(self, found: Preflight) -> "TaskCost":
+    def with_steps_of(self, preflight: Preflight) -> "TaskCost":
         """The same cost, for a spec that differs in its steps."""
         if self.measured is None:
-            return TaskCost(found, typical_config(found), None)
-        seconds = self.train_seconds * found.spec.total_timesteps / self.found.spec.total_timesteps
-        return replace(self, found=found, measured=replace(self.measured, train_seconds=seconds))
+            return TaskCost(preflight, typical_config(preflight), None)
+        seconds = self.train_seconds * preflight.spec.total_timesteps / self.found.spec.total_timesteps
+        return replace(self, found=preflight, measured=replace(self.measured, train_seconds=seconds))
 
     @property
     def episode_growth(self) -> float:
@@ -64,23 +64,23 @@ class TaskCost:
         return self.episode_seconds * math.sqrt(self.episode_growth)
 
 
-def usual_costs(found: Preflight) -> CostModel:
+def usual_costs(preflight: Preflight) -> CostModel:
     """The cost model of one algorithm on one task, on a usual machine."""
-    space = ExperimentSpace(Experiment.of(found.spec))
-    return CostModel(space, [found.make_task()], {found.spec.algo: found.engine})
+    space = ExperimentSpace(Experiment.of(preflight.spec))
+    return CostModel(space, [preflight.make_task()], {preflight.spec.algo: preflight.engine})
 
 
-def likely_configs(found: Preflight) -> list[Params]:
+def likely_configs(preflight: Preflight) -> list[Params]:
     """Configs like those that the search will try, the cheapest first."""
-    configs = found.openers or Space(found.spec).samples(_DRAWS) or [found.baseline]
-    return sorted(configs, key=usual_costs(found).train_seconds)
+    configs = preflight.openers or Space(preflight.spec).samples(_DRAWS) or [preflight.baseline]
+    return sorted(configs, key=usual_costs(preflight).train_seconds)
 
 
-def typical_config(found: Preflight) -> Params:
+def typical_config(preflight: Preflight) -> Params:
     # A race has few entrants, so its first opener says more than the many that it never reaches.
-    if found.spec.search.goal == "agent" and found.openers:
-        return found.openers[0]
-    configs = likely_configs(found)
+    if preflight.spec.search.goal == "agent" and preflight.openers:
+        return preflight.openers[0]
+    configs = likely_configs(preflight)
     return configs[len(configs) // 2]
 
 
@@ -89,8 +89,8 @@ def time_config(
 ) -> list[TaskCost]:
     """Times one config on each task, within `seconds` in all."""
     return [
-        TaskCost(found, params, measure(found, params, code, seconds / len(tasks), say))
-        for found in with_progress(tasks, f"Timing {tasks[0].spec.algo}", say)
+        TaskCost(preflight, params, measure(preflight, params, code, seconds / len(tasks), say))
+        for preflight in with_progress(tasks, f"Timing {tasks[0].spec.algo}", say)
     ]
 
 

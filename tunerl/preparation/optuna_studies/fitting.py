@@ -46,9 +46,10 @@ class StudyFit:
         suitable = filter(self._heirs, map(translate, self._study.best_trials()))
         for arguments in islice(suitable, most_trials):
             for algo in self._heirs(arguments):
-                own = self._space.branch({ALGO: algo})
-                wanted = self._values_for(own, arguments, self._baselines[algo])
-                points = [self._space.of_algo(algo, p) for p in openers(own, [wanted], self._baselines[algo])]
+                algo_space = self._space.branch({ALGO: algo})
+                wanted = self._values_for(algo_space, arguments, self._baselines[algo])
+                algo_points = openers(algo_space, [wanted], self._baselines[algo])
+                points = [self._space.of_algo(algo, point) for point in algo_points]
                 configs += [point for point in points if point not in configs]
             if len(configs) >= most:
                 break
