@@ -197,3 +197,60 @@ def test_on_one_worker_a_challenger_that_disappoints_gives_the_worker_back(monke
 
     assert 60 < by_x(state, 0.1).seconds < 400
     assert by_x(state, 0.9).seconds > 2700
+
+
+def test_a_model_that_is_evaluated_again_keeps_the_return_of_its_training():
+    simulation = race(lambda trial, seconds: 100, None, steps=50_000, search={"trials": 1})
+    play = simulation.score
+
+    def score(step):
+        model, is_repeat = divmod(step.index + 1, 2)
+        return replace(play(step), gradient_steps=model, training_return=None if is_repeat else 10 * model)
+
+    simulation.score = score
+    state = simulation.run()
+
+    assert results(state, ranking.winner(state)) == [55, 60, 65, 70, 75]
+
+
+def test_a_cut_trial_whose_luck_is_refuted_does_not_hide_one_that_is_really_good():
+    simulation = race(steady, workers=2, openers=BEST_EARLY)
+    play = simulation.score
+
+    def score(step):
+        evaluation = play(step)
+        if step.x not in (0.1, 0.2):
+            return evaluation
+        value = 15
+        if step.x == 0.1:
+            value = 1 if evaluation.episodes == EPISODES else 20
+        return replace(evaluation, mean_reward=value, best_value=value, training_return=-50)
+
+    simulation.score = score
+
+    assert winners_x(simulation.run()) == 0.2
+
+
+def test_a_trial_that_reaches_the_target_on_a_resume_does_not_replace_a_better_agent():
+    def curve(trial, seconds):
+        is_last = trial.index + 1 == trial.n_evaluations
+        return 50 if x_of(trial) == 0.9 and is_last else steady(trial, seconds)
+
+    simulation = race(curve, search={"target": 30}, workers=2, openers=OPENERS)
+    simulation.run()
+    simulation.score = race(lambda trial, seconds: 31 if x_of(trial) == 0.8 else 0).score
+
+    state = simulation.resume(seconds=600)
+
+    assert state.round.search_ended_by == "target"
+    assert (winners_x(state), ranking.best(state).search_score) == (0.9, 50)
+
+
+def test_a_finalist_that_has_trained_all_its_steps_does_not_count_as_damaged(tmp_path):
+    simulation = race(steady, None, steps=50_000, search={"trials": 4}, workers=2, path=tmp_path)
+    simulation.keep_checkpoints()
+    simulation.run()
+
+    state = simulation.resume(seconds=60)
+
+    assert not [warning for warning in state.warnings if "damaged" in warning]

@@ -261,6 +261,19 @@ def test_a_finished_race_chooses_its_agent_on_all_episodes(time, options):
     assert all(job.first_result_by is not None for job in last_jobs)
 
 
+def test_a_winner_that_is_stopped_on_a_resume_keeps_its_place_unless_it_is_beaten():
+    simulation = race(linear, workers=2)
+    before = ranking.best(simulation.run())
+    simulation.score = race(lambda trial, seconds: 0).score
+    steered(simulation, (700, stop(before.trial)))
+
+    state = simulation.resume(seconds=600)
+
+    after = ranking.best(state)
+    assert state.trials[before.trial].state == "stopped"
+    assert (after.trial, after.search_score) == (before.trial, before.search_score)
+
+
 def test_a_finished_race_goes_on_with_more_time():
     simulation = steered(race(linear, workers=2), (100, finish()))
     before = ranking.winner(simulation.run()).score

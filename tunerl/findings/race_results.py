@@ -1,6 +1,7 @@
 """What the trials of a race have shown: whose model is the best, and whether the task is solved."""
 
 import math
+from dataclasses import replace
 
 from tunerl.findings.chance import TIE, size_of_result
 from tunerl.findings.outcomes import level_of_tie, promise_of_point
@@ -37,15 +38,18 @@ def is_fully_scored(state: RunState, trial: Trial) -> bool:
 
 
 def distinct_models(state: RunState, trial: Trial) -> list[tuple[Point, Evaluation]]:
-    """The last evaluation of each of the trial's models, in order.
+    """The last evaluation of each of the trial's models, in order, with the return of the training that led to it.
 
     A model is evaluated more than once if a rollout or a warm-up passes several evaluation steps. That it scores the
     same each time says nothing of the training.
     """
     counts_updates = state.algo_of(trial) in ALGORITHMS  # a user's own algorithm may not
-    by_model = {}
+    by_model: dict[int, tuple[Point, Evaluation]] = {}
     for point, evaluation in zip(trial.curve, trial.evaluations, strict=True):
         model = evaluation.gradient_steps if counts_updates else evaluation.timesteps
+        if model in by_model and evaluation.training_return is None:
+            _, earlier = by_model[model]
+            evaluation = replace(evaluation, training_return=earlier.training_return)
         by_model[model] = point, evaluation
     return list(by_model.values())
 
@@ -71,9 +75,14 @@ def has_solved(state: RunState, trial: Trial) -> bool:
 
 
 def competitors(state: RunState) -> list[Trial]:
-    """The trials whose models can win. One that a user has stopped can only if no other has a model."""
+    """The trials whose models can win.
+
+    One that a user has stopped can only if no other has a model, or if it has won already. Otherwise more time could
+    deliver a worse agent.
+    """
     trials = [trial for trial in state.in_phase("search") if trial.curve]
-    return [trial for trial in trials if trial.state != "stopped"] or trials
+    last_winner = state.winners[-1].trial if state.winners else None
+    return [trial for trial in trials if trial.state != "stopped" or trial.id == last_winner] or trials
 
 
 def best_agent(state: RunState) -> Trial | None:

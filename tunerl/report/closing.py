@@ -135,10 +135,12 @@ def _winner(summary: RunSummary, best: Best) -> list[_Part]:
         return [_Part([_labelled("Seeds:", f"{tally(summary)}, in {time}")], _Priority.FACT)]
     if _is_baseline_exported_instead(state):
         return []
-    roles = ["the baseline"] if best.is_baseline else []
+    # A race keeps its earlier agent if that one's trial had to start again, and no trial has beaten it since.
+    winner = best.exported if state.is_race and best.exported else best
+    roles = ["the baseline"] if winner.is_baseline else []
     if len(state.experiment.specs) > 1:
-        roles.append(algo_name(state.experiment.algo_of(best.params)))
-    name = f"trial {best.trial}"
+        roles.append(algo_name(state.experiment.algo_of(winner.params)))
+    name = f"trial {winner.trial}"
     if roles:
         name += f" ({', '.join(roles)})"
     trials = count(summary.trial_states.total(), "trial")

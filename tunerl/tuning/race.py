@@ -48,8 +48,8 @@ class RacePhase(Phase):
         # Weaker trials took the places of the crashed ones, so the leaders are chosen anew when those come back.
         self._has_recovered_trials = any(self.state.trials[name].can_recover for name in self.state.to_retry)
         # To go on, these would have to start again, and would lose the agents that they have.
-        completed = [trial for trial in self.state.in_phase("search") if trial.state == "completed"]
-        self._damaged = [trial.id for trial in completed if self.storage.is_damaged(trial)]
+        finalists = [trial for trial in self.state.in_phase("search") if trial.ended and trial.may_go_on]
+        self._damaged = [trial.id for trial in finalists if self.storage.is_damaged(trial)]
 
     def wanted(self) -> Trial | NewTrial | None:
         race = self.state.race
@@ -328,7 +328,10 @@ class RacePhase(Phase):
         has_trained = any(trial.started_at > state.round.began for trial in state.trials.values())
         if state.round.reason == "time" and not has_trained:
             self.journal.warn("No trial has trained further: the time was too short, or none has steps left.")
-        winner = self._scoring.solver or race_results.best_agent(state)
+        winner = race_results.best_agent(state)
+        # An earlier winner may be better than the solver, and just never have scored so well several times in a row.
+        if self._scoring.solver is not None and not state.winners:
+            winner = self._scoring.solver
         if winner is not None and winner is not ranking.winner(state):
             self.journal.record(events.WinnerChosen(trial=winner.id, test=0))
         reason: events.SearchEnd = "time_budget" if state.has_deadline else "trials"

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from tunerl.findings import race_results
+from tunerl.findings.outcomes import promise_of_trial
 from tunerl.runs import events
 from tunerl.runs.journal import Journal
 from tunerl.runs.records import Trial
@@ -79,8 +80,14 @@ class FullScoring:
         The leaders need no such check, as a training's last evaluation plays all episodes.
         """
         state = self._state
-        trials = race_results.competitors(state)
-        luckiest = max(trials, key=lambda trial: race_results.peak(state, trial), default=None)
+
+        def best_result(trial: Trial) -> float:
+            # Luck that all episodes have refuted must not hide the next trial in line.
+            if trial.id not in leaders and race_results.is_fully_scored(state, trial):
+                return state.metric.gain(promise_of_trial(state, trial))
+            return race_results.peak(state, trial)
+
+        luckiest = max(race_results.competitors(state), key=best_result, default=None)
         if luckiest is None or luckiest.ended or luckiest.id in leaders:
             return
         if not race_results.is_fully_scored(state, luckiest):
