@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 import own_work_envs as toys
 import pytest
-from driving import training_of
+from driving import saved_training, training_of
 from own_work_envs import metrics_in, tiny
 
 import tunerl
@@ -152,6 +152,26 @@ def test_a_callback_sees_one_training_with_each_evaluation_and_each_new_best(alg
         s for i, s in enumerate(scores) if s >= max(scores[: i + 1])
     ]
     assert of("best")[-1].timesteps == metrics_in(tmp_path / "out")["timesteps"]
+
+
+@pytest.mark.parametrize(
+    ("algo", "engine"), [("ppo", "fast"), ("sac", "fast"), ("sac", "sb3"), ("ars", "sb3")]
+)
+def test_a_callback_hears_of_a_resumed_model_that_is_evaluated_at_once(algo, engine, events, tmp_path):
+    config = tiny(
+        "Drift", algo, callbacks=["own_work_envs.Diary"], engine=engine, eval={"every": 32, "episodes": 2}
+    )
+    loaded = load_spec(config)
+    with loaded.code.entered():
+        with closing(training_of(loaded, tmp_path / "logs")) as training:
+            advance([training], 1)
+            saved = saved_training(training, tmp_path / "checkpoint")
+        events.clear()
+        with closing(training_of(loaded, tmp_path / "logs", saved=saved)) as training:
+            [(evaluation, _)] = advance([training], 2, until=0)
+
+    assert events[:2] == [("start", 32), ("evaluation", evaluation)]
+    assert evaluation.timesteps == 32
 
 
 def test_a_callback_can_end_training(events, tmp_path):

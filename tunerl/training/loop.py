@@ -225,10 +225,17 @@ class Training:
         # However late it is, there is no model to evaluate before the first update.
         if not (is_late() and self.model.num_timesteps):
             self.train_to(mark, lambda: is_late() or should_pause())
+        elif self._callbacks and not self._started:
+            self._start_callbacks()
         is_due = self.model.num_timesteps >= mark or self.finished or is_late()
         if is_due:
             self._make_room_for_evaluation()
         return is_due
+
+    def _start_callbacks(self) -> None:
+        """Enters `learn()` and pauses before its first step, as only a started callback hears of evaluations."""
+        with self.stopwatch.running():
+            self._train_stretch(self.model.num_timesteps, should_stop=lambda: True)
 
     def train_to(self, mark: int, should_stop: Callable[[], bool] = lambda: False) -> None:
         """Trains until the first update at or after `mark` steps, or one after which `should_stop` says so.
