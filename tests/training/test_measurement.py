@@ -4,14 +4,17 @@ import json
 import random
 import subprocess
 import sys
+from contextlib import closing
 from itertools import count
 
 import numpy as np
 import pytest
 import torch
-from driving import SUPPORT, tiny, weights
+from driving import SUPPORT, tiny, training_of, weights
 
 import tunerl
+from tunerl.spacefile.loading import load_spec
+from tunerl.training.models import gradient_steps
 
 pytestmark = pytest.mark.usefixtures("unforked")
 ENGINES = ["fast", "sb3"]
@@ -191,3 +194,19 @@ def test_train_refuses_a_space_and_a_used_folder(train, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(tunerl.InputError, match="never overwritten"):
         tunerl.train(tiny(), tmp_path)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "trpo"])
+def test_gradient_steps_go_on_counting_where_the_optimisers_own_count_is_full(algo, tmp_path):
+    spec = tiny(algo=algo)
+    spec["hyperparams"] = {"n_steps": 16} if algo == "a2c" else {"n_steps": 16, "batch_size": 8}
+    loaded = load_spec(spec)
+    with loaded.code.entered(), closing(training_of(loaded, tmp_path)) as training:
+        training.train_to(64)
+        model = training.model
+        steps = gradient_steps(model)
+        model._n_updates *= 2**24
+        for state in model.policy.optimizer.state.values():
+            state["step"].fill_(2**24)
+
+        assert gradient_steps(model) == steps * 2**24

@@ -1,6 +1,7 @@
 """Builds the SB3 model that a config describes, on the engine that suits it."""
 
 import importlib
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,6 +27,9 @@ from tunerl.training.devices import device_of
 from tunerl.training.hyperparams import constructor_kwargs
 from tunerl.training.isolation import Generators
 from tunerl.usercode.code_root import resolve
+
+# In float32, adding 1 to this changes nothing.
+_LARGEST_FLOAT32_COUNT = 2**24
 
 
 def algorithm_class(config: TrainingKeys) -> type[BaseAlgorithm]:
@@ -159,12 +163,20 @@ class Blueprint:
 def gradient_steps(model: Any) -> int:
     """The number of gradient steps that the model has taken.
 
-    On-policy models count epochs in `_n_updates`, so for them the optimiser's step count is used.
+    On-policy models count epochs in `_n_updates`, so for them the optimiser's step count is used. That is a float32,
+    which a training of some hours fills. From there on, every epoch counts as if `target_kl` had not cut it short.
     """
     optimizer = getattr(model.policy, "optimizer", None)
-    if hasattr(model, "rollout_buffer") and (states := getattr(optimizer, "state", None)):
-        return int(max(state.get("step", 0) for state in states.values())) or model._n_updates
-    return model._n_updates
+    states = getattr(optimizer, "state", None)
+    if not (hasattr(model, "rollout_buffer") and states):
+        return model._n_updates
+    steps = int(max(state.get("step", 0) for state in states.values()))
+    if steps < _LARGEST_FLOAT32_COUNT:
+        return steps or model._n_updates
+    rollout = model.n_steps * model.n_envs
+    batches = math.ceil(rollout / getattr(model, "batch_size", rollout))
+    epochs = model._n_updates * getattr(model, "n_critic_updates", 1)  # TRPO counts whole updates
+    return max(steps, epochs * batches)
 
 
 def weights(model: Any) -> Iterable[torch.Tensor]:
