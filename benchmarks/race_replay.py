@@ -2,9 +2,10 @@
 
     python benchmarks/race_replay.py [--early | --data ARLBENCH_FOLDER] [--workers 2 8 64] [--races 20]
 
-Each recorded training is stretched to the time of a finalist. A race draws its entrants from a task's trainings, and
-every rule gets the same draws. The score is the mean of the three best evaluations that the winner reached, where 0 is
-the task's lowest evaluation and 100 its best such score.
+Each recorded training is stretched over the whole time budget, so a rule that leaves its finalists more time gets
+further along their curves. A race draws its entrants from a task's trainings, and every rule gets the same draws. The
+score is the mean of the three best evaluations that the winner reached, where 0 is the task's lowest evaluation and 100
+its best such score.
 
 The trainings are those of four minutes in long_curves/, which are too few for more than two workers.
 
@@ -27,7 +28,7 @@ from landscapes import Landscape, arlbench_landscapes
 
 from tunerl.findings import ranking
 from tunerl.planning.race_budget import RaceBudget
-from tunerl.planning.race_plan import RACE_POLICY, RacePolicy, seconds_of_finalist
+from tunerl.planning.race_plan import RACE_POLICY, RacePolicy
 from tunerl.processes.scoped import replaced
 from tunerl.runs.records import Trial
 from tunerl.spec.algorithms import family
@@ -82,7 +83,7 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
 
 
 def long_recordings(path: Path, part: float = 1) -> list[Recording]:
-    """An env's recordings, of which a finalist plays the first `part`."""
+    """An env's recordings, of which the first `part` fills the time budget."""
     recordings = []
     for row in read_lines(path):
         returns = list(map(fmean, row["returns"]))
@@ -105,7 +106,6 @@ def arlbench_recordings(task: Landscape) -> list[Recording]:
 def run_race(recordings: list[Recording], workers: int, rule: dict[str, Any], seed: int) -> float:
     rng = random.Random(seed)
     drawn: list[Recording] = []
-    finalist = seconds_of_finalist(BUDGET, BUDGET)
 
     def recording_of(trial: Trial) -> Recording:
         while len(drawn) <= int(trial.id):
@@ -113,7 +113,7 @@ def run_race(recordings: list[Recording], workers: int, rule: dict[str, Any], se
         return drawn[int(trial.id)]
 
     def curve(trial: Trial, seconds: float) -> float:
-        return recording_of(trial).signal(seconds / finalist, rule.get("signal", "both"))
+        return recording_of(trial).signal(seconds / BUDGET, rule.get("signal", "both"))
 
     search = {"trials": workers} if "entrants" in rule else {}
     policy: RacePolicy = replace(
@@ -128,7 +128,7 @@ def run_race(recordings: list[Recording], workers: int, rule: dict[str, Any], se
     finalists = [trial for trial in state.trials.values() if trial.state == "completed"] + [
         ranking.winner(state)
     ]
-    best = max(recording_of(trial).score(trial.seconds / finalist) for trial in finalists)
+    best = max(recording_of(trial).score(trial.seconds / BUDGET) for trial in finalists)
     lowest = min(min(each.returns) for each in recordings)
     return 100 * (best - lowest) / (max(each.score(1) for each in recordings) - lowest)
 

@@ -18,6 +18,8 @@ from kept import RESULTS, Kept, spread, timed_search
 from one_training import final_score
 
 import tunerl
+from tunerl.report.spending import evaluation_share
+from tunerl.runs.journal import read_run
 from tunerl.spec.seeds import SeedPlan
 
 ROWS = {
@@ -42,7 +44,8 @@ def searched(task: Task, seed: int) -> dict[str, float]:
             Path(folder),
         )
         best = tunerl.open_run(Path(folder) / "run").best
-    return {"test": best.test.mean, "baseline": best.baseline.mean}
+        evaluating = 100 * evaluation_share(read_run(Path(folder) / "run"))
+    return {"test": best.test.mean, "baseline": best.baseline.mean, "evaluating": evaluating}
 
 
 def _recipe_score(task: Task, search_seed: int, number: int) -> float:
@@ -69,8 +72,8 @@ def main() -> None:
     parser.add_argument("--searches", type=int, default=3)
     options, kept = parser.parse_args(), Kept(RESULTS / "versus_recipes.jsonl")
     lines = [
-        "| Task | Steps | tunerl | The Zoo's recipe | SB3's defaults |",
-        "|---|---:|---:|---:|---:|",
+        "| Task | Steps | tunerl | The Zoo's recipe | SB3's defaults | Evaluation, % of tunerl's time |",
+        "|---|---:|---:|---:|---:|---:|",
     ]
     # Not seed 0, on which the defaults were tried.
     seeds = range(1, options.searches + 1)
@@ -78,9 +81,11 @@ def main() -> None:
         ours = [kept.get(f"{task} search {seed}", partial(searched, task, seed)) for seed in seeds]
         recipe = [kept.get(f"{task} recipe {seed}", partial(retrained, task, seed)) for seed in seeds]
         shaped = any((each.algo, env_name(each.env)) == (task.algo, env_name(task.env)) for each in TASKS)
-        test, baseline = (spread([each[key] for each in ours]) for key in ("test", "baseline"))
+        test, baseline, evaluating = (
+            spread([search[key] for search in ours]) for key in ("test", "baseline", "evaluating")
+        )
         name = f"{task.algo.upper()} {task.env}{' †' * shaped}"
-        lines.append(f"| {name} | {task.steps:,} | {test} | {spread(recipe)} | {baseline} |")
+        lines.append(f"| {name} | {task.steps:,} | {test} | {spread(recipe)} | {baseline} | {evaluating} |")
     print(*lines, "", "† Its curves helped to choose the openers.", sep="\n")
 
 
