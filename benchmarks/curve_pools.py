@@ -9,7 +9,7 @@ from typing import Any
 from tunerl.formats import yaml_io
 from tunerl.scaffold.zoo import read_recipe
 from tunerl.space.built_in_spaces import with_built_in_space
-from tunerl.space.neighbours import draw_near, fitted
+from tunerl.space.neighbours import draw_near, fit_to_space
 from tunerl.space.space import Params, Space
 from tunerl.spacefile.loading import load_spec
 from tunerl.spec.problems import Origin
@@ -113,7 +113,7 @@ def shared_configs(algo: str, defaults: Params) -> list[tuple[str | None, Params
     space, rng = Space(with_built_in_space(spec, TaskKind(continuous=True))), random.Random(algo)
     given = [(env_name(env), _recipe_values(space, algo, env)) for env in _RECIPES[algo]]
     given += [(None, _dotted(space, values)) for values in _RULES_OF_THUMB[algo]]
-    centres = [(origin, fitted(space, values, defaults) or {}) for origin, values in given]
+    centres = [(origin, fit_to_space(space, values, defaults) or {}) for origin, values in given]
     configs = list(centres)
     while len(configs) < CONFIGS * 2 // 3:
         origin, centre = centres[len(configs) % len(centres)]
@@ -121,5 +121,5 @@ def shared_configs(algo: str, defaults: Params) -> list[tuple[str | None, Params
     configs += [(None, space.sample(rng)) for _ in range(CONFIGS - len(configs))]
     for env, changes in _FOR_WALKERS.get(algo, ()):
         values = _recipe_values(space, algo, env) | _dotted(space, changes)
-        configs.append((_WALKER_SEEN, fitted(space, values, defaults) or {}))
+        configs.append((_WALKER_SEEN, fit_to_space(space, values, defaults) or {}))
     return configs

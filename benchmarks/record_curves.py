@@ -25,7 +25,7 @@ from curve_pools import TASKS, Task, shared_configs
 from one_training import training_of
 
 from tunerl.api.preparing import prepare
-from tunerl.space.neighbours import fitted
+from tunerl.space.neighbours import fit_to_space
 from tunerl.space.space import Space
 from tunerl.spacefile.loading import load_spec
 
@@ -41,7 +41,7 @@ def description(task: Task) -> dict[str, Any]:
     defaults = {name: value for name, value in checked.baseline.items() if not name.endswith("net_arch")}
     configs = [{"params": checked.baseline}]
     for origin, values in shared_configs(task.algo, defaults):
-        configs.append({"params": fitted(space, values, {}), "shared": values, "recipe": origin})
+        configs.append({"params": fit_to_space(space, values, {}), "shared": values, "recipe": origin})
     data = checked.spec.to_data()
     keys = {key: data[key] for key in ("env", "algo", "total_timesteps", "hyperparams", "constraints")}
     return {

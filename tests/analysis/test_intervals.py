@@ -8,7 +8,7 @@ from tunerl.analysis.intervals import (
     Interval,
     holm,
     least_share,
-    paired,
+    paired_interval,
     pairing_helps,
     student,
     unseen_share,
@@ -59,7 +59,7 @@ def test_seeds_that_all_tie():
 
 def test_the_paired_interval_and_the_exact_bound_agree_with_scipy():
     a, b = [480, 300, 455, 145], [470, 280, 450, 130]
-    interval = paired(a, b)
+    interval = paired_interval(a, b)
 
     assert (interval.low, interval.high) == pytest.approx(stats.ttest_rel(a, b).confidence_interval())
     assert (pairing_helps(a, b), pairing_helps(a, b[::-1])) == (True, False)

@@ -316,7 +316,9 @@ def test_the_time_limit_is_for_each_env_of_a_vector(tmp_path, monkeypatch):
     config.write_text(config.read_text().replace("episodes: 2", "episodes: 15"))
 
     assert (
-        supervision.supervised("Evaluation", lambda: tunerl.evaluate(tmp_path, episodes=15), 1)["episodes"]
+        supervision.run_supervised("Evaluation", lambda: tunerl.evaluate(tmp_path, episodes=15), 1)[
+            "episodes"
+        ]
         == 15
     )
 

@@ -12,7 +12,7 @@ from driving import prepared, tiny
 import tunerl
 from tunerl.processes import supervision
 from tunerl.processes.output_log import OutputLog
-from tunerl.processes.supervision import Call, OutOfTimeError, call_env, supervised
+from tunerl.processes.supervision import Call, OutOfTimeError, call_env, run_supervised
 from tunerl.secrecy.masking import remember
 from tunerl.spacefile.loading import load_spec
 
@@ -42,7 +42,7 @@ def test_a_hang_in_native_code_is_ended_and_explained():
     with pytest.raises(tunerl.RunError, match=r"step did not return within 0.3 s(.|\n)*odd_envs\.py:\d+"):
         env = odd_envs.Slip("hang")
         env.reset()
-        supervised("Playing", lambda: call_env(Call.STEP, env.step, 0), 0.3)
+        run_supervised("Playing", lambda: call_env(Call.STEP, env.step, 0), 0.3)
 
 
 def test_a_hang_that_catches_every_exception_is_ended_and_explained(either_place):
@@ -54,14 +54,14 @@ def test_a_hang_that_catches_every_exception_is_ended_and_explained(either_place
                 continue
 
     with pytest.raises(tunerl.RunError, match=r"reset did not return within 0.3 s.*\nIt was at .*:\d+"):
-        supervised("Playing", lambda: call_env(Call.RESET, wait_for_simulator), 0.3)
+        run_supervised("Playing", lambda: call_env(Call.RESET, wait_for_simulator), 0.3)
 
 
 def test_a_time_limit_is_kept_and_leaves_out_the_warm_up(either_place):
     with pytest.raises(OutOfTimeError):
-        supervised("Timing", lambda: time.sleep(100), seconds=0.2)
+        run_supervised("Timing", lambda: time.sleep(100), seconds=0.2)
 
-    assert supervised("Timing", lambda: "done", seconds=0.5, warm_up=lambda: time.sleep(0.8)) == "done"
+    assert run_supervised("Timing", lambda: "done", seconds=0.5, warm_up=lambda: time.sleep(0.8)) == "done"
 
 
 def test_a_new_process_has_the_programs_classes_and_registrations(monkeypatch):
@@ -83,12 +83,12 @@ def test_a_new_process_masks_the_programs_secrets():
     remember("hunter2hunter2")
 
     with pytest.raises(tunerl.RunError, match=r"KeyError: '\*\*\*'"):
-        supervised("Playing", lambda: {}["hunter2hunter2"])
+        run_supervised("Playing", lambda: {}["hunter2hunter2"])
 
 
 def test_what_a_new_process_prints_goes_to_the_log(capfd):
     with OutputLog() as log:
-        supervised("Playing", lambda: print("connected"), log=log)
+        run_supervised("Playing", lambda: print("connected"), log=log)
 
     assert (log.text, capfd.readouterr().out) == ("connected\n", "")
 
@@ -102,6 +102,6 @@ def test_work_that_no_new_process_can_take_is_done_in_this_one():
 
     unreadable = Unreadable()
 
-    assert supervised("Playing", os.getpid) != os.getpid()
-    assert supervised("Playing", lambda: lock and os.getpid()) == os.getpid()
-    assert supervised("Playing", lambda: unreadable and os.getpid()) == os.getpid()
+    assert run_supervised("Playing", os.getpid) != os.getpid()
+    assert run_supervised("Playing", lambda: lock and os.getpid()) == os.getpid()
+    assert run_supervised("Playing", lambda: unreadable and os.getpid()) == os.getpid()

@@ -121,7 +121,7 @@ def test_a_winner_that_is_plainly_behind_is_set_aside_without_a_verdict(
     state = played_search(tmp_path, signed([400, 500]), *sides, search={"mode": mode})
 
     assert ranking.best(state).verdict in ("unclear", None)
-    assert delivery.delivered(state).id == ("0000" if why else "0001")
+    assert delivery.choose_trial_to_deliver(state).id == ("0000" if why else "0001")
     if why:
         state.exported = lines.Exported(trial="0000", seed=0, mean_reward=0, winner="0000", set_aside="0001")
         [note] = RunSummary(state, tmp_path).winner_changes
@@ -144,4 +144,4 @@ def test_a_second_test_clears_a_winner_only_by_finding_it_better(tmp_path, secon
     state = simulation.resume(trials=6)
 
     assert state.winners[-1].test == 1
-    assert (delivery.delivered(state).id == "0000") == is_set_aside
+    assert (delivery.choose_trial_to_deliver(state).id == "0000") == is_set_aside

@@ -207,7 +207,7 @@ def test_wandb_gets_what_was_offline_or_refused_and_skips_a_deleted_run(tmp_path
 
 
 def test_wandb_gets_no_key_with_a_dot():
-    from tunerl.integrations.wandb_client import nested
+    from tunerl.integrations.wandb_client import nest_keys
 
     values = {
         "env": "Reach",
@@ -216,7 +216,7 @@ def test_wandb_gets_no_key_with_a_dot():
         "hyperparams.rate.schedule": "linear",
     }
 
-    assert nested(values) == {
+    assert nest_keys(values) == {
         "env": "Reach",
         "env_kwargs": {"size": 2},
         "hyperparams": {"rate": 0.1, "rate_schedule": "linear"},

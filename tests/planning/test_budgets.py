@@ -230,7 +230,7 @@ def test_a_budget_too_short_for_one_trial_still_has_a_winner():
 
     assert ranking.best(state).timesteps == 30
     assert "after 30 of its 100 steps" in verdict_sentences(state, ranking.best(state))[0]
-    assert [trial.id for trial in ranking.ranked(state)] == ["0000"]
+    assert [trial.id for trial in ranking.rank_trials(state)] == ["0000"]
 
 
 def test_a_baseline_that_would_take_the_whole_budget_makes_way():

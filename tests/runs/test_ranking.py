@@ -27,7 +27,7 @@ def test_one_rule_decides_the_leaderboard_and_the_winner(tmp_path, objective, mo
         run.trial([3, 4, 5])
     best = ranking.best(run.state)
     assert (best.trial, best.search_score) == (winner, score)
-    assert ranking.leaderboard(run.state)[0].id == ranking.ranked(run.state)[0].id == winner
+    assert ranking.leaderboard(run.state)[0].id == ranking.rank_trials(run.state)[0].id == winner
 
 
 def test_only_completed_trials_win_and_ties_go_to_the_larger_area(tmp_path):
@@ -36,7 +36,7 @@ def test_only_completed_trials_win_and_ties_go_to_the_larger_area(tmp_path):
         failed = run.trial([500], state="diverged", error="NaN")
         pruned = run.trial([500, 500], state="pruned")
     assert order(ranking.leaderboard(run.state)) == [quick, slow, pruned, failed]
-    assert order(ranking.ranked(run.state)) == [quick, slow]
+    assert order(ranking.rank_trials(run.state)) == [quick, slow]
     assert ranking.steps_saved(run.state) == (2000, 12_000)
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tunerl.space.built_in_spaces import with_built_in_space
-from tunerl.space.neighbours import fitted
+from tunerl.space.neighbours import fit_to_space
 from tunerl.space.portfolio import openers, portfolio
 from tunerl.space.space import Space, short_name
 from tunerl.spacefile.loading import load_spec
@@ -128,7 +128,7 @@ def test_a_config_is_fitted_into_a_users_ranges():
     )
     wanted = {"learning_rate": 1e-3, "n_steps": 32, "batch_size": 900, "policy_kwargs.net_arch": [64, 64]}
 
-    point = fitted(
+    point = fit_to_space(
         space,
         {f"hyperparams.{k}": v for k, v in wanted.items()} | {"env.n_envs": 8},
         {"hyperparams.vf_coef": 0.3},

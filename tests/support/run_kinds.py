@@ -31,7 +31,7 @@ RANGES = {"CartPole-v1": (20, 475), "Acrobot-v1": (-500, -100)}
 def with_export(path, warnings=()):
     """Records the export that a real command would have made, and returns the run's state."""
     state = read_run(path)
-    trial = delivery.delivered(state)
+    trial = delivery.choose_trial_to_deliver(state)
     worse = delivery.worse_winner(state)
     returns = [trial.values_on(task)[-1] for task in range(trial.tasks_reached)]
     score = returns[0]

@@ -147,7 +147,7 @@ def test_a_target_is_reached_only_within_the_limit():
 def test_the_baseline_is_not_delivered_for_a_score_that_comes_from_missing_the_limit():
     state = Simulation(space(search=LIMIT | {"trials": 3}), hungry, baseline=0.9, first=[0.3, 0.2]).run()
 
-    assert x_of(delivery.delivered(state)) == 0.3
+    assert x_of(delivery.choose_trial_to_deliver(state)) == 0.3
     assert any(
         "The baseline misses search.require, with info/energy 9" in line for line in summary_of(state).verdict
     )

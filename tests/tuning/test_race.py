@@ -432,7 +432,7 @@ def test_a_solved_agent_is_delivered_though_its_settings_test_worse():
     state = race(curve, search={"target": 2}, workers=2, openers=OPENERS).run()
 
     assert delivery.find_setback(state, ranking.winner(state)) is not None
-    assert delivery.delivered(state) is ranking.winner(state)
+    assert delivery.choose_trial_to_deliver(state) is ranking.winner(state)
 
 
 @pytest.mark.parametrize("seed", range(6))

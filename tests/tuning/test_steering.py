@@ -88,7 +88,7 @@ def test_a_stopped_trial_has_no_score_and_is_no_evidence(searcher):
     stopped = state.trials["0001"]
     assert (stopped.state, stopped.score, stopped.index) == ("stopped", None, 3)
     assert "0001" not in ranking.evidence(state)
-    assert stopped not in ranking.ranked(state)
+    assert stopped not in ranking.rank_trials(state)
     assert simulation.resume(trials=9).trials["0001"].state == "stopped"
 
 

@@ -76,7 +76,7 @@ def welch(a: Sequence[float], b: Sequence[float], alpha: float = ALPHA) -> Inter
     return _of_independent_parts(fmean(a) - fmean(b), [a, b], alpha)
 
 
-def stratified(strata: Strata, less: Strata = (), alpha: float = ALPHA) -> Interval:
+def stratified_interval(strata: Strata, less: Strata = (), alpha: float = ALPHA) -> Interval:
     """The interval for the mean of the strata's means, minus the same for `less`, which has as many strata or none.
 
     Only the variance within a stratum counts.
@@ -99,14 +99,14 @@ def _of_independent_parts(mean: float, samples: Strata, alpha: float) -> Interva
     return _t_interval(mean, total, degrees_of_freedom, alpha)
 
 
-def paired(a: Sequence[float], b: Sequence[float], alpha: float = ALPHA) -> Interval:
+def paired_interval(a: Sequence[float], b: Sequence[float], alpha: float = ALPHA) -> Interval:
     """The paired t interval for mean(a) - mean(b), where `a` and `b` have the same seeds in the same order."""
     return student([first - second for first, second in zip(a, b, strict=True)], alpha)
 
 
 def pairing_helps(a: Sequence[float], b: Sequence[float]) -> bool:
     """Whether the scores of shared seeds move together enough to make up for the lost degrees of freedom."""
-    return paired(a, b).high < welch(a, b).high
+    return paired_interval(a, b).high < welch(a, b).high
 
 
 def least_share(successes: int, seeds: int) -> float:
@@ -152,7 +152,7 @@ def reach(
 
 def mean_interval(scores: Sequence[float], extremes: Bounds, strata: Strata = ()) -> Interval:
     """Student's or the stratified interval for the mean, widened for unseen seeds that score at the `extremes`."""
-    interval = stratified(strata) if strata else student(scores)
+    interval = stratified_interval(strata) if strata else student(scores)
     share = unseen_share(len(scores), _LEVEL_FOR_UNSEEN * ALPHA)
     lowest, highest = extremes
     below = share * (interval.mean - lowest)

@@ -9,7 +9,7 @@ from tunerl.caller import option
 from tunerl.errors import InputError
 from tunerl.files import whole_or_nothing, write_atomically
 from tunerl.findings.compare_entries import Entry
-from tunerl.findings.compare_runs import MOST_ENTRIES, Compared, compared
+from tunerl.findings.compare_runs import MOST_ENTRIES, Compared, build_comparison
 from tunerl.report import comparison_tables as tables
 
 
@@ -34,7 +34,7 @@ def compare(
         raise InputError(f"{twice} is named twice. Name each folder once.")
     target = None if to is None else unused_folder(to, "to")
     entries = list(map(Entry.read, _names(paths, names), paths))
-    result = compared(entries)
+    result = build_comparison(entries)
     if target is not None:
         with whole_or_nothing(target):
             _write(result, entries, target)

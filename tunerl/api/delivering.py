@@ -14,7 +14,7 @@ from tunerl.findings import delivery
 from tunerl.findings.agent_score import score_agent
 from tunerl.planning.budget import Budget
 from tunerl.processes.output_log import OutputLog
-from tunerl.processes.supervision import supervised
+from tunerl.processes.supervision import run_supervised
 from tunerl.runs import events
 from tunerl.runs.journal import JournalFile
 from tunerl.runs.records import Trial
@@ -31,7 +31,7 @@ def export_winner(journal: JournalFile, code: CodeRoot, budget: Budget) -> None:
     """
     state = journal.state
     folder = journal.folder
-    trial = delivery.delivered(state)
+    trial = delivery.choose_trial_to_deliver(state)
     assert trial is not None
     worse = delivery.worse_winner(state)
     race_score = trial.curve[-1].score if state.is_race else None
@@ -108,7 +108,7 @@ def _export(
     try:
         # Only a child's output is captured, as this process may be drawing the live leaderboard.
         with log:
-            return supervised("The export", export, settings.search.trial_timeout, log=log)
+            return run_supervised("The export", export, settings.search.trial_timeout, log=log)
     finally:
         log.append_to(folder.env_output)
         for place in export_folders(journal.state, trial, to):

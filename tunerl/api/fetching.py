@@ -16,7 +16,7 @@ from tunerl.mirror import relocation
 from tunerl.mirror.address import MIRROR_KEY, Address, is_url
 from tunerl.mirror.ledger import LOCAL_FOLDER, Ledger
 from tunerl.mirror.link import Failure, StoreWork
-from tunerl.report import summary
+from tunerl.report.command_lines import format_path
 from tunerl.report.terminal import Terminal
 from tunerl.runs import writer_lock
 from tunerl.runs.folder import RunFolder
@@ -131,7 +131,7 @@ def settle_in(source: Source, journal: JournalFile, terminal: Terminal) -> None:
         relocation.point_to_code(folder, code)
         terminal.say(
             f"Your modules and files are looked for in {code.root}. For another folder, run the command there, or "
-            f"set `root` in {summary.shown(folder.space)}."
+            f"set `root` in {format_path(folder.space)}."
         )
     # A URL with a password is not stored. Nor is one that stands in for a variable, which may be just as secret.
     if source.is_mirror and not source.url.secrets and not is_reference(_read_setting(journal)):
@@ -146,7 +146,7 @@ def find_mirror(source: Source, journal: JournalFile) -> Address | None:
         return Address.of_setting(setting) if is_variable else source.url
     if setting is None:
         return None
-    origin = Origin(summary.shown(journal.folder.space))
+    origin = Origin(format_path(journal.folder.space))
     if setting != journal.state.settings.log.mirror:
         check_secrets({"log": {"mirror": setting}}, origin)
     with origin.locating():

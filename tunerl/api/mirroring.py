@@ -15,7 +15,7 @@ from tunerl.mirror.ledger import STAGING
 from tunerl.mirror.link import Failure, Link, StoreWork
 from tunerl.processes.signals import RepeatedInterrupt
 from tunerl.report import summary
-from tunerl.report.command_lines import CommandLines
+from tunerl.report.command_lines import CommandLines, format_path
 from tunerl.report.terminal import Terminal
 from tunerl.runs import events
 from tunerl.runs.folder import RunFolder
@@ -114,7 +114,7 @@ class Mirror(Listener):
             raise InputError(f"The mirror {self.address.shown} {failure.text}. {self._advise(failure)}")
 
     def _advise(self, failure: Failure) -> str:
-        place = f"`log.mirror` in {summary.shown(self._journal.folder.space)}"
+        place = f"`log.mirror` in {format_path(self._journal.folder.space)}"
         if failure.kind == "ahead":
             return (
                 f"To go on from the mirror, run: {self._fetch_command('NEW_FOLDER')}\n"

@@ -27,7 +27,7 @@ def trainable(space: SpecSource, *, overrides: Iterable[str] = ()) -> "type[Trai
     :raises InputError: If the space can't be used.
     """
     loaded = load_spec(space, overrides).plain("a Tuner of your own")
-    spec = _settled(loaded)
+    spec = _settle(loaded)
     for key in spec.log.search_only_keys:
         _log.warning("%s follows tunerl.search only. Give your Tuner's RunConfig a callback instead.", key)
     if spec.log.mirror is not None:
@@ -49,14 +49,14 @@ def param_space(space: SpecSource, *, overrides: Iterable[str] = ()) -> "dict[st
     :return: A domain for each searched parameter, by dotted name.
     :raises InputError: If the space can't be used.
     """
-    spec = _settled(load_spec(space, overrides).plain("a Tuner of your own"))
+    spec = _settle(load_spec(space, overrides).plain("a Tuner of your own"))
 
     from tunerl.integrations.param_space import domains_of
 
     return domains_of(ExperimentSpace(Experiment.of(spec)))
 
 
-def _settled(loaded: SpaceFile) -> Spec:
+def _settle(loaded: SpaceFile) -> Spec:
     with loaded.origin.locating():
         refuse_seeds(loaded.spec)
     return prepare(loaded).first.spec

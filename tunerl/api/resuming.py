@@ -25,6 +25,7 @@ from tunerl.preparation.code_changes import changed_code, take_checksums
 from tunerl.processes.gpus import gpus_as_requested
 from tunerl.processes.output_log import OutputLog
 from tunerl.report import summary
+from tunerl.report.command_lines import format_path
 from tunerl.report.terminal import Terminal
 from tunerl.report.wording import duration
 from tunerl.runs.clock import WallClock
@@ -220,7 +221,7 @@ def _winner_without_model(journal: JournalFile) -> list[Trial]:
     from tunerl.export.selection import has_model
 
     state = journal.state
-    exported = filter(None, (delivery.delivered(state), delivery.worse_winner(state)))
+    exported = filter(None, (delivery.choose_trial_to_deliver(state), delivery.worse_winner(state)))
     return [trial for trial in exported if not has_model(journal.folder, state, trial)]
 
 
@@ -235,7 +236,7 @@ def _failed_trials(state: RunState) -> list[str]:
 
 def _is_exported(journal: JournalFile) -> bool:
     state = journal.state
-    trial = delivery.delivered(state)
+    trial = delivery.choose_trial_to_deliver(state)
     if trial is None or not delivery.is_delivered(state):
         return False
     places = export_folders(state, trial, journal.folder.best)
@@ -256,7 +257,7 @@ def _edits_of_space_file(journal: JournalFile) -> list[str]:
     if not changed:
         return []
     return [
-        f"{summary.shown(path)} has been edited ({changed}), and a run keeps the settings that it began with. For "
+        f"{format_path(path)} has been edited ({changed}), and a run keeps the settings that it began with. For "
         f"more of the same, give {option('trials')} or {option('time_budget')}. For the edited file, run: "
         f"{summary.command('search', path)}"
     ]
@@ -269,7 +270,7 @@ def _notes_on_secrets(journal: JournalFile) -> list[str]:
         return []
     return [
         f"What looks like a secret ({', '.join(names)}) is masked, and a new best/ reads it from an environment "
-        f"variable. For a value that is no secret, add `{NOT_SECRET}: [NAME]` to {summary.shown(journal.folder.space)}."
+        f"variable. For a value that is no secret, add `{NOT_SECRET}: [NAME]` to {format_path(journal.folder.space)}."
     ]
 
 

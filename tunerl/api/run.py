@@ -13,7 +13,7 @@ from tunerl.files import whole_or_nothing
 from tunerl.findings import delivery, ranking
 from tunerl.processes.gpus import gpus_as_requested
 from tunerl.processes.scoped import environment
-from tunerl.processes.supervision import supervised
+from tunerl.processes.supervision import run_supervised
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import read_run
 from tunerl.runs.records import PHASES, RunStatus, Trial
@@ -197,7 +197,7 @@ class Run:
                         finish(place)
 
         with whole_or_nothing(target), gpus_as_requested(state.settings.resources):
-            supervised("The export", write, state.settings.search.trial_timeout)
+            run_supervised("The export", write, state.settings.search.trial_timeout)
         return target
 
 
@@ -218,7 +218,7 @@ def _named_trial(state: RunState, trial: str | int) -> Trial:
 
 
 def _leaders(state: RunState, top: int) -> list[Trial]:
-    leaders = ranking.ranked(state)
+    leaders = ranking.rank_trials(state)
     if delivery.worse_winner(state) is not None:
         others = [trial for trial in leaders if not ranking.is_baseline(state, trial)]
         leaders = [delivery.baseline_trainings(state)[0], *others]

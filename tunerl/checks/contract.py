@@ -97,7 +97,7 @@ class Checked(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, **kwargs: Any) -> Any:
         try:
-            return self._checked("reset()", _check_reset, lambda: self.env.reset(**kwargs))
+            return self._call_and_check("reset()", _check_reset, lambda: self.env.reset(**kwargs))
         except TypeError as error:
             missing = [
                 name for name in ("seed", "options") if name not in self._takes and f"'{name}'" in str(error)
@@ -110,9 +110,9 @@ class Checked(gym.Wrapper[Any, Any, Any, Any]):
             ) from None
 
     def step(self, action: Any) -> Any:
-        return self._checked("step()", _check_step, lambda: self.env.step(action))
+        return self._call_and_check("step()", _check_step, lambda: self.env.step(action))
 
-    def _checked(self, method: str, check: Callable[[Any], None], call: Callable[[], Any]) -> Any:
+    def _call_and_check(self, method: str, check: Callable[[Any], None], call: Callable[[], Any]) -> Any:
         self._recorder.results.clear()
         try:
             result = call()

@@ -32,7 +32,7 @@ from tunerl.envs.layers import layers
 from tunerl.envs.vector_sources import VectorSource
 from tunerl.envs.vectors import FirstOfVector
 from tunerl.errors import InputError, RunError, cause_of
-from tunerl.processes.supervision import Call, call_env, can_fork, is_supervised, supervised
+from tunerl.processes.supervision import Call, call_env, can_fork, is_supervised, run_supervised
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.problems import SpecError
 from tunerl.training.isolation import Generators
@@ -124,10 +124,10 @@ class HabitFinder:
                 refuse_statistics_in_wrappers(player, history)
                 return _Seen(history)
 
-        if (seen := self._supervised(watch)) is not None and not seen.history.repeats:
+        if (seen := self._run_supervised(watch)) is not None and not seen.history.repeats:
             self._allow_for_history(Habits(), seen)
 
-    def _supervised(self, work: Callable[[], T]) -> T | None:
+    def _run_supervised(self, work: Callable[[], T]) -> T | None:
         """The result of the work, or None if the env failed. The check of the API, which follows, says how."""
 
         def attempt() -> T | None:
@@ -139,7 +139,7 @@ class HabitFinder:
             except Exception:
                 return None
 
-        return supervised(LABEL, attempt, self.timeout, say=self.say)
+        return run_supervised(LABEL, attempt, self.timeout, say=self.say)
 
     def _open(self, for_training: bool = False) -> tuple[Player, gym.Env]:
         """Opens the env with a tap on each layer from the env proper on. Also returns what the id or factory gave."""
@@ -164,11 +164,11 @@ class HabitFinder:
 
     def _watch_noting(self, has_second: Path) -> _Seen | None:
         try:
-            return self._supervised(lambda: self._watch_one(has_second if self.shares_process else None))
+            return self._run_supervised(lambda: self._watch_one(has_second if self.shares_process else None))
         except RunError as error:
             if not has_second.exists():
                 raise
-            seen = self._supervised(lambda: self._watch_one(None))
+            seen = self._run_supervised(lambda: self._watch_one(None))
             cause = str(error).removeprefix(f"{LABEL} failed: ").partition(". ")[0].partition("\n")[0]
             return seen and replace(seen, disturbance=f"with a second instance, {cause.rstrip('.')}")
 
@@ -232,7 +232,7 @@ class HabitFinder:
 
     def _keep_apart(self, habits: Habits, seen: _Seen) -> Habits:
         """Gives each instance a process, or opens just one vector at a time, once that is seen to help."""
-        outcome = self._supervised(lambda: self._try_in_two_processes(seen))
+        outcome = self._run_supervised(lambda: self._try_in_two_processes(seen))
         if outcome is None and not seen.is_vector:
             return habits.adding(f"{_SUBPROC}, as {seen.disturbance}", vec_env="subproc")
         if outcome is None:
@@ -274,7 +274,7 @@ class HabitFinder:
             with closing(self._open()[0]) as player:
                 return play_one_episode_only(player, history)
 
-        afresh = self._supervised(play_afresh)
+        afresh = self._run_supervised(play_afresh)
         if afresh is None:
             return habits
         habits = replace(habits, is_reproducible=are_alike(first, afresh[0]))

@@ -16,7 +16,7 @@ from tunerl.errors import InputError
 from tunerl.space.distributions import Choice
 from tunerl.space.space import Parameter, Params, Space
 from tunerl.spec import tree
-from tunerl.spec.problems import ABSENT, KeyPath, dotted
+from tunerl.spec.problems import ABSENT, KeyPath, format_key
 from tunerl.spec.values import is_number
 
 # The most combinations that are tried for one setting, such as a `net_arch` with several searched widths.
@@ -83,7 +83,7 @@ class Matcher:
         self, params: Params, setting: KeyPath, parameters: list[Parameter], effective_value: Any
     ) -> Iterator[Params]:
         """Yields copies of `params` in which one setting consists of values that the space can draw."""
-        setting_name = dotted(setting)
+        setting_name = format_key(setting)
         if any(setting_name.startswith(f"{name}.") for name in self._unsearched_names(params)):
             return  # A written value replaces the whole section, so a drawn part of it would have no effect.
         rest = {name: value for name, value in params.items() if not _is_within(name, setting_name)}

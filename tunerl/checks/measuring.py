@@ -11,7 +11,7 @@ from typing import Any
 from tunerl.checks import machine
 from tunerl.checks.env_arguments import check_env_arguments
 from tunerl.checks.preflight import Preflight
-from tunerl.processes.supervision import OutOfTimeError, supervised
+from tunerl.processes.supervision import OutOfTimeError, run_supervised
 from tunerl.space.space import Params, Space
 from tunerl.spec.config import TrainConfig
 from tunerl.training.context import TrialContext
@@ -58,7 +58,7 @@ def measure(
             )
             work = partial(_measure, config, code, may_get_cores)
             get_ready = partial(_get_ready, config)
-            return supervised(
+            return run_supervised(
                 "Training for a moment", work, timeout, say=say, seconds=seconds, warm_up=get_ready
             )
     return None

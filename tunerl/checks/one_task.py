@@ -25,7 +25,7 @@ from tunerl.spec import overlays, tree
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.env_keys import WRAPPER_KEYS
 from tunerl.spec.overlays import AS_TRAINED
-from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted, show
+from tunerl.spec.problems import ABSENT, KeyPath, SpecError, format_key, show
 from tunerl.spec.values import split_component
 from tunerl.usercode.code_root import CodeRoot
 
@@ -93,7 +93,7 @@ def settle_task(spaces: list[Space], code: CodeRoot, is_reproducible: bool) -> O
         for argument in choices[choice]:
             settings.put(argument, choice)
     if choices[None]:
-        raise _undecided(choices[None], reasons, settings)
+        raise _ask_to_decide(choices[None], reasons, settings)
     task.keys = settings.changed_keys()
     task.notes = _describe(choices, baseline)
     return task
@@ -229,7 +229,7 @@ def _in_one_line(value: Any) -> str:
 
 
 def _name(argument: VariedArgument) -> str:
-    return short_name(dotted(argument.path)).removeprefix("kwargs.")
+    return short_name(format_key(argument.path)).removeprefix("kwargs.")
 
 
 def _reason(argument: VariedArgument, effect: Effect) -> str:
@@ -247,7 +247,7 @@ def _reason(argument: VariedArgument, effect: Effect) -> str:
     return f"{_name(argument)} {finding}"
 
 
-def _undecided(arguments: list[VariedArgument], reasons: list[str], settings: _Settings) -> SpecError:
+def _ask_to_decide(arguments: list[VariedArgument], reasons: list[str], settings: _Settings) -> SpecError:
     lines = []
     for key in ("eval_kwargs", *WRAPPER_KEYS.values()):
         if group := [argument for argument in arguments if argument.evaluation_key == key]:

@@ -27,7 +27,7 @@ from tunerl.envs.shares import EnvFn, in_this_process
 from tunerl.errors import TunerlError, cause_of
 from tunerl.fast.encoder import parts_of
 from tunerl.processes.channel import dumps
-from tunerl.processes.supervision import Call, call_env, supervised
+from tunerl.processes.supervision import Call, call_env, run_supervised
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.model import DEFAULT_EPISODE_CAP
 from tunerl.spec.sharing import StepTiming
@@ -69,7 +69,7 @@ class Play:
 
     @property
     def step_seconds(self) -> float:
-        return _undisturbed(self.seconds)
+        return _estimate_undisturbed(self.seconds)
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class ParallelPlayer:
             play.generator = shared_state.first_change(generators, shared_state.mark_generators())
             return play
 
-        return self._supervised(work)
+        return self._run_supervised(work)
 
     def in_two_processes(self, alone: Play) -> Play:
         """Plays the seeds and actions of that play again. Raises PlayFailedError."""
@@ -122,7 +122,7 @@ class ParallelPlayer:
                 play.exchange_seconds = _time_exchange(envs, alone.actions[0])
             return play
 
-        return self._supervised(work)
+        return self._run_supervised(work)
 
     def _env_fn(self, config: TrainConfig) -> EnvFn:
         return partial(EpisodeRecorder, EnvBuilder.for_training(config, self.code), InfoRules.of(config))
@@ -137,7 +137,7 @@ class ParallelPlayer:
                 envs.append(opened.enter_context(self._env_fn(config)()))
             yield in_this_process([partial(lambda env: env, env) for env in envs])
 
-    def _supervised(self, work: Callable[[], T]) -> T:
+    def _run_supervised(self, work: Callable[[], T]) -> T:
         def attempt() -> T | PlayFailedError:
             try:
                 with Generators(SEED).active(), compute_settings(1):
@@ -146,7 +146,7 @@ class ParallelPlayer:
                 return PlayFailedError(cause_of(error))
 
         try:
-            result = supervised(_LABEL, attempt, self.timeout, say=self.say)
+            result = run_supervised(_LABEL, attempt, self.timeout, say=self.say)
         except TunerlError as error:
             raise PlayFailedError(str(error).removeprefix(f"{_LABEL} failed: ").partition(". ")[0]) from None
         if isinstance(result, PlayFailedError):
@@ -226,10 +226,10 @@ def _time_exchange(envs: ParallelEnvs, actions: np.ndarray) -> float:
         pickle.loads(dumps(step))
         asking.append(asked - started)
         pickling.append(time.perf_counter() - asked)
-    return _undisturbed(asking) + _undisturbed(pickling) / 2
+    return _estimate_undisturbed(asking) + _estimate_undisturbed(pickling) / 2
 
 
-def _undisturbed(seconds: list[float]) -> float:
+def _estimate_undisturbed(seconds: list[float]) -> float:
     """The lower quartile, which other work on the machine affects less than it does the mean."""
     return float(np.quantile(seconds, 0.25))
 

@@ -35,7 +35,7 @@ from tunerl.spec import tree
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.metric import Metric
 from tunerl.spec.model import Spec
-from tunerl.spec.problems import KeyPath, SpecError, dotted
+from tunerl.spec.problems import KeyPath, SpecError, format_key
 from tunerl.spec.score_range import score_range
 from tunerl.spec.seeds import LARGEST_SEED, SeedPlan, scoring_seed
 from tunerl.training.arguments import find_unnamed, raise_if_refused
@@ -232,7 +232,7 @@ def _with_registrations(space: Space, made: list[str], callers: registrations.Re
     module = (spec.env.id or "").rpartition(":")[0]
     if spec.env.registrations or module not in ("", "__main__"):
         return spec
-    path = registrations.carried(callers, used)
+    path = registrations.pack_registrations(callers, used)
     if not path:
         return spec
     env = spec.env.model_copy(update={"registrations": path})
@@ -249,7 +249,7 @@ def _check_written(space: Space, at: KeyPath, params: Params, env: EnvFacts) -> 
         return _check_config(config, env, builds=True)
     except SpecError as error:
         for key in tree.get(space.spec.to_data(), at):
-            if f".{key}." in f".{dotted(error.path)}.":
+            if f".{key}." in f".{format_key(error.path)}.":
                 raise SpecError((*at, key), error.problem, error.value) from None
         if at == BASELINE:
             raise

@@ -16,7 +16,7 @@ from tunerl.training import folding
 from tunerl.training.arguments import default_of, parameters_of
 from tunerl.training.description import Description, normalizer_arguments
 from tunerl.training.models import Blueprint
-from tunerl.training.snapshots import Snapshot, pretrained
+from tunerl.training.snapshots import Snapshot, load_pretrained
 from tunerl.usercode import pickled_modules
 
 # Arguments of a policy that change what it computes from the same weights.
@@ -34,7 +34,7 @@ _SET_BY_WEIGHTS = ("log_std_init", "ortho_init")
 
 def with_pretrained_network(spec: Spec) -> Spec:
     """A copy of the spec in which the network and normalisation that the file omits are the `init_from` model's."""
-    if (start := pretrained(spec.init_from)) is None:
+    if (start := load_pretrained(spec.init_from)) is None:
         return spec
     for parameter in Space(spec).parameters.values():
         if parameter.path[0] == "hyperparams" and parameter.path[-1] in _SET_BY_WEIGHTS:
@@ -92,7 +92,7 @@ def _normalizer_arguments(start: Snapshot, saved: dict[str, Any]) -> dict[str, A
 
 
 def check_pretrained(config: TrainConfig, blueprint: Blueprint) -> None:
-    if (start := pretrained(config.init_from)) is None:
+    if (start := load_pretrained(config.init_from)) is None:
         return
     saved = start.settings(config.init_from)
     model = blueprint.on_sb3().build(0)

@@ -27,7 +27,7 @@ from tunerl.envs.info import InfoRules
 from tunerl.envs.layers import layers
 from tunerl.envs.vectors import FirstOfVector, VectorEnvs
 from tunerl.errors import InputError, cause_of, place_of
-from tunerl.processes.supervision import Call, call_env, supervised
+from tunerl.processes.supervision import Call, call_env, run_supervised
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.problems import SpecError
 from tunerl.spec.seeds import LARGEST_SEED
@@ -125,7 +125,7 @@ class Prober:
             with closing(env):
                 return spaces_of(env)
 
-        return supervised(LABEL, look, self.timeout, say=self.say)
+        return run_supervised(LABEL, look, self.timeout, say=self.say)
 
     def probe(self, config: TrainConfig, seed: int = 0, episodes: int = 0) -> EnvFacts:
         """Opens and checks the env, and returns its facts, with the random policy's score over `episodes` episodes."""
@@ -143,7 +143,7 @@ class Prober:
                     facts = replace(facts, observation_space=observations, action_space=actions)
             return replace(facts, made_ids=facts.made_ids + made)
 
-        return supervised(LABEL, look, self.timeout, say=self.say)
+        return run_supervised(LABEL, look, self.timeout, say=self.say)
 
     def probe_splits(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
         """Probes the evaluation env. A training or test env with other arguments is checked and fingerprinted too."""
@@ -177,7 +177,7 @@ class Prober:
             raise SpecError(at, f"with these, the env raised {facts.failure} Check them.", arguments)
         return facts
 
-    def _opened(self, config: TrainConfig) -> EpisodePlayer:
+    def _open(self, config: TrainConfig) -> EpisodePlayer:
         def build() -> gym.Env:
             env = EnvBuilder.for_evaluation(config, self.code).unadapted()
             try:
@@ -192,7 +192,7 @@ class Prober:
             return EpisodePlayer(build, rules, config.eval.max_episode_steps)
 
     def _probe_single_env(self, config: TrainConfig, seed: int, episodes: int) -> EnvFacts:
-        env = self._opened(config)
+        env = self._open(config)
         try:
             entry = env.unwrapped.spec
             has_masks = env.has_wrapper_attr("action_masks")

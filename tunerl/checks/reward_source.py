@@ -92,7 +92,7 @@ def _is_published(env: gym.Env) -> bool:
 def _refuse_if_only_wrappers_pay(rewards: np.ndarray, names: list[str]) -> None:
     paying = [name for name, row in zip(names, rewards, strict=True) if row.any()]
     if paying and paying[0] != names[0]:
-        raise _undecided(
+        raise _ask_to_decide(
             f"in {rewards.shape[1]:,} random steps its own reward was always 0, and only {paying[0]} paid",
             {
                 paying[0]: "that wrapper's reward is the task",
@@ -104,13 +104,13 @@ def _refuse_if_only_wrappers_pay(rewards: np.ndarray, names: list[str]) -> None:
 def _refuse_if_opposed(rewards: np.ndarray, names: list[str]) -> None:
     for name, row in zip(names, rewards, strict=True):
         if row.std() > 0 and rewards[0].std() > 0 and np.corrcoef(rewards[0], row)[0, 1] < _OPPOSED:
-            raise _undecided(
+            raise _ask_to_decide(
                 f"{name} pays more where the env itself pays less",
                 {name: "that wrapper's reward is the task", names[0]: "the wrapper only shapes training"},
             )
 
 
-def _undecided(finding: str, options: dict[str, str]) -> SpecError:
+def _ask_to_decide(finding: str, options: dict[str, str]) -> SpecError:
     lines = "".join(f"\n  reward_from: {name}    # {reason}" for name, reason in options.items())
     return SpecError(
         ("env",), f"{finding}. Say whose reward is the score, with one of these under `env`:{lines}"

@@ -75,7 +75,7 @@ def _is_moved_by_distortion(player: Player, steps: int, factor: int) -> bool:
         return [_observations(player.play(SEED, steps)) for _ in range(times)]
 
     before = shown(recorded, 1)
-    shown([(_distorted(result[0], factor), *result[1:]) for result in recorded], _DISTORTED_EPISODES)
+    shown([(_distort(result[0], factor), *result[1:]) for result in recorded], _DISTORTED_EPISODES)
     after = shown(recorded, 4)
     plays = np.array(before + after)
     plays /= np.abs(plays).max(axis=(0, 1)) + _TINY
@@ -84,9 +84,9 @@ def _is_moved_by_distortion(player: Player, steps: int, factor: int) -> bool:
     return bool(shift > _SETTLING * drift + _TINY)
 
 
-def _distorted(observation: Any, factor: int) -> Any:
+def _distort(observation: Any, factor: int) -> Any:
     if isinstance(observation, Mapping):
-        return {key: _distorted(part, factor) for key, part in observation.items()}
+        return {key: _distort(part, factor) for key, part in observation.items()}
     if isinstance(observation, np.ndarray) and observation.dtype.kind in "iuf":
         return (observation + factor * (np.abs(observation) + 1.0)).astype(observation.dtype)
     return observation

@@ -40,7 +40,7 @@ def fit_to_size_limits(tasks: list[Preflight]) -> dict[str, Any] | None:
         _refuse_if_none_fits(tasks, smallest)
         data = {"hyperparams": copy.deepcopy(spec.hyperparams)}
         for parameter in sizes:
-            tree.get(data, parameter.path).update(_narrowed(parameter, is_too_large))
+            tree.get(data, parameter.path).update(_narrow(parameter, is_too_large))
     if data["hyperparams"] == spec.hyperparams:
         return None
     return data["hyperparams"]
@@ -99,7 +99,7 @@ def _refuse_if_none_fits(tasks: list[Preflight], smallest: Params) -> None:
             raise SpecError(limit.path, problem, limit.text)
 
 
-def _narrowed(parameter: Parameter, is_too_large: Callable[[str, Any], bool]) -> dict[str, Any]:
+def _narrow(parameter: Parameter, is_too_large: Callable[[str, Any], bool]) -> dict[str, Any]:
     """The parameter's distribution without the values that are too large, or {} if that would leave none."""
     span = parameter.distribution
     if isinstance(span, Choice):

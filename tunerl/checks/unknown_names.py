@@ -13,7 +13,7 @@ from tunerl.space.space import Space
 from tunerl.spacefile.loading import SpaceFile
 from tunerl.spec import tree
 from tunerl.spec.model import Spec
-from tunerl.spec.problems import KeyPath, SpecError, dotted
+from tunerl.spec.problems import KeyPath, SpecError, format_key
 from tunerl.training.arguments import find_unknown_names
 from tunerl.training.hyperparams import find_unknown_hyperparams, find_unknown_policy_kwargs
 from tunerl.training.models import algorithm_class, policy_class
@@ -79,7 +79,7 @@ def find_unknown_in_written_configs(spec: Spec, known: list[SpecError]) -> list[
         ):
             if error.path not in [known_error.path for known_error in known]:
                 keys = [
-                    key for key in tree.get(spec.to_data(), at) if f".{key}." in f".{dotted(error.path)}."
+                    key for key in tree.get(spec.to_data(), at) if f".{key}." in f".{format_key(error.path)}."
                 ]
                 errors.append(
                     SpecError((*at, keys[0] if keys else error.path[-1]), error.problem, error.value)

@@ -19,13 +19,13 @@ from tunerl.envs.episode_wrappers import RawEnv
 from tunerl.envs.layers import layers
 from tunerl.envs.vec_wrappers import VecWrappers, seen_through
 from tunerl.errors import TunerlError
-from tunerl.processes.supervision import Call, OutOfTimeError, call_env, supervised
+from tunerl.processes.supervision import Call, OutOfTimeError, call_env, run_supervised
 from tunerl.space.parameter_nodes import find_leaves
 from tunerl.space.space import BASELINE, Space
 from tunerl.spec import tree
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.env_keys import WRAPPER_KEYS
-from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted, show
+from tunerl.spec.problems import ABSENT, KeyPath, SpecError, format_key, show
 from tunerl.training.isolation import Generators
 from tunerl.usercode.code_root import CodeRoot
 
@@ -143,7 +143,7 @@ def measure_effect(argument: VariedArgument, code: CodeRoot, deadline: float) ->
             except TunerlError as error:
                 cause = " ".join(str(error).split())
                 effect.crashes.append(
-                    f"With {dotted(argument.path)} = {show(value)}, trials will crash. {cause}"
+                    f"With {format_key(argument.path)} = {show(value)}, trials will crash. {cause}"
                 )
         effect.is_known = len(plays) > 1
     for other in plays[1:]:
@@ -167,8 +167,8 @@ def _play_alone(argument: VariedArgument, config: TrainConfig, code: CodeRoot, d
     isolated = base.changed(env=env)
     if any(getattr(isolated.env, key) != getattr(config.env, key) for key in env):
         with suppress(TunerlError):  # a constraint may be there to prevent this very mix
-            return supervised(LABEL, lambda: _play(isolated, code), seconds=deadline - time.monotonic())
-    return supervised(LABEL, lambda: _play(config, code), seconds=deadline - time.monotonic())
+            return run_supervised(LABEL, lambda: _play(isolated, code), seconds=deadline - time.monotonic())
+    return run_supervised(LABEL, lambda: _play(config, code), seconds=deadline - time.monotonic())
 
 
 def _play(config: TrainConfig, code: CodeRoot) -> _Played:

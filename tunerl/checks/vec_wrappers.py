@@ -158,7 +158,7 @@ def _refuse_statistics(wrappers: VecWrappers, tape: _Tape, actions: list[np.ndar
     if len(actions) < _STEPS_REPLAYED:
         return  # in a short play, a delay would look like statistics
     recorded = tape.recording
-    distorted = [(map_parts(_distorted, step[0]), *step[1:]) for step in recorded]
+    distorted = [(map_parts(_distort, step[0]), *step[1:]) for step in recorded]
 
     def shown_after(earlier: list[Any]) -> np.ndarray:
         with Generators(0).active(), wrappers.around(tape) as wrapped:
@@ -184,5 +184,5 @@ def _refuse_statistics(wrappers: VecWrappers, tape: _Tape, actions: list[np.ndar
         )
 
 
-def _distorted(part: np.ndarray) -> np.ndarray:
+def _distort(part: np.ndarray) -> np.ndarray:
     return (part + _DISTORTION * (np.abs(part) + 1.0)).astype(part.dtype)

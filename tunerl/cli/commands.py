@@ -13,8 +13,9 @@ from tunerl.api.train import describe_training
 from tunerl.cli import output, steering
 from tunerl.cli.init import init
 from tunerl.cli.verbose import Verbose
-from tunerl.processes.supervision import supervised
+from tunerl.processes.supervision import run_supervised
 from tunerl.report import summary
+from tunerl.report.command_lines import format_path
 from tunerl.report.run_summary import RunSummary
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.journal import read_run
@@ -164,7 +165,7 @@ def train(
 
 
 def _print_training(trained: Trained, typed_path: Path | None) -> None:
-    output.print_training(trained, str(typed_path or summary.shown(Path(trained["path"]))))
+    output.print_training(trained, str(typed_path or format_path(Path(trained["path"]))))
 
 
 @app.command()
@@ -224,7 +225,7 @@ def export(
     if top is not None:
         exports = sorted(folder.iterdir(), key=lambda path: int(path.name))
     for exported in exports:
-        output.print_lines(f"Exported to {summary.shown(exported)}")
+        output.print_lines(f"Exported to {format_path(exported)}")
 
 
 @app.command()
@@ -242,7 +243,7 @@ def evaluate(
 ) -> None:
     """Score an export."""
     with output.stdout_reserved():
-        metrics = supervised(
+        metrics = run_supervised(
             "Evaluation",
             lambda: tunerl.evaluate(
                 folder, episodes=episodes, seed=seed, video=video, overrides=overrides or ()
@@ -257,7 +258,7 @@ def evaluate(
 @app.command()
 def report(run: RunPath, verbose: Verbose = False) -> None:
     """Write RUN/report.html, one file that works offline."""
-    output.print_lines(summary.shown(tunerl.open_run(run).report()))
+    output.print_lines(format_path(tunerl.open_run(run).report()))
 
 
 @app.command()

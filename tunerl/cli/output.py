@@ -16,6 +16,7 @@ from tunerl.findings.compare_runs import Compared
 from tunerl.formats import json_io
 from tunerl.report import summary
 from tunerl.report.closing import COLUMNS
+from tunerl.report.command_lines import format_path
 from tunerl.report.comparison_tables import caption, list_tables
 from tunerl.report.limits import describe_limits
 from tunerl.report.run_summary import RunSummary
@@ -124,7 +125,7 @@ def print_comparison(compared: Compared) -> None:
         print_lines(*as_text(table), "")
     print_lines(
         *textwrap.wrap(caption(compared), 100),
-        *(f"Wrote {summary.shown(Path(f))}" for f in compared["files"]),
+        *(f"Wrote {format_path(Path(f))}" for f in compared["files"]),
     )
 
 

@@ -36,7 +36,7 @@ from tunerl.errors import suggest
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.env_keys import Env
 from tunerl.spec.problems import KeyPath, SpecError
-from tunerl.spec.references import resolved, resolved_arguments
+from tunerl.spec.references import resolve_references, resolved_arguments
 from tunerl.spec.values import split_component
 from tunerl.usercode.code_root import CodeRoot, resolve
 
@@ -227,7 +227,7 @@ def wrapper_arguments(arguments: dict[str, Any], at: KeyPath) -> dict[str, Any]:
             return resolve(value, (*at, name))
         if name == "shape" and isinstance(value, list):
             return tuple(value)
-        return resolved(value, (*at, name))
+        return resolve_references(value, (*at, name))
 
     return {name: converted(name, value) for name, value in arguments.items()}
 
@@ -253,7 +253,7 @@ def training_envs(
     workers: Sequence[EnvWorker] = (),
     surroundings: Surroundings = nullcontext,
 ) -> VecEnv:
-    """Builds the training VecEnv, which records episodes. `preprocessed` adds normalisation and frame stacking."""
+    """Builds the training VecEnv, which records episodes. `add_preprocessing` adds normalisation and frame stacking."""
     builder = EnvBuilder.for_training(config, code)
     if config.env.is_vector:
         return VectorEnvs(

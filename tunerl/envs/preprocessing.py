@@ -12,7 +12,7 @@ from tunerl.fast.encoder import parts_of
 from tunerl.spec.config import TrainConfig
 
 
-def preprocessed(envs: VecEnv, config: TrainConfig, gamma: float | None, stack_first: bool) -> VecEnv:
+def add_preprocessing(envs: VecEnv, config: TrainConfig, gamma: float | None, stack_first: bool) -> VecEnv:
     """Wraps the envs in VecNormalize and VecFrameStack, as the config asks.
 
     The normaliser uses the model's `gamma`, unless `env.normalize` sets its own.
@@ -29,13 +29,13 @@ def preprocessed(envs: VecEnv, config: TrainConfig, gamma: float | None, stack_f
             arguments["clip_obs"] = math.inf
         if normalize is not True:
             arguments |= normalize
-        envs = _normalized(envs, arguments, has_replay=stack_first)
+        envs = _add_normalizer(envs, arguments, has_replay=stack_first)
     if config.env.frames > 1 and not stack_first:
         envs = VecFrameStack(envs, config.env.frames)
     return envs
 
 
-def _normalized(envs: VecEnv, arguments: dict[str, Any], has_replay: bool) -> VecNormalize:
+def _add_normalizer(envs: VecEnv, arguments: dict[str, Any], has_replay: bool) -> VecNormalize:
     parts = parts_of(envs.observation_space)
     scaled: list[str | None] = []
     if arguments.get("norm_obs", True):

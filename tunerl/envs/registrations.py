@@ -67,7 +67,7 @@ def noting_use(registrations: Registry) -> Iterator[list[str]]:
         gym.registry.update(present)
 
 
-def carried(registrations: Registry, used: Iterable[object]) -> str | None:
+def pack_registrations(registrations: Registry, used: Iterable[object]) -> str | None:
     """Pickles the registrations named in `used`, with or without a version, for the workers.
 
     Returns an import path for them, or None if there are none.

@@ -49,7 +49,7 @@ class VectorSource(ABC):
         wrappers = _wrappers_of(vector)
         for wrapper in wrappers:
             if isinstance(wrapper, _NORMALIZERS):
-                raise _refused(
+                raise _make_refusal(
                     f"the factory's {type(wrapper).__name__} has statistics that would reach neither evaluation nor "
                     "the export. Leave it out, and set env.normalize."
                 )
@@ -110,14 +110,14 @@ def source_of(vector: VecEnv | VectorEnv) -> VectorSource:
     depth = names.index("SB3VecEnvWrapper")
     for wrapper in wrappers[:depth]:
         if not isinstance(wrapper, VecMonitor):
-            raise _refused(
+            raise _make_refusal(
                 f"{type(wrapper).__name__} can't stand around SuperSuit's vector, which takes no seed through it. "
                 "Use SuperSuit's own wrappers, env.frame_stack or env.normalize."
             )
     return _Gymnasium(wrappers[depth].venv)
 
 
-def _refused(problem: str) -> SpecError:
+def _make_refusal(problem: str) -> SpecError:
     return SpecError(("env",), problem)
 
 
@@ -134,7 +134,7 @@ class _StableBaselines(VectorSource):
 
     def step(self, actions: np.ndarray) -> VectorStep:
         observations, rewards, dones, infos = self.vector.step(actions)
-        return _completed(observations, rewards, np.array(dones, bool), [dict(info) for info in infos])
+        return _complete_step(observations, rewards, np.array(dones, bool), [dict(info) for info in infos])
 
     def has(self, method: str) -> bool:
         try:
@@ -152,7 +152,7 @@ class _StableBaselines(VectorSource):
         return self.vector.env_method(method, *arguments, indices=indices, **named)
 
 
-def _completed(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: Infos) -> VectorStep:
+def _complete_step(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos: Infos) -> VectorStep:
     """Builds the step of a vector that restarts its envs itself, filling in any missing terminal observation.
 
     The terminal observation matters only after a time limit, so only then is a missing one an error.
@@ -160,7 +160,7 @@ def _completed(observations: Any, rewards: np.ndarray, dones: np.ndarray, infos:
     for index in np.flatnonzero(dones):
         if TERMINAL not in infos[index]:
             if infos[index].get(TIMED_OUT):
-                raise _refused(
+                raise _make_refusal(
                     "its vector restarted an env after a time limit without giving the last observation. Put that in "
                     f"the info, as `{TERMINAL}` for SB3's VecEnv, or `final_obs` for Gymnasium's VectorEnv."
                 )
@@ -188,7 +188,7 @@ class _Gymnasium(VectorSource):
             and not inner.shared_memory
             and self._mode is AutoresetMode.NEXT_STEP
         ):
-            raise _refused(
+            raise _make_refusal(
                 "without shared memory, Gymnasium's AsyncVectorEnv resets an env again after tunerl has. Give it "
                 "shared_memory=True, or autoreset_mode=AutoresetMode.SAME_STEP."
             )
@@ -219,7 +219,7 @@ class _Gymnasium(VectorSource):
             elif final is not None:
                 infos[index][TERMINAL] = map_parts(np.array, final)
         if not ended or self._mode is AutoresetMode.SAME_STEP:
-            return _completed(observations, rewards, dones, infos)._replace(resetting=resetting)
+            return _complete_step(observations, rewards, dones, infos)._replace(resetting=resetting)
         rewards = np.array(rewards)
         if self._takes_reset_mask:
             observations = self.vector.reset(options={"reset_mask": dones.copy()})[0]

@@ -47,7 +47,7 @@ def guard_failure(detail: str) -> RunError:
     )
 
 
-def _required(module: str, *names: str) -> Any:
+def _require(module: str, *names: str) -> Any:
     if (found := _find(module, *names)) is None:
         raise guard_failure(f"it has no {'.'.join((module, *names))}")
     return found
@@ -55,14 +55,14 @@ def _required(module: str, *names: str) -> Any:
 
 def check_guard() -> None:
     """Raises RunError if a local Ray could not be kept on loopback."""
-    _required("ray._private.ray_constants", "ENABLE_RAY_CLUSTER")
-    _required("ray._private.node", "Node", "start_api_server")
+    _require("ray._private.ray_constants", "ENABLE_RAY_CLUSTER")
+    _require("ray._private.node", "Node", "start_api_server")
 
 
 def loopback_addresses() -> AbstractContextManager[None]:
     """Makes Ray listen on loopback. Its variable for that is read on import, which a caller may have done."""
-    _required("ray._private.ray_constants", "ENABLE_RAY_CLUSTER")
-    return replaced(_required("ray._private.ray_constants"), "ENABLE_RAY_CLUSTER", False)
+    _require("ray._private.ray_constants", "ENABLE_RAY_CLUSTER")
+    return replaced(_require("ray._private.ray_constants"), "ENABLE_RAY_CLUSTER", False)
 
 
 @contextmanager
@@ -71,14 +71,14 @@ def dashboard_started_by(start: Callable[[Callable[[], None]], None]) -> Iterato
 
     That process asks cloud metadata addresses what machine this is, and has no switch.
     """
-    own = _required("ray._private.node", "Node", "start_api_server")
+    own = _require("ray._private.node", "Node", "start_api_server")
     calls = []
 
     def start_api_server(node: Any, **arguments: Any) -> None:
         calls.append(node)
         start(lambda: own(node, **arguments | {"raise_on_failure": False}))
 
-    with replaced(_required("ray._private.node", "Node"), "start_api_server", start_api_server):
+    with replaced(_require("ray._private.node", "Node"), "start_api_server", start_api_server):
         yield
     if not calls:
         raise guard_failure("it started without calling Node.start_api_server")

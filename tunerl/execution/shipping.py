@@ -131,13 +131,13 @@ def _likeliest_cause(shipment: Shipment, failure: str) -> str:
     paths = list(shipment.left_out)
     named = [path for path in paths if path.stem in failure]
     path = max(named, key=lambda path: len(path.stem), default=paths[0])
-    return _shown(path, shipment.root)
+    return _format_path(path, shipment.root)
 
 
 def _left_out_lines(shipment: Shipment) -> list[str]:
     names = defaultdict(list)
     for path, reason in shipment.left_out.items():
-        names[reason].append(_shown(path, shipment.root))
+        names[reason].append(_format_path(path, shipment.root))
     return [f"  Left out ({reason}): {_some(paths)}" for reason, paths in names.items()]
 
 
@@ -150,7 +150,7 @@ def _sizes_at_top(shipment: Shipment) -> Counter[str]:
     return sizes
 
 
-def _shown(path: Path, root: Path) -> str:
+def _format_path(path: Path, root: Path) -> str:
     return path.relative_to(root).as_posix() + ("/" if path.is_dir() else "")
 
 

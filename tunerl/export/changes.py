@@ -12,7 +12,7 @@ from tunerl.space.space import Space
 from tunerl.spacefile.loading import load_spec
 from tunerl.spec.config import TrainConfig
 from tunerl.spec.env_keys import ARGUMENT_LAYERS, WRAPPER_KEYS
-from tunerl.spec.problems import KeyPath, dotted
+from tunerl.spec.problems import KeyPath, format_key
 
 _CHANGEABLE_ENV_KEYS = (
     "id",
@@ -43,7 +43,7 @@ def with_overrides(export: Export, overrides: list[str]) -> Export:
     """
     loaded = load_spec(export.path / CONFIG_FILE, overrides).plain("`evaluate`")
     for path in loaded.origin.overridden:
-        name = "root" if path[0] == "root" else dotted(path[:2])
+        name = "root" if path[0] == "root" else format_key(path[:2])
         given = option("overrides", name)
         if name == "env":
             raise InputError(f"{given}: set env.id in its place.")

@@ -176,7 +176,7 @@ def has_model(folder: RunFolder, state: RunState, trial: Trial) -> bool:
     return True
 
 
-def replayed(
+def replay(
     folder: RunFolder, state: RunState, code: CodeRoot, trial: Trial, task: int
 ) -> tuple[Evaluation, float] | None:
     """Scores a trial's best model again on the same episodes.

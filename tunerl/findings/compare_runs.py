@@ -69,7 +69,7 @@ class Compared(TypedDict):
     files: list[str]
 
 
-def compared(entries: list[Entry]) -> Compared:
+def build_comparison(entries: list[Entry]) -> Compared:
     """Summarises each entry, compares each pair, and warns where the runs are not alike."""
     entries = [_on_common_scale(entry, entries) for entry in entries]
     pairs = list(combinations(entries, 2))

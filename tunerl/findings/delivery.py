@@ -95,11 +95,11 @@ def baseline_trainings(state: RunState) -> list[Trial]:
     return [trial for trial in trainings if not state.is_held_out(trial)] or trainings
 
 
-def delivered(state: RunState) -> Trial | None:
+def choose_trial_to_deliver(state: RunState) -> Trial | None:
     """A trial with the config that belongs in `best/`. None while no trial can win."""
     if worse_winner(state) is not None:
         return baseline_trainings(state)[0]
-    return next(iter(ranking.ranked(state)), None)
+    return next(iter(ranking.rank_trials(state)), None)
 
 
 def is_delivered(state: RunState) -> bool:

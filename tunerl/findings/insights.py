@@ -50,7 +50,7 @@ def fitness_by_trial(state: RunState) -> dict[str, Fitness]:
 
 
 def _fitness(state: RunState, trial: Trial, repeats: list[Trial]) -> Fitness:
-    marks = _grouped(trial.evaluations, "index")
+    marks = _group(trial.evaluations, "index")
     # The measures are in one env's returns.
     if not marks or state.listed_tasks:
         return Fitness()
@@ -76,7 +76,7 @@ def _fitness(state: RunState, trial: Trial, repeats: list[Trial]) -> Fitness:
     if (floor := state.tasks[0].random_return) is None or state.is_held_out(trial):
         return speed
     strengths = [value - floor for value in returns]
-    seeds = _grouped(trial.evaluations, "seed")
+    seeds = _group(trial.evaluations, "seed")
     if len(seeds) == 1 and len(repeats) > 1:
         seeds = [repeat.evaluations for repeat in repeats]
     return replace(
@@ -124,7 +124,7 @@ def _steps_to(state: RunState, trial: Trial, level: float) -> float:
     return math.inf if reached is None else reached
 
 
-def _grouped(evaluations: Iterable[Evaluation], key: str) -> list[list[Evaluation]]:
+def _group(evaluations: Iterable[Evaluation], key: str) -> list[list[Evaluation]]:
     groups = defaultdict(list)
     for evaluation in evaluations:
         groups[getattr(evaluation, key)].append(evaluation)
@@ -192,7 +192,7 @@ def crowded_ranges(state: RunState) -> list[Edge]:
     """The ends of parameter ranges near which the best trials cluster."""
     # The order of the trials that the first rung stopped is mostly noise, which can drown a trend among the others.
     pasts = [*state.settings.search.scheduler.rungs(state.experiment.n_evaluations)[:1], -1]
-    delivered = delivery.delivered(state)
+    delivered = delivery.choose_trial_to_deliver(state)
     winner = None if delivered is None else state.space.by_key(delivered.params)
     edges = (edge for past in pasts for edge in crowded_edges(*_evidence(state, past), winner))
     return list({edge.name: edge for edge in edges}.values())

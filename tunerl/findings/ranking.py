@@ -195,7 +195,7 @@ def confirmed_scores(state: RunState) -> dict[str, float]:
     return scores
 
 
-def ranked(state: RunState) -> list[Trial]:
+def rank_trials(state: RunState) -> list[Trial]:
     """The trials that can win, best first: the winner, the other finalists, and the other completed trials."""
     first = winner(state)
     if state.is_race and (first is None or state.round.search_ended_by is None):
@@ -278,7 +278,7 @@ def has_tested_winner(state: RunState) -> bool:
 
 def best(state: RunState) -> Best | None:
     """The winner, or the leader so far, with its test results. None if no trial can win yet."""
-    trial = next(iter(ranked(state)), None)
+    trial = next(iter(rank_trials(state)), None)
     if trial is None:
         return None
     has_baseline_won = is_baseline(state, trial)
@@ -323,7 +323,7 @@ def best_of_each_algo(state: RunState) -> dict[str, Trial | None]:
     """Each algorithm's best trial, best first. None for an algorithm with no completed trial."""
     by_algo: dict[str, Trial | None] = {}
     if state.completed_scores:
-        for trial in ranked(state):
+        for trial in rank_trials(state):
             by_algo.setdefault(state.algo_of(trial), trial)
     return by_algo | {algo: None for algo in state.experiment.specs if algo not in by_algo}
 

@@ -14,7 +14,7 @@ _RISE_OF_ONE_SEED = 0.25
 
 def rising_tasks(state: RunState) -> list[int]:
     """The indices of the envs on which the winner's curves are still clearly rising at the end."""
-    winner = next(iter(ranking.ranked(state)), None)
+    winner = next(iter(ranking.rank_trials(state)), None)
     if winner is None or winner.state != "completed" or state.settings.search.scheduler.changes_values:
         return []
     trials = ranking.surest_trials(state, winner)

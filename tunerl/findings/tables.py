@@ -9,7 +9,7 @@ import pandas as pd
 from tunerl.files import whole_lines, write_atomically
 from tunerl.findings.insights import Fitness, fitness_by_trial
 from tunerl.findings.outcomes import measures_by_name
-from tunerl.findings.ranking import ranked
+from tunerl.findings.ranking import rank_trials
 from tunerl.formats.csv_text import as_csv
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.records import Evaluation
@@ -70,7 +70,7 @@ def _trial_rows(state: RunState) -> tuple[list[str], list[Row]]:
     # A baseline may set values that are not searched.
     searched = (parameter.name for parameter in state.space.parameters.values())
     parameters = dict.fromkeys([*searched, *(name for t in trials for name in t.params)])
-    ranks = {trial.id: rank for rank, trial in enumerate(ranked(state), 1)}
+    ranks = {trial.id: rank for rank, trial in enumerate(rank_trials(state), 1)}
     fitness = fitness_by_trial(state)
     # With several envs, the last evaluation is of one of them only.
     measures = {t.id: measures_by_name(state, t) if state.listed_tasks else t.last_measures for t in trials}

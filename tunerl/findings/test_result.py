@@ -66,7 +66,7 @@ def compare_scores(
 ) -> Comparison:
     """Like `compare`, but given each side's scores."""
     reference = _reference_of_run(state) if task is None else _reference_of_task(state, task)
-    return _compared(state, reference, winner, baseline)
+    return _compare(state, reference, winner, baseline)
 
 
 def _reference_of_run(state: RunState) -> _ReferenceScores:
@@ -88,7 +88,7 @@ def _reference_of_task(state: RunState, index: int) -> _ReferenceScores:
     return _ReferenceScores(task.chance_in_test, score_range(spec), task.reward_threshold, None, searched)
 
 
-def _compared(
+def _compare(
     state: RunState, reference: _ReferenceScores, winner: SeedScores | None, baseline: SeedScores
 ) -> Comparison:
     sides = {"winner": winner, "baseline": baseline} if winner else {"baseline": baseline}
@@ -127,9 +127,9 @@ def _compared(
 def plain_difference(a: SeedScores, b: SeedScores, alpha: float = ALPHA) -> tuple[Interval, bool]:
     """Like `difference_of`, but by the spread of the seeds alone, with no margin for unseen ones."""
     if a.strata:
-        return intervals.stratified(a.strata, b.strata, alpha), False
+        return intervals.stratified_interval(a.strata, b.strata, alpha), False
     if a.counted_seeds == b.counted_seeds and intervals.pairing_helps(a.counted, b.counted):
-        return intervals.paired(a.counted, b.counted, alpha), True
+        return intervals.paired_interval(a.counted, b.counted, alpha), True
     return intervals.welch(a.counted, b.counted, alpha), False
 
 

@@ -37,7 +37,7 @@ class _FinishedView(TrialView):
 def result_grid(folder: RunFolder, state: RunState, trials: list[Trial]) -> ResultGrid:
     """Builds a `ResultGrid` of these trials, whose best result by default is the run's winner."""
     views = {trial.id: _FinishedView(trial, folder, state) for trial in trials}
-    winner = next((views.get(trial.id) for trial in ranking.ranked(state)), None)
+    winner = next((views.get(trial.id) for trial in ranking.rank_trials(state)), None)
 
     class Analysis(ray_internals.analysis_of_frames()):  # type: ignore[misc]
         def get_best_trial(

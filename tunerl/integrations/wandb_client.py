@@ -103,7 +103,7 @@ class WandbRuns(TrackerClient):
                 live.log(row.values, step=row.evaluation, commit=True)
         live.summary.update({"state": run.state} | run.notes | run.figures)
         if run.winner is not None:
-            live.config.update({"winner": nested(run.winner)}, allow_val_change=True)
+            live.config.update({"winner": nest_keys(run.winner)}, allow_val_change=True)
         if run.export is not None:
             artifact = live.log_artifact(str(run.export), name=f"best-{self._search.id}", type="model")
             if not self._is_offline:
@@ -142,7 +142,7 @@ class WandbRuns(TrackerClient):
                 id=f"{self._search.id}-{run.key}",
                 name=f"{self._name}-{run.key}",
                 job_type=run.kind,
-                config=self._config | nested(run.config),
+                config=self._config | nest_keys(run.config),
                 resume="must" if is_on_server else "allow",
                 reinit="create_new",
                 settings=self._settings,
@@ -170,7 +170,7 @@ class WandbRuns(TrackerClient):
             )
 
 
-def nested(values: dict[str, Any]) -> dict[str, Any]:
+def nest_keys(values: dict[str, Any]) -> dict[str, Any]:
     """Turns dotted names into nested mappings, as W&B's filters can't find a key that has a dot in it.
 
     A name that has a value of its own can't hold others too. So beside `env`, `env.n_envs` becomes `env_n_envs`.

@@ -11,7 +11,7 @@ from tunerl.secrecy.masking import remember
 from tunerl.secrecy.output_filter import MASK
 from tunerl.secrecy.recognition import secret_spans
 from tunerl.spec.problems import SpecError
-from tunerl.spec.references import resolved
+from tunerl.spec.references import resolve_references
 
 MIRROR_KEY = ("log", "mirror")
 _SCHEME = r"[A-Za-z][\w+.-]+"
@@ -40,7 +40,9 @@ class Address:
     @classmethod
     def of_setting(cls, setting: Any) -> Self:
         """The address that a value of `log.mirror` stands for. Raises SpecError."""
-        address = cls(resolved(setting, MIRROR_KEY), setting[FROM_ENV] if is_reference(setting) else None)
+        address = cls(
+            resolve_references(setting, MIRROR_KEY), setting[FROM_ENV] if is_reference(setting) else None
+        )
         if problem := address.find_mistake():
             raise SpecError(MIRROR_KEY, problem, address.shown)
         return address

@@ -42,7 +42,9 @@ def work_of(space: Space, params: Params, task: TaskKind) -> Work:
     steps = data["total_timesteps"]
     n_envs = data["env"].get("n_envs", 1)
     given = data.get("hyperparams", {})
-    if (algorithm := ALGORITHMS.get(data["algo"]) or _kindred(given)) is None or not algorithm.defaults:
+    if (
+        algorithm := ALGORITHMS.get(data["algo"]) or _guess_algorithm(given)
+    ) is None or not algorithm.defaults:
         return Work(steps, steps / n_envs)
     settings = algorithm.defaults | {key: value for key, value in given.items() if is_number(value)}
     if algorithm.family == "on_policy":
@@ -62,7 +64,7 @@ def work_of(space: Space, params: Params, task: TaskKind) -> Work:
     return Work(steps, steps / n_envs, passes, sample_passes * size)
 
 
-def _kindred(hyperparams: dict[str, Any]) -> Algorithm | None:
+def _guess_algorithm(hyperparams: dict[str, Any]) -> Algorithm | None:
     """The built-in algorithm that a user's own class is costed as, guessed from its arguments, or None."""
     if hyperparams.keys() & {"train_freq", "gradient_steps", "learning_starts", "buffer_size"}:
         return ALGORITHMS["dqn" if any(key.startswith("exploration_") for key in hyperparams) else "sac"]

@@ -18,7 +18,7 @@ from tunerl.spec import overlays
 from tunerl.spec.env_keys import WRAPPER_KEYS
 from tunerl.spec.experiment import ALGO
 from tunerl.spec.model import Spec
-from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError, dotted
+from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError, format_key
 from tunerl.spec.values import lower_case
 from tunerl.usercode import pickled_modules
 from tunerl.usercode.code_root import CodeRoot
@@ -149,7 +149,7 @@ def _check_same_task(state: RunState, specs: list[Spec], params: Params) -> None
                 "would change the env on which this trial is scored, and the easiest task must not win. Only a new "
                 "search can vary it, with env.eval_kwargs or env.eval_wrappers to fix the task."
             )
-            raise SpecError(path, problem, params.get(dotted(path), ABSENT))
+            raise SpecError(path, problem, params.get(format_key(path), ABSENT))
 
 
 def _different_paths(first: Any, second: Any, path: KeyPath = ()) -> Iterator[KeyPath]:

@@ -9,10 +9,10 @@ from statistics import fmean, stdev
 from tunerl.checks.contract import ContractError
 from tunerl.checks.preflight import last_seed
 from tunerl.checks.probe import EnvFacts, Prober
-from tunerl.export.selection import replayed
+from tunerl.export.selection import replay
 from tunerl.findings import ranking
 from tunerl.preparation.progress import with_progress
-from tunerl.processes.supervision import supervised
+from tunerl.processes.supervision import run_supervised
 from tunerl.runs.journal import JournalFile
 from tunerl.runs.state import RunState
 from tunerl.runs.tasks import Task
@@ -123,8 +123,8 @@ def _by_best_model(journal: JournalFile, code: CodeRoot, task: int) -> str | Non
     leaders = ranking.leaders(state)
     if not leaders:
         return None
-    work = partial(replayed, journal.folder, state, code, leaders[0], task)
-    scores = supervised("Scoring the best model again", work, spec.search.trial_timeout)
+    work = partial(replay, journal.folder, state, code, leaders[0], task)
+    scores = run_supervised("Scoring the best model again", work, spec.search.trial_timeout)
     if scores is None:
         return None
     before, now = scores

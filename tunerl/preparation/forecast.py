@@ -81,7 +81,7 @@ def make_forecast(
     growth = math.sqrt(max(cost.episode_growth for cost in timed[0]))
 
     def plan_with(factor: float, evaluation_factor: float = 1) -> Budget:
-        return _open_budget(checked, [_scaled(t, factor, evaluation_factor) for t in timings], workers)
+        return _open_budget(checked, [_scale(t, factor, evaluation_factor) for t in timings], workers)
 
     likely = plan_with(_PARALLEL_SLOWDOWN)
     quick = plan_with(_PARALLEL_SLOWDOWN / _ERROR_FACTOR, 0.5 / growth)
@@ -166,7 +166,7 @@ def _time_algorithm(
     return timed
 
 
-def _scaled(timing: Timing, factor: float, evaluation_factor: float) -> Timing:
+def _scale(timing: Timing, factor: float, evaluation_factor: float) -> Timing:
     eval_seconds = timing.eval_seconds * factor * evaluation_factor
     return replace(timing, train_seconds=timing.train_seconds * factor, eval_seconds=eval_seconds)
 

@@ -25,7 +25,7 @@ from tunerl.spec.config import TrainConfig
 from tunerl.spec.experiment import ALGO
 from tunerl.spec.model import Spec
 from tunerl.spec.problems import ABSENT, SpecError
-from tunerl.spec.references import resolved
+from tunerl.spec.references import resolve_references
 from tunerl.spec.search_keys import OptunaStudy
 from tunerl.spec.values import is_number
 
@@ -75,7 +75,7 @@ def _read_run(name: str, root: Path) -> Source:
 
 def _read_study(entry: OptunaStudy, root: Path) -> Source:
     at = (*WARM_START, "optuna")
-    storage = resolved(entry.optuna, at)
+    storage = resolve_references(entry.optuna, at)
     try:
         file = file_of(storage, root)
         study = read_study(file or storage, entry.study)
@@ -179,7 +179,7 @@ def earlier_run(
         for trial in ranking.leaderboard(state)
         if trial.curve and trial.error is None and trial.state != "completed"
     ]
-    usable = [trial for trial in ranking.ranked(state) + unfinished if new_algo_of[state.algo_of(trial)]]
+    usable = [trial for trial in ranking.rank_trials(state) + unfinished if new_algo_of[state.algo_of(trial)]]
     trials = [trial for trial in usable if has_learnt(state, trial)]
     if not trials and len(set(state.completed_scores)) > 1:
         trials = usable[:1]

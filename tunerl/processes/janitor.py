@@ -31,7 +31,7 @@ def cleaning_up(folder: str) -> Iterator[None]:
         janitor.close()
 
 
-def _marked(folder: str) -> list[psutil.Process]:
+def _find_marked(folder: str) -> list[psutil.Process]:
     """The processes that have this Ray's marker in their environment.
 
     Ray was started with the marker, so an env's own child processes have it too.
@@ -48,7 +48,7 @@ def clean_at_the_end(parent: Parent, folder: str) -> None:
     """Waits for the parent to let go. Then kills the processes of the Ray in this temp folder, and removes it."""
     parent.finishing.wait()
     deadline = time.monotonic() + 3
-    while (processes := _marked(folder)) and time.monotonic() < deadline:
+    while (processes := _find_marked(folder)) and time.monotonic() < deadline:
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 process.kill()

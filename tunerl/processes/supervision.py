@@ -93,7 +93,7 @@ def call_env(call: Call, function: Callable[..., T], *arguments: Any) -> T:
 
 
 def is_supervised() -> bool:
-    """Whether this process is a child started by `supervised`.
+    """Whether this process is a child started by `run_supervised`.
 
     Such a child must use only one thread, as OpenMP would wait for the threads of its parent.
     """
@@ -127,7 +127,7 @@ class _Limits:
         return _USUAL_TIMEOUTS.get(call, 0)
 
 
-def supervised(
+def run_supervised(
     label: str,
     work: Callable[[], T],
     timeout: float | None = None,

@@ -209,8 +209,8 @@ def seed_rows(state: RunState) -> list[tuple[str, str, str, str]]:
     return [
         (
             phase_label(state, phase),
-            _listed(seed for trial in trials for seed in trial.seeds),
-            _listed(trial.eval_seed for trial in trials),
+            _list_seeds(seed for trial in trials for seed in trial.seeds),
+            _list_seeds(trial.eval_seed for trial in trials),
             f"{sum(trial.timesteps * trial.width for trial in trials):,}",
         )
         for phase in phases_in_order(state)
@@ -218,7 +218,7 @@ def seed_rows(state: RunState) -> list[tuple[str, str, str, str]]:
     ]
 
 
-def _listed(seeds: Iterable[int]) -> str:
+def _list_seeds(seeds: Iterable[int]) -> str:
     """The seeds as text. A long list with equal gaps is abbreviated."""
     unique = list(dict.fromkeys(seeds))
     gaps = {after - before for before, after in pairwise(unique)}

@@ -18,9 +18,9 @@ from tunerl.report.wording import (
     number,
     phase_label,
     phases_in_order,
-    rounded,
+    round_number,
     setting,
-    shortened,
+    shorten,
     winner_role,
 )
 from tunerl.runs.records import Exploit, Trial
@@ -107,8 +107,11 @@ def _race(state: RunState) -> Data | None:
     if (exported := state.exported) is not None and (agent := exported.agent) is not None:
         curve = state.trials[exported.trial].curve
         if saved := [point for point in curve if point.timesteps == agent.timesteps]:
-            agent_marker = asdict(agent) | {"x": rounded(saved[-1].elapsed / 60), "trial": exported.trial}
-    return {"minutes": rounded(end / 60), "agent": agent_marker}
+            agent_marker = asdict(agent) | {
+                "x": round_number(saved[-1].elapsed / 60),
+                "trial": exported.trial,
+            }
+    return {"minutes": round_number(end / 60), "agent": agent_marker}
 
 
 def _trials(summary: RunSummary, measures: dict[str, dict[str, Any]]) -> list[Data]:
@@ -148,16 +151,16 @@ def _identity(state: RunState, trial: Trial) -> Data:
         "algo": state.algo_of(trial),
         "baseline": ranking.is_baseline(state, trial) and state.is_search,
         # A score from only the first envs does not belong on one axis with the others.
-        "score": rounded(trial.score) if covers_all_envs(trial) else None,
+        "score": round_number(trial.score) if covers_all_envs(trial) else None,
         "misses": bool(trial.curve) and trial.curve[-1].score_excess > 0,
         # A trial that was stopped early is no fair point in a trade-off. In a race, any trial's model is.
         "isComparable": trial.phase == "search" and (trial.state == "completed" or state.is_race),
         "endedAt": trial.ended_at,
-        "error": trial.error and shortened(trial.error, _ERROR_LENGTH),
+        "error": trial.error and shorten(trial.error, _ERROR_LENGTH),
         "whyPruned": why_pruned(state, trial),
         "isAdded": trial.origin == "added",
         "steering": steering_notes.explain_trial(state, trial),
-        "cutoff": None if state.listed_tasks else rounded(trial.cutoff),
+        "cutoff": None if state.listed_tasks else round_number(trial.cutoff),
         "facts": result_rows(state, trial),
         "places": _axis_positions(state, values),
         "exploits": [_describe_exploit(trial, exploit) for exploit in trial.exploits],
@@ -178,7 +181,7 @@ def _axis_positions(state: RunState, values: dict[str, Any]) -> list[float | Non
 def _describe_exploit(trial: Trial, exploit: Exploit) -> Data:
     return {
         "x": exploit.timesteps,
-        "y": rounded(trial.curve[exploit.index - 1].value),
+        "y": round_number(trial.curve[exploit.index - 1].value),
         "donor": exploit.donor,
         "settings": ", ".join(
             f"{short_name(name)} {setting(value)}" for name, value in exploit.params.items()

@@ -36,7 +36,7 @@ from tunerl.report.wording import (
     number,
     own_score_label,
     scoring_episode,
-    shortened,
+    shorten,
 )
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.records import FAILED_STATES
@@ -91,12 +91,12 @@ def count_rows(lines: list[str]) -> int:
     return sum(max(math.ceil(cell_len(line) / COLUMNS), 1) for line in lines)
 
 
-def _labelled(label: str, text: str) -> str:
+def _add_label(label: str, text: str) -> str:
     return f"{label:<{_LABEL_WIDTH}}{text}"
 
 
 def _paragraph(text: str, most_rows: int, label: str | None = None) -> list[str]:
-    first_indent = "" if label is None else _labelled(label, "")
+    first_indent = "" if label is None else _add_label(label, "")
     return textwrap.wrap(
         text,
         COLUMNS,
@@ -132,7 +132,7 @@ def _winner(summary: RunSummary, best: Best) -> list[_Part]:
     if state.experiment.kind == "training":
         return []
     if not state.is_search:
-        return [_Part([_labelled("Seeds:", f"{tally(summary)}, in {time}")], _Priority.FACT)]
+        return [_Part([_add_label("Seeds:", f"{tally(summary)}, in {time}")], _Priority.FACT)]
     if _is_baseline_exported_instead(state):
         return []
     # A race keeps its earlier agent if that one's trial had to start again, and no trial has beaten it since.
@@ -144,7 +144,7 @@ def _winner(summary: RunSummary, best: Best) -> list[_Part]:
     if roles:
         name += f" ({', '.join(roles)})"
     trials = count(summary.trial_states.total(), "trial")
-    return [_Part([_labelled("Winner:", f"{name}, out of {trials} in {time}")], _Priority.FACT)]
+    return [_Part([_add_label("Winner:", f"{name}, out of {trials} in {time}")], _Priority.FACT)]
 
 
 def _scores(state: RunState, best: Best) -> list[_Part]:
@@ -159,7 +159,7 @@ def _scores(state: RunState, best: Best) -> list[_Part]:
         text = _describe_score(state, best, best, best.search_score, unit)
         return [_Part(_paragraph(text, 2, "Score:"))]
 
-    names = [shortened(task.name, _LONGEST_ENV_NAME) for task in state.tasks[:_MOST_ENVS]]
+    names = [shorten(task.name, _LONGEST_ENV_NAME) for task in state.tasks[:_MOST_ENVS]]
     width = max(map(len, names))
     lines = []
     for index, name in enumerate(names):
@@ -167,7 +167,7 @@ def _scores(state: RunState, best: Best) -> list[_Part]:
         score = _describe_score(state, best, best.by_env[state.tasks[index].name], search_score, unit)
         lines += _paragraph(f"{name:<{width}}  {score}", 1, "" if index else "Score:")
     if len(state.tasks) > _MOST_ENVS:
-        lines[-1] = _labelled("", f"and {len(state.tasks) - _MOST_ENVS + 1} more envs, in the report")
+        lines[-1] = _add_label("", f"and {len(state.tasks) - _MOST_ENVS + 1} more envs, in the report")
     return [_Part(lines[:1]), _Part(lines[1:], _Priority.FACT)]
 
 
@@ -194,14 +194,14 @@ def _exports(summary: RunSummary, best: Best) -> list[_Part]:
     commands = summary.commands
     places = export_places(state, state.trials[best.trial])
     if len(places) > 1:
-        return [_Part([_labelled("Agent:", f"{commands.path('best')}, with a folder for each env")])]
+        return [_Part([_add_label("Agent:", f"{commands.path('best')}, with a folder for each env")])]
     agent = commands.path(places[0])
     if state.exported is not None and not state.is_race:
         whose = "the baseline; " if _is_baseline_exported_instead(state) else ""
         mean_reward = number(state.exported.mean_reward)
         agent += f" ({whose}return {mean_reward} on {scoring_episode(state.experiment)}s)"
-    config = _labelled("Config:", commands.path(places[0], "config.yaml"))
-    return [_Part([_labelled("Agent:", agent)]), _Part([config], _Priority.OPTIONAL)]
+    config = _add_label("Config:", commands.path(places[0], "config.yaml"))
+    return [_Part([_add_label("Agent:", agent)]), _Part([config], _Priority.OPTIONAL)]
 
 
 def _list_notes(summary: RunSummary) -> list[str]:
@@ -223,7 +223,7 @@ def _list_notes(summary: RunSummary) -> list[str]:
 
 def _report_line(summary: RunSummary, notes_left_out: int) -> str:
     more = f" (with {count(notes_left_out, 'more note')})" if notes_left_out else ""
-    return _labelled("Report:", summary.commands.path(summary.folder.report.name) + more)
+    return _add_label("Report:", summary.commands.path(summary.folder.report.name) + more)
 
 
 def _next_step(summary: RunSummary) -> list[str]:
@@ -232,7 +232,7 @@ def _next_step(summary: RunSummary) -> list[str]:
         return []
     title = f"{step.title}:"
     command = step.code.splitlines()[0]  # there may be one for each env
-    if count_rows([_labelled("", command)]) > _MOST_ROWS_OF_A_COMMAND:
-        title = f"{shortened(step.title, 60)}. This shows how:"
+    if count_rows([_add_label("", command)]) > _MOST_ROWS_OF_A_COMMAND:
+        title = f"{shorten(step.title, 60)}. This shows how:"
         command = summary.commands.build("status")
-    return [*_paragraph(title, 1, "Next:"), _labelled("", command)]
+    return [*_paragraph(title, 1, "Next:"), _add_label("", command)]

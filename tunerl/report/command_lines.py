@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 
-def shown(path: Path) -> str:
+def format_path(path: Path) -> str:
     """A path for display: relative to the current folder if it lies within it."""
     if path.is_relative_to(Path.cwd()):
         return str(path.relative_to(Path.cwd()))
@@ -25,7 +25,7 @@ class CommandLines:
     @classmethod
     def for_this_shell(cls, path: Path) -> Self:
         """Commands that the user can paste here and now, whether or not their virtual environment is active."""
-        return cls(Path(shown(path)), _find_program())
+        return cls(Path(format_path(path)), _find_program())
 
     def path(self, *within: str) -> str:
         """The run's folder, or a place within it, in a form that can't be taken for an option."""
@@ -49,4 +49,4 @@ def _find_program() -> tuple[str, ...]:
         return sys.executable, "-m", "tunerl"
     if str(scripts) in os.environ.get("PATH", "").split(os.pathsep):
         return ("tunerl",)
-    return (shown(scripts / "tunerl"),)
+    return (format_path(scripts / "tunerl"),)

@@ -16,7 +16,7 @@ from tunerl.caller import option
 from tunerl.findings.compare_entries import Entry
 from tunerl.report.comparison_curves import Curve, curve_of, panels
 from tunerl.report.comparison_tables import one_line
-from tunerl.report.wording import count, shortened
+from tunerl.report.wording import count, shorten
 
 Axis = Literal["steps", "seconds"]
 _AXIS_LABELS: dict[Axis, str] = {"steps": "Env steps", "seconds": "Seconds of training, for one seed"}
@@ -54,7 +54,7 @@ def draw(entries: list[Entry], axis: Axis) -> Figure:
         plot = figure.add_subplot(down, across, place)
         for number, task in curves:
             _draw_curve(plot, curve_of(entries[number], task), axis, styles[number])
-        plot.set_title(shortened(one_line(title), 70 // across))
+        plot.set_title(shorten(one_line(title), 70 // across))
         plot.set_ylabel(one_line(" or ".join(metrics)).replace("mean_reward", "Mean return"))
         plot.set(xlabel=_AXIS_LABELS[axis], xlim=(0, None))
         if axis == "steps":
@@ -77,7 +77,7 @@ def _draw_curve(plot: Axes, curve: Curve, axis: Axis, style: dict[str, Any]) -> 
 def _add_legend(figure: Figure, entries: list[Entry], styles: list[dict[str, Any]]) -> None:
     lines = [Line2D([], [], **style) for style in styles[: len(entries)]]
     labels = [
-        f"{shortened(one_line(entry.name), _LONGEST_NAME)} ({count(len(entry.trials), 'seed')})"
+        f"{shorten(one_line(entry.name), _LONGEST_NAME)} ({count(len(entry.trials), 'seed')})"
         for entry in entries
     ]
     columns = 2 if max(map(len, labels)) < 40 else 1

@@ -6,10 +6,10 @@ from typing import Any
 
 from tunerl.errors import InputError
 from tunerl.findings.compare_entries import Entry
-from tunerl.findings.compare_runs import MOST_ENTRIES, compared
+from tunerl.findings.compare_runs import MOST_ENTRIES, build_comparison
 from tunerl.report.comparison_curves import curve_of, panels
 from tunerl.report.comparison_tables import caption, list_tables
-from tunerl.report.wording import rounded
+from tunerl.report.wording import round_number
 
 
 def comparison_content(runs: dict[str, Path]) -> dict[str, Any]:
@@ -17,7 +17,7 @@ def comparison_content(runs: dict[str, Path]) -> dict[str, Any]:
     if not 2 <= len(runs) <= MOST_ENTRIES:
         raise InputError(f"Choose from 2 to {MOST_ENTRIES} runs to compare.")
     entries = [Entry.read(name, path) for name, path in runs.items()]
-    result = compared(entries)
+    result = build_comparison(entries)
     return {
         "tables": list_tables(result),
         "caption": caption(result),
@@ -39,6 +39,6 @@ def comparison_content(runs: dict[str, Path]) -> dict[str, Any]:
 def _curve(entry: Entry, number: int, task: int) -> dict[str, Any]:
     curve = curve_of(entry, task)
     scores = {
-        end: [rounded(getattr(score, end)) for score in curve.scores] for end in ("mean", "low", "high")
+        end: [round_number(getattr(score, end)) for score in curve.scores] for end in ("mean", "low", "high")
     }
     return {"name": entry.name, "number": number, "steps": curve.steps, "seconds": curve.seconds} | scores

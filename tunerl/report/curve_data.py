@@ -7,7 +7,7 @@ from typing import Any
 from tunerl.findings import ranking
 from tunerl.findings.ranking import Best
 from tunerl.findings.seed_scores import fresh_trials
-from tunerl.report.wording import count, rounded, winner_role
+from tunerl.report.wording import count, round_number, winner_role
 from tunerl.runs.records import Evaluation, Point, Trial
 from tunerl.runs.state import BASELINE_ID, RunState
 from tunerl.spec.metric import Metric, info_metric
@@ -55,7 +55,7 @@ def count_points_per_curve(trials: list[Trial]) -> int:
 def describe_curves(state: RunState, trial: Trial, most_points: int) -> list[Data]:
     """A trial's curves on each env that it has a result on."""
     tasks = range(trial.tasks_reached if trial.curve else 0)
-    return [_curves_on_env(state, trial, _thinned(_marks(trial, task), most_points)) for task in tasks]
+    return [_curves_on_env(state, trial, _thin_out(_marks(trial, task), most_points)) for task in tasks]
 
 
 def _marks(trial: Trial, task: int) -> list[Mark]:
@@ -65,7 +65,7 @@ def _marks(trial: Trial, task: int) -> list[Mark]:
     return [(point, by_index[point.index]) for point in trial.curve if point.task == task]
 
 
-def _thinned(marks: list[Mark], most: int) -> list[Mark]:
+def _thin_out(marks: list[Mark], most: int) -> list[Mark]:
     """Evenly spaced marks, with the first and the last among them."""
     if len(marks) <= most:
         return marks
@@ -82,7 +82,7 @@ def _seed_values(state: RunState, evaluations: list[Evaluation]) -> list[float]:
 
 
 def _curves_on_env(state: RunState, trial: Trial, marks: list[Mark]) -> Data:
-    values = [rounded(point.task_value) for point, _ in marks]
+    values = [round_number(point.task_value) for point, _ in marks]
     all_evaluations = [evaluation for _, evaluations in marks for evaluation in evaluations]
     info = {info_metric(key) for evaluation in all_evaluations for key in evaluation.info}
     metrics = []
@@ -94,10 +94,10 @@ def _curves_on_env(state: RunState, trial: Trial, marks: list[Mark]) -> Data:
     seed_curves = []
     if trial.width > 1:
         by_point = [_seed_values(state, evaluations) for _, evaluations in marks]
-        seed_curves = [list(map(rounded, curve)) for curve in zip(*by_point, strict=False)]
+        seed_curves = [list(map(round_number, curve)) for curve in zip(*by_point, strict=False)]
     return {
         "x": _steps(marks),
-        "minutes": [rounded(point.elapsed / 60) for point, _ in marks] if state.is_race else [],
+        "minutes": [round_number(point.elapsed / 60) for point, _ in marks] if state.is_race else [],
         "y": values,
         "seedCurves": seed_curves,
         "metrics": metrics,
@@ -106,7 +106,7 @@ def _curves_on_env(state: RunState, trial: Trial, marks: list[Mark]) -> Data:
 
 def _mean_over_seeds(evaluations: list[Evaluation], metric: Metric) -> float | None:
     values = [value for evaluation in evaluations if (value := evaluation.value(metric)) is not None]
-    return rounded(sum(values) / len(values)) if values else None
+    return round_number(sum(values) / len(values)) if values else None
 
 
 def _longest_training(state: RunState, task: int) -> int:
@@ -164,7 +164,7 @@ def _band_label(state: RunState, role: str, trials: list[Trial]) -> str:
 
 def _band(state: RunState, trials: list[Trial], task: int) -> Data | None:
     """The mean and the range of these trials' seeds on one env. None if they never came to it."""
-    marks = _thinned(_marks(trials[0], task), _POINTS_IN_A_CURVE)
+    marks = _thin_out(_marks(trials[0], task), _POINTS_IN_A_CURVE)
     if not marks:
         return None
     by_index: dict[int, list[float]] = defaultdict(list)
@@ -175,7 +175,7 @@ def _band(state: RunState, trials: list[Trial], task: int) -> Data | None:
     return {
         "seeds": sum(trial.width for trial in trials),
         "x": _steps(marks),
-        "mean": [rounded(fmean(seeds)) for seeds in values],
-        "low": [rounded(min(seeds)) for seeds in values],
-        "high": [rounded(max(seeds)) for seeds in values],
+        "mean": [round_number(fmean(seeds)) for seeds in values],
+        "low": [round_number(min(seeds)) for seeds in values],
+        "high": [round_number(max(seeds)) for seeds in values],
     }

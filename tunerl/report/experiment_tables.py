@@ -76,7 +76,7 @@ def algo_rows(state: RunState) -> Rows:
 
 def _algo_rows_of_race(state: RunState) -> Rows:
     by_algo: dict[str, list[Trial]] = {}
-    for trial in ranking.ranked(state)[:1] + ranking.leaderboard(state):
+    for trial in ranking.rank_trials(state)[:1] + ranking.leaderboard(state):
         trials = by_algo.setdefault(state.algo_of(trial), [])
         if trial not in trials:
             trials.append(trial)

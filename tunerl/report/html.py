@@ -120,7 +120,7 @@ def report_page(content: dict[str, Any], live: dict[str, Any] | None = None) -> 
         lists_envs=content["lists_envs"],
         parameters=content["parameters"],
         slots={name: Markup(html) for name, html in content["slots"].items()},
-        data=_embedded(about | {"live": live}),
+        data=_embed(about | {"live": live}),
         live=live,
     )
 
@@ -132,14 +132,14 @@ def index_page(root: Path, runs: list[dict[str, Any]], tensorboard: str | None) 
 
 def comparison_page(content: dict[str, Any]) -> str:
     script = _with_plotly("plots.js", "copying.js", "comparison.js")
-    return _page("comparison.html", script, name="Comparison", data=_embedded(content["panels"]), **content)
+    return _page("comparison.html", script, name="Comparison", data=_embed(content["panels"]), **content)
 
 
 def problem_page(message: str) -> str:
     return _page("problem.html", "", name="Problem", message=message)
 
 
-def _embedded(data: object) -> Markup:
+def _embed(data: object) -> Markup:
     """JSON for a script element. Without a "<", no text can end that element."""
     return Markup(json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"))
 
@@ -181,7 +181,7 @@ def _templates() -> Environment:
         wording.setting,
         wording.duration,
         wording.count,
-        wording.shortened,
+        wording.shorten,
         wording.algo_name,
         short_name,
     )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from tunerl.findings.insights import Fitness
 from tunerl.report.several_envs import covers_all_envs, describe_scale, mark_partial
 from tunerl.report.trained_values import TrainedValues
-from tunerl.report.wording import NOTHING, duration, number, rounded
+from tunerl.report.wording import NOTHING, duration, number, round_number
 from tunerl.runs.records import Trial
 from tunerl.runs.state import RunState
 from tunerl.space.space import short_name
@@ -119,13 +119,13 @@ def cells(
     measures = {"rank": rank, "score": trial.score, "confirmed": confirmed}
     measures |= {key: getattr(fitness, key) for key in _FITNESS_COLUMNS}
     measures |= {metric_column(name): value for name, value in metrics.items()}
-    row: dict[str, Cell] = {key: (number(value), rounded(value)) for key, value in measures.items()}
+    row: dict[str, Cell] = {key: (number(value), round_number(value)) for key, value in measures.items()}
     if not covers_all_envs(trial):
         row["score"] = mark_partial(trial, number(trial.score)), None
     row["trial"] = trial.id, int(trial.id)
     row["state"] = trial.state.replace("_", " "), trial.state
     row["steps"] = f"{trial.timesteps:,}", trial.timesteps
-    row["time"] = duration(trial.total_seconds), rounded(trial.total_seconds)
+    row["time"] = duration(trial.total_seconds), round_number(trial.total_seconds)
     for place, parameter in enumerate(state.space.parameters.values()):
         applies = parameter.algo in (None, state.algo_of(trial))
         text = values.text(parameter.name) if applies else NOTHING

@@ -33,7 +33,7 @@ def describe_miss(state: RunState, best: Best | None) -> list[str]:
         winner = state.trials[best.trial]
         _, by_task = _surest_measures(state, winner)
         misses = _misses(state, by_task)
-        if any(trial.curve[-1].score_excess <= 0 for trial in ranking.ranked(state)):
+        if any(trial.curve[-1].score_excess <= 0 for trial in ranking.rank_trials(state)):
             return [f"The winner met search.require in the search, but not on fresh seeds: it has {misses}."]
         so_far = "" if state.status == "finished" else " so far"
         return [f"No config meets search.require{so_far}. The nearest is trial {winner.id}, with {misses}."]

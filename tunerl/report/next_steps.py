@@ -44,7 +44,7 @@ def export_places(state: RunState, trial: Trial) -> list[str]:
 
 def longer_trainings(state: RunState, tasks: list[int]) -> dict[str, list[str]]:
     """The options of `train` that give the exported config more steps on these tasks, keyed by the export's path."""
-    winner = delivery.delivered(state)
+    winner = delivery.choose_trial_to_deliver(state)
     assert winner is not None
     places = export_places(state, winner)
     trainings = {}
@@ -178,7 +178,7 @@ def _evaluate(state: RunState, winner: Trial, commands: CommandLines) -> NextSte
 
 
 def _train_longer(state: RunState, commands: CommandLines) -> list[NextStep]:
-    delivered = delivery.delivered(state)
+    delivered = delivery.choose_trial_to_deliver(state)
     if delivered is None or delivered.candidate.earlier:
         return []  # A config holds only the last values of a population's schedule.
     rising = rising_tasks(state)

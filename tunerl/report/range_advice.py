@@ -6,7 +6,7 @@ from tunerl.analysis.edges import Edge
 from tunerl.report.wording import setting
 from tunerl.runs.state import RunState
 from tunerl.space.space import short_name
-from tunerl.spec.problems import dotted
+from tunerl.spec.problems import format_key
 
 
 def edge_warnings(state: RunState, edges: list[Edge]) -> list[str]:
@@ -24,7 +24,7 @@ def _describe_evidence(edge: Edge) -> str:
 def widening_options(state: RunState, edges: list[Edge], run: str) -> list[str]:
     """The options for `tunerl search`, on the run's own space file, that widen the crowded ranges."""
     changes = [
-        f"{dotted(place)}.{edge.wider.kind}={_bounds(edge)}"
+        f"{format_key(place)}.{edge.wider.kind}={_bounds(edge)}"
         for edge in edges
         for place in state.space.places_of(state.space.parameters[edge.name])
     ]

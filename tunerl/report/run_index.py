@@ -11,7 +11,7 @@ from tunerl.findings.ranking import Best
 from tunerl.report.leaderboard_data import Cell
 from tunerl.report.run_summary import RunSummary
 from tunerl.report.several_envs import explain_label
-from tunerl.report.wording import NOTHING, duration, number, shortened, trials_begun
+from tunerl.report.wording import NOTHING, duration, number, shorten, trials_begun
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.state import RunState
 
@@ -127,7 +127,7 @@ def index_row(state: RunState, folder: RunFolder) -> dict[str, Any]:
         "Verdict": text_cell(summary.headline.label),
         "State": text_cell(state.status),
         "Algorithm": text_cell(_name_algorithms(state, best)),
-        "Env": text_cell(shortened(state.experiment.env_label, _LONGEST_ENV_LABEL)),
+        "Env": text_cell(shorten(state.experiment.env_label, _LONGEST_ENV_LABEL)),
         "Metric": text_cell(metric),
         "Trials": (trials_begun(state), summary.trial_states.total()),
         "Search score": score_cell(search_score),

@@ -58,7 +58,7 @@ class RunSummary:
     @cached_property
     def ranks(self) -> dict[str, int]:
         """By id, the place of each trial that can win, counted from 1."""
-        return {trial.id: rank for rank, trial in enumerate(ranking.ranked(self.state), 1)}
+        return {trial.id: rank for rank, trial in enumerate(ranking.rank_trials(self.state), 1)}
 
     @cached_property
     def standings(self) -> list[Trial]:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 from tunerl.findings import ranking
 from tunerl.findings.ranking import Best
 from tunerl.findings.seed_scores import SeedScores
-from tunerl.report.command_lines import CommandLines
-from tunerl.report.command_lines import shown as shown
+from tunerl.report.command_lines import CommandLines, format_path
 from tunerl.report.experiment_tables import algo_rows, plan_lines, steps_text
 from tunerl.report.next_steps import export_places
 from tunerl.report.race_wording import race_plan_lines
@@ -47,20 +46,20 @@ def opening(state: RunState, folder: RunFolder, engine: str | None) -> list[str]
     objective = state.scoring(is_held_out).objective
     if (label := explain_label(state, objective)) != "mean_reward":
         lines.append(f"Metric: {label}")
-    lines += _labelled("Limits:", [limit.text for limit in state.criteria.requirements])
+    lines += _add_label("Limits:", [limit.text for limit in state.criteria.requirements])
     if (then := state.criteria.then) is not None:
         extreme = "lowest" if then.mode == "min" else "highest"
         lines.append(f"Then:   the {extreme} {then.name}")
-    lines += _labelled("Chosen:", state.header.choices)
-    lines.append(f"Run:    {shown(folder.path)}")
+    lines += _add_label("Chosen:", state.header.choices)
+    lines.append(f"Run:    {format_path(folder.path)}")
     if engine:
         lines.append(f"Engine: {engine}")
     if state.header.warm_start:
         lines.append(f"Warm:   {warm_start(state)}")
     if state.is_race:
-        lines += _labelled("Plan:", race_plan_lines(experiment))
+        lines += _add_label("Plan:", race_plan_lines(experiment))
     elif state.is_search:
-        lines += _labelled("Plan:", plan_lines(experiment, state.trial_limit))
+        lines += _add_label("Plan:", plan_lines(experiment, state.trial_limit))
     if state.has_deadline:
         is_shared = state.is_search and not state.is_race and state.settings.confirm
         reserve = ", with a part kept for confirmation and test" if is_shared else ""
@@ -87,7 +86,7 @@ def _subject(state: RunState) -> str:
     return text
 
 
-def _labelled(label: str, lines: list[str]) -> list[str]:
+def _add_label(label: str, lines: list[str]) -> list[str]:
     """Indents the lines, and puts the label before the first."""
     labelled = []
     for index, line in enumerate(lines):
@@ -96,7 +95,7 @@ def _labelled(label: str, lines: list[str]) -> list[str]:
     return labelled
 
 
-def _wrapped(sentences: list[str], prefix: str = "") -> list[str]:
+def _wrap(sentences: list[str], prefix: str = "") -> list[str]:
     """A line or more for each sentence. A path stays in one piece, so that it can be copied."""
     lines = []
     for sentence in sentences:
@@ -109,13 +108,13 @@ def result(summary: RunSummary) -> list[str]:
     state = summary.state
     best = summary.best
     if best is None or state.experiment.kind == "training":
-        return _wrapped(summary.verdict)
-    lines = _wrapped([f"{summary.headline.text}. {summary.reason}"])
+        return _wrap(summary.verdict)
+    lines = _wrap([f"{summary.headline.text}. {summary.reason}"])
     if (env_scores := summary.env_scores) is not None:
         heads, *rows = env_scores.rows
-        lines += ["", env_scores.title, *as_text(Table(heads, rows, 1)), *_wrapped([describe_scale(state)])]
+        lines += ["", env_scores.title, *as_text(Table(heads, rows, 1)), *_wrap([describe_scale(state)])]
     not_yet_said = [sentence for sentence in summary.verdict if sentence not in summary.reason]
-    lines += ["", *_wrapped(not_yet_said)]
+    lines += ["", *_wrap(not_yet_said)]
     role = "baseline" if best.is_baseline else winner_role(state)
     side = role if state.is_search else "scores"
     lines += _by_seed(side, best.test)
@@ -125,7 +124,7 @@ def result(summary: RunSummary) -> list[str]:
         return lines
     for heads, *rows in filter(None, (summary.outcome_rows, scale_rows(state), algo_rows(state))):
         lines += ["", *as_text(Table(heads, rows, 1))]
-    return [*lines, "", *_winner(state, best), *_wrapped(summary.winner_changes)]
+    return [*lines, "", *_winner(state, best), *_wrap(summary.winner_changes)]
 
 
 def _by_seed(side: str, scores: SeedScores | None) -> list[str]:
@@ -156,9 +155,9 @@ def _winner(state: RunState, best: Best) -> list[str]:
 
 def advice(summary: RunSummary) -> list[str]:
     """The warnings about the result, and the commands that it calls for."""
-    lines = _wrapped(summary.warnings, "Warning: ")
+    lines = _wrap(summary.warnings, "Warning: ")
     if summary.state.status == "finished":
-        lines += _wrapped(summary.edge_warnings, "Warning: ")
+        lines += _wrap(summary.edge_warnings, "Warning: ")
     for step in summary.next_steps:
         if step.prompt:
             lines += [step.prompt, *textwrap.indent(step.code, "  ").splitlines()]
@@ -167,7 +166,7 @@ def advice(summary: RunSummary) -> list[str]:
 
 def describe_steering(summary: RunSummary) -> list[str]:
     """The lines on what users have added, stopped or finished."""
-    return _wrapped(summary.requests)
+    return _wrap(summary.requests)
 
 
 def account(summary: RunSummary) -> list[str]:
@@ -188,8 +187,8 @@ def account(summary: RunSummary) -> list[str]:
         lines.append(f"Mattered most: {', '.join(top)}.")
     if summary.best is not None:
         places = export_places(state, state.trials[summary.best.trial])
-        lines += _labelled("Agent:", list(map(summary.commands.path, places)))
-    return [*lines, f"Report: {shown(summary.folder.report)}"]
+        lines += _add_label("Agent:", list(map(summary.commands.path, places)))
+    return [*lines, f"Report: {format_path(summary.folder.report)}"]
 
 
 def addresses(served: "Addresses") -> list[str]:

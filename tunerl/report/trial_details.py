@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from tunerl.report.several_envs import mark_partial, score_on_env
-from tunerl.report.wording import NOTHING, duration, number, shortened
+from tunerl.report.wording import NOTHING, duration, number, shorten
 from tunerl.runs.folder import RunFolder
 from tunerl.runs.records import FAILED_STATES, Trial
 from tunerl.runs.state import RunState
@@ -76,5 +76,5 @@ def tracebacks(folder: RunFolder, state: RunState, first: list[str]) -> dict[str
     for trial_id in list(dict.fromkeys(first + failed))[:_MOST_TRACEBACKS]:
         with suppress(OSError):
             text = folder.trial(trial_id).error.read_text("utf-8", "replace")
-            texts[trial_id] = shortened(mask_error(text.strip()), _TRACEBACK_LENGTH)
+            texts[trial_id] = shorten(mask_error(text.strip()), _TRACEBACK_LENGTH)
     return texts

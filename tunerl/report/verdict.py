@@ -47,7 +47,7 @@ def verdict_sentences(state: RunState, best: Best | None) -> list[str]:
             f"No trial completed in the time. Trial {best.trial} has the best model so far, after {steps}.",
             "`tunerl resume --time-budget` goes on with it. For a new search, lower total_timesteps.",
         ]
-    sentences = _tested(state, best, best.test) if best.test else _untested(state, best)
+    sentences = _describe_tested(state, best, best.test) if best.test else _describe_untested(state, best)
     sentences += failed_seeds(best) + env_caveats(state) + _of_export(state)
     return sentences + _true_steps(state, best) + _short_confirmation(state) + _after_population(state, best)
 
@@ -59,7 +59,7 @@ def _of_race(state: RunState, best: Best | None) -> list[str]:
     if best.test is not None:
         steps = ranking.baseline_tests(state)[0].planned_steps
         sentences.append(f"Its settings were then trained afresh, for {steps:,} steps.")
-        sentences += _tested(state, best, best.test)
+        sentences += _describe_tested(state, best, best.test)
     elif state.status == "finished":
         sentences.append(
             "This is the score of one model. Its settings were not tested, and may do worse on another seed."
@@ -194,7 +194,7 @@ def score_text(side: SeedScores) -> str:
     return f"{number(side.mean)} (all seeds alike)" if side.all_tie else with_interval(side.interval)
 
 
-def _tested(state: RunState, best: Best, test: SeedScores) -> list[str]:
+def _describe_tested(state: RunState, best: Best, test: SeedScores) -> list[str]:
     metric = in_metric(state, test.objective)
     score = f"{score_text(test)}{metric} on {count(len(test.counted), 'fresh seed')}"
     if best.is_baseline:
@@ -270,24 +270,24 @@ def failed_seeds(best: Best, baseline: str = "baseline") -> list[str]:
             name = baseline
             side = best.baseline
         if side is None:
-            sentences.append(f"{count(len(seeds), 'test seed')} of the {name} failed ({_listed(seeds)}).")
+            sentences.append(f"{count(len(seeds), 'test seed')} of the {name} failed ({_list_seeds(seeds)}).")
             continue
         of_all = f"of the {name}'s {len(side.seeds)} test seeds"
         if diverged := [seed for seed in seeds if seed not in side.lost_seeds]:
             counts = "counts" if len(diverged) == 1 else "each counts"
             sentences.append(
-                f"{len(diverged)} {of_all} diverged ({_listed(diverged)}), and {counts} as "
+                f"{len(diverged)} {of_all} diverged ({_list_seeds(diverged)}), and {counts} as "
                 f"{number(side.failed_as)}: the worst result of the search, of the test and of a random policy."
             )
         if lost := side.lost_seeds:
             verb = "is" if len(lost) == 1 else "are"
             sentences.append(
-                f"{len(lost)} {of_all} crashed or timed out ({_listed(lost)}), and {verb} left out."
+                f"{len(lost)} {of_all} crashed or timed out ({_list_seeds(lost)}), and {verb} left out."
             )
     return sentences
 
 
-def _listed(seeds: list[int]) -> str:
+def _list_seeds(seeds: list[int]) -> str:
     noun = "seed" if len(seeds) == 1 else "seeds"
     return f"{noun} {', '.join(map(str, seeds))}"
 
@@ -312,7 +312,7 @@ def env_caveats(state: RunState) -> list[str]:
     return [sentence for sentence, applies in caveats.items() if applies]
 
 
-def _untested(state: RunState, best: Best) -> list[str]:
+def _describe_untested(state: RunState, best: Best) -> list[str]:
     metric = in_metric(state)
     score = f"a search score of {number(best.search_score)}{metric}"
     verb = "won" if state.status == "finished" else "leads"

@@ -25,7 +25,7 @@ def number(value: float | None) -> str:
     return _short_exponent(text)
 
 
-def rounded(value: float | None) -> float | None:
+def round_number(value: float | None) -> float | None:
     """A number for a chart: six digits, and None for what JSON can't hold."""
     if value is None or not math.isfinite(value):
         return None
@@ -145,7 +145,7 @@ def warm_start(state: RunState) -> str:
     return f"{runs}; search.seed is {state.settings.search.seed}, so that all seeds are new"
 
 
-def shortened(text: str, most: int) -> str:
+def shorten(text: str, most: int) -> str:
     """Cuts the middle out of a text of over `most` characters. An error may have its point at either end."""
     if len(text) <= most:
         return text

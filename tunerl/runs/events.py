@@ -400,7 +400,7 @@ class Closed(Event, kind="closed"):
 
 def to_line(event: Event | Header) -> bytes:
     first = {"format": event.format} if isinstance(event, Header) else {}
-    return json_io.dumps(first | {"event": event.kind} | _masked(asdict(event))).encode() + b"\n"
+    return json_io.dumps(first | {"event": event.kind} | _mask(asdict(event))).encode() + b"\n"
 
 
 def parse_line(line: bytes) -> dict[str, Any]:
@@ -419,10 +419,10 @@ def to_header(data: dict[str, Any]) -> Header:
 
 def to_event(data: dict[str, Any]) -> Event:
     """The event for a line's fields, without any unknown ones. Raises ValueError, KeyError or TypeError."""
-    return _adapter(_KINDS[data["event"]]).validate_python(_masked(data))
+    return _adapter(_KINDS[data["event"]]).validate_python(_mask(data))
 
 
-def _masked(fields: dict[str, Any]) -> dict[str, Any]:
+def _mask(fields: dict[str, Any]) -> dict[str, Any]:
     """A line's fields, without the secrets that an error or a warning may repeat."""
     texts = [name for name in ("error", "message", "engine_reason") if isinstance(fields.get(name), str)]
     return fields | {name: mask_error(fields[name]) for name in texts}

@@ -141,7 +141,7 @@ class Converter:
         yield from self._queue()
         match old["event"]:
             case "opened":
-                yield from self._opened(old)
+                yield from self._migrate_opened(old)
             case "trial":
                 yield events.to_event(old | self._place_of_trial(old))
             case "planned":
@@ -172,7 +172,7 @@ class Converter:
         for params in self._header.get("openers", []):
             yield events.ConfigQueued(params=params, origin="opener")
 
-    def _opened(self, old: Data) -> Iterator[events.Event]:
+    def _migrate_opened(self, old: Data) -> Iterator[events.Event]:
         state = self._state
         retried_phases = {state.trials[trial_id].phase for trial_id in old.get("retried", [])}
         reopens = None

@@ -92,7 +92,7 @@ def _find_entry(path: Path, names: list[str], env: str) -> Recipe:
     for name in candidates:
         if name in names:
             return Recipe(name)
-    if versions := [name for name in names if _unversioned(name) == _unversioned(env_id)]:
+    if versions := [name for name in names if _strip_version(name) == _strip_version(env_id)]:
         # The length comes first, so that v10 is later than v9.
         name = max(versions, key=lambda name: (len(name), name))
         return Recipe(name, notes=[f"The file has no entry for {env_id}, so that of {name} is used."])
@@ -105,7 +105,7 @@ def _find_entry(path: Path, names: list[str], env: str) -> Recipe:
     raise InputError(f"{path}: has no entry for {env_id}, and no `default`. {suggest(env_id, names)}")
 
 
-def _unversioned(env_id: str) -> str:
+def _strip_version(env_id: str) -> str:
     return re.sub(r"-v\d+$", "", env_id)
 
 
@@ -338,7 +338,7 @@ def _newer_version(env: str) -> str | None:
 
     # A retired id stays registered, with a function that raises in place of an import path.
     working = [spec.id for spec in gym.registry.values() if isinstance(spec.entry_point, str)]
-    versions = [name for name in working if _unversioned(name) == _unversioned(env) != env]
+    versions = [name for name in working if _strip_version(name) == _strip_version(env) != env]
     if env in versions:
         return None
     return max(versions, default=None)

@@ -50,7 +50,7 @@ def _coordinate(distribution: Range, value: Any) -> float:
         return 0 if value < distribution.low else 1
 
 
-def fitted(space: Space, wanted: Params, otherwise: Params) -> Params | None:
+def fit_to_space(space: Space, wanted: Params, otherwise: Params) -> Params | None:
     """Finds the point nearest to `wanted`. Returns None if the constraints allow none nearby.
 
     Each value is first moved into its distribution. If that breaks a constraint, the constrained parameters are

@@ -11,7 +11,7 @@ from tunerl.space.distributions import KINDS, Distribution, parse_distribution
 from tunerl.spec import tree
 from tunerl.spec.algorithms import HYPERPARAMETERS
 from tunerl.spec.env_keys import SEARCHABLE_ENV_KEYS, WRAPPER_KEYS
-from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted, show
+from tunerl.spec.problems import ABSENT, KeyPath, SpecError, format_key, show
 from tunerl.spec.values import is_import_path, is_number
 
 SCHEDULES = ("constant", "linear", "cosine")
@@ -35,7 +35,7 @@ class Leaf:
 
     @property
     def name(self) -> str:
-        return dotted(self.path)
+        return format_key(self.path)
 
 
 def is_scheduled(value: Any) -> bool:
@@ -116,7 +116,7 @@ def _is_misspelt_kind(key: Any, path: KeyPath) -> bool:
     if path[0] in _USER_CODE_SECTIONS:
         # An env's or a callback's own mappings may have any keys, so there only a very near miss counts.
         least_similarity = 0.87
-    elif "kwargs" in dotted(path):
+    elif "kwargs" in format_key(path):
         least_similarity = 0.7
     else:
         least_similarity = 0.5

@@ -10,7 +10,7 @@ from typing import Any
 
 from tunerl.formats import yaml_io
 from tunerl.space.lengths import is_long, kin_of, scale_to_length
-from tunerl.space.neighbours import fitted
+from tunerl.space.neighbours import fit_to_space
 from tunerl.space.space import Params, Space
 from tunerl.spec.algorithms import family
 from tunerl.spec.problems import Origin
@@ -88,7 +88,7 @@ def openers(space: Space, configs: list[Params], baseline: Params) -> list[Param
         return []
     points: list[Params] = []
     for config in configs:
-        point = fitted(space, config, baseline)
+        point = fit_to_space(space, config, baseline)
         if point is not None and point != baseline and point not in points:
             points.append(point)
     return points

@@ -23,7 +23,7 @@ from tunerl.spec.config import TrainConfig
 from tunerl.spec.constraints import Constraint
 from tunerl.spec.env_keys import SEARCHABLE_ENV_KEYS
 from tunerl.spec.model import Spec
-from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted, show
+from tunerl.spec.problems import ABSENT, KeyPath, SpecError, format_key, show
 from tunerl.spec.values import is_number
 
 MAX_GRID_POINTS = 100_000
@@ -219,11 +219,11 @@ class Space:
 
         Values from the baseline and `search.try_first` are included.
         """
-        if leaf := self._leaves.get(dotted(path)):
+        if leaf := self._leaves.get(format_key(path)):
             values = leaf.distribution.extremes() if leaf.distribution else [leaf.value]
         else:
             values = [tree.get(self._data, path)]
-        values += [given.get(dotted(path), ABSENT) for given in self._given.values()]
+        values += [given.get(format_key(path), ABSENT) for given in self._given.values()]
         return [value for value in values if value is not ABSENT]
 
     def baseline(self, defaults: Mapping[str, Any]) -> Params:
@@ -279,7 +279,7 @@ class Space:
 
     def _fill(self, node: Any, path: KeyPath, params: Params) -> Any:
         """Copies a node with values in place of its leaves. Returns ABSENT where SB3's default is to apply."""
-        name = dotted(path)
+        name = format_key(path)
         if name in self._leaves:
             return copy.deepcopy(self._value(name, params))
         if any(_whole_value(part.path) == path for part in self._missing_parts(params)):
@@ -322,10 +322,10 @@ class Space:
 
     def _fixed_values(self, node: Any, path: KeyPath = ()) -> Iterator[tuple[str, Any]]:
         """Yields the dotted name and the value of each key below a section, apart from the leaves."""
-        if dotted(path) in self._leaves:
+        if format_key(path) in self._leaves:
             return
         if len(path) > 1:
-            yield dotted(path), node
+            yield format_key(path), node
         if isinstance(node, dict):
             for key, child in node.items():
                 yield from self._fixed_values(child, (*path, key))

@@ -6,7 +6,7 @@ from typing import Any
 from tunerl.errors import InputError
 from tunerl.secrecy import literals
 from tunerl.secrecy.literals import FROM_ENV, NOT_SECRET, WrittenSecret
-from tunerl.spec.problems import KeyPath, Origin, SpecError, dotted
+from tunerl.spec.problems import KeyPath, Origin, SpecError, format_key
 from tunerl.spec.references import require_variables
 from tunerl.usercode import pickled_modules
 
@@ -84,7 +84,7 @@ def _refusal(written: WrittenSecret) -> SpecError:
 
 
 def _takes_reference(path: KeyPath) -> bool:
-    name = dotted(path)
+    name = format_key(path)
     if _is_hyperparameter(path):
         return False
     # The baseline may name a searched argument by its last part alone.
@@ -97,5 +97,5 @@ def _is_hyperparameter(path: KeyPath) -> bool:
 
 def _keys_above_env(path: KeyPath) -> list[str]:
     """The keys of a path, up to where the arguments of the env begin."""
-    keys = dotted(path).split(".")
+    keys = format_key(path).split(".")
     return keys[: keys.index("env")] if "env" in keys else keys

@@ -14,7 +14,7 @@ from tunerl.spec.algorithms import hyperparameter
 from tunerl.spec.env_keys import ARGUMENT_LAYERS, Env
 from tunerl.spec.methods import LEAST_REDUCTION_FACTOR, Asha, ImportedClass
 from tunerl.spec.model import MAX_EVALUATIONS, UNLIMITED_STEPS, Spec
-from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError, dotted
+from tunerl.spec.problems import ABSENT, KeyPath, Origin, SpecError, format_key
 from tunerl.spec.search_keys import MOST_TRIED_FIRST
 from tunerl.spec.values import is_number
 
@@ -176,7 +176,7 @@ def _check_written_configs(space: Space) -> None:
             path = error.errors()[0]["loc"][:2]
             if path[0] == "callbacks":
                 raise SpecError(at, "`callbacks` must be a list, as at the top of the file.") from None
-            raise SpecError(at, f"{dotted(path)} must have the form that it has under `env`.") from None
+            raise SpecError(at, f"{format_key(path)} must have the form that it has under `env`.") from None
 
 
 def _check_methods(space: Space) -> None:
@@ -296,7 +296,7 @@ def _suggest_key(location: KeyPath) -> str:
     if key not in sections[0].model_fields:
         for name, field in Spec.model_fields.items():
             if any(key in section.model_fields for section in _sections(field.annotation)):
-                return f"Did you mean '{dotted((name, key))}'? Write it under `{name}`."
+                return f"Did you mean '{format_key((name, key))}'? Write it under `{name}`."
     if len(location) == 1 and get_close_matches(key, ["per_algo"], cutoff=0.8):
         return suggest(key, ["per_algo"])
     if len(location) == 1 and not get_close_matches(key, Spec.model_fields, cutoff=0.75):

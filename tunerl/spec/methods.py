@@ -128,7 +128,7 @@ class ImportedClass(SchedulerMethod):
         return {"class": self.path, **self.arguments}
 
 
-def _named(*names: str) -> BeforeValidator:
+def _accept_names(*names: str) -> BeforeValidator:
     """A validator that accepts a name, an import path, or a mapping with `name` or `class`.
 
     The first of `names` is the default.
@@ -159,9 +159,11 @@ def _named(*names: str) -> BeforeValidator:
 
 
 SearcherChoice = Annotated[
-    Auto | Tpe | Random | Grid | ImportedClass, Field(discriminator="name"), _named(*SEARCHERS)
+    Auto | Tpe | Random | Grid | ImportedClass, Field(discriminator="name"), _accept_names(*SEARCHERS)
 ]
 SchedulerChoice = Annotated[
-    Asha | Median | Population | NoScheduler | ImportedClass, Field(discriminator="name"), _named(*SCHEDULERS)
+    Asha | Median | Population | NoScheduler | ImportedClass,
+    Field(discriminator="name"),
+    _accept_names(*SCHEDULERS),
 ]
-StopperChoice = Annotated[ImportedClass, _named()]
+StopperChoice = Annotated[ImportedClass, _accept_names()]

@@ -22,7 +22,7 @@ class _Absent(Enum):
 ABSENT = _Absent.ABSENT
 
 
-def dotted(path: KeyPath) -> str:
+def format_key(path: KeyPath) -> str:
     return ".".join(map(str, path))
 
 
@@ -44,7 +44,7 @@ class SpecError(InputError):
         self.path = path
         self.problem = problem
         self.value = value
-        subject = dotted(path)
+        subject = format_key(path)
         if value is not ABSENT:
             subject += f" = {show(value)}"
         message = f"{subject}: {problem}" if subject else problem

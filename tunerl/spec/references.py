@@ -15,20 +15,20 @@ class UnsetVariableError(SpecError):
     """A spec refers to an environment variable that this process lacks."""
 
 
-def resolved(value: Any, at: KeyPath) -> Any:
+def resolve_references(value: Any, at: KeyPath) -> Any:
     """A copy of a value at the key `at`, with the variable's text in place of each reference."""
     if is_reference(value):
         return _read(value[FROM_ENV], at)
     if isinstance(value, dict):
         return resolved_arguments(value, at)
     if isinstance(value, list):
-        return [resolved(item, (*at, index)) for index, item in enumerate(value)]
+        return [resolve_references(item, (*at, index)) for index, item in enumerate(value)]
     return value
 
 
 def resolved_arguments(arguments: dict[str, Any], at: KeyPath) -> dict[str, Any]:
-    """As `resolved`, for the arguments of a call. One of them may itself be named `from_env`."""
-    return {name: resolved(value, (*at, name)) for name, value in arguments.items()}
+    """As `resolve_references`, for the arguments of a call. One of them may itself be named `from_env`."""
+    return {name: resolve_references(value, (*at, name)) for name, value in arguments.items()}
 
 
 def require_variables(data: Any) -> None:

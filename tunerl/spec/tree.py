@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tunerl.spec.problems import ABSENT, KeyPath, SpecError, dotted
+from tunerl.spec.problems import ABSENT, KeyPath, SpecError, format_key
 
 
 def get(tree: Any, path: KeyPath) -> Any:
@@ -20,7 +20,9 @@ def put(tree: Any, path: KeyPath, value: Any) -> None:
     """Sets the value at `path`, creating mappings on the way."""
     for depth, part in enumerate(path):
         if isinstance(tree, list) and not (isinstance(part, int) and part < len(tree)):
-            problem = f"{dotted(path[:depth])} is a list of {len(tree)}. Name an item by its number, from 0."
+            problem = (
+                f"{format_key(path[:depth])} is a list of {len(tree)}. Name an item by its number, from 0."
+            )
             raise SpecError(path, problem, value)
         if depth == len(path) - 1:
             tree[part] = value

@@ -38,7 +38,7 @@ from tunerl.training.policy_runner import PolicyRunner
 from tunerl.training.reset_steps import ResetStepRemover
 from tunerl.training.saved import Progress, SavedTraining
 from tunerl.training.second_thread import SecondThread, SecondThreadUser, can_use_second_thread
-from tunerl.training.snapshots import Snapshot, pretrained
+from tunerl.training.snapshots import Snapshot, load_pretrained
 from tunerl.training.steady_inputs import SteadyInputs
 from tunerl.training.time_limit import Stopwatch, TimeLimit, follow_progress
 from tunerl.usercode.code_root import CodeRoot
@@ -138,7 +138,7 @@ class Training:
         self.engine = blueprint.engine
         self.engine_reason = blueprint.engine_reason
         self.model: Any = resume_model(blueprint, config, saved) if saved else blueprint.build(self.seed)
-        start = saved.current if saved else pretrained(self._code.locate_model(config.init_from))
+        start = saved.current if saved else load_pretrained(self._code.locate_model(config.init_from))
         if start and not saved:
             start.initialise(self.model, str(config.init_from))
         if env_spaces := self._envs.get_attr(ENV_SPACES, 0)[0]:

@@ -14,7 +14,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
 from tunerl import fast
-from tunerl.envs.preprocessing import preprocessed
+from tunerl.envs.preprocessing import add_preprocessing
 from tunerl.errors import suggest
 from tunerl.spec.algorithms import ALGORITHMS, import_path
 from tunerl.spec.config import TrainConfig
@@ -121,7 +121,7 @@ class Blueprint:
         kwargs = constructor_kwargs(config.hyperparams, algorithm, policy, envs.action_space)
         gamma = kwargs.get("gamma", default_of(algorithm, "gamma", None))
         envs = with_scaled_actions(envs, config)
-        env = preprocessed(envs, config, gamma if is_number(gamma) else None, is_off_policy(config))
+        env = add_preprocessing(envs, config, gamma if is_number(gamma) else None, is_off_policy(config))
         device = device_of(config)
         if config.engine == "sb3":
             return cls(algorithm, policy, env, kwargs, device, "sb3", "the file asks for it")

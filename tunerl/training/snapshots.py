@@ -61,7 +61,7 @@ class Snapshot:
         if normalizer is None:
             return replace(self, normalizer=None)
         # Frozen, so that whoever loads it with plain SB3 gets raw rewards and statistics that stay put.
-        frozen = _changed(normalizer, training=False, norm_reward=False)
+        frozen = _copy_with(normalizer, training=False, norm_reward=False)
         # SB3's pickling deletes these, and one that was unpickled lacks them.
         vars(frozen).update(class_attributes={}, returns=None)
         return replace(self, normalizer=pickle.dumps(frozen))
@@ -101,7 +101,7 @@ class Snapshot:
         normalizer = runner.normalizer
         if runner.action_scale is not None:
             snapshot = snapshot._in_env_units(runner.action_scale)
-            normalizer = normalizer and _changed(normalizer, action_space=runner.action_scale.env_space)
+            normalizer = normalizer and _copy_with(normalizer, action_space=runner.action_scale.env_space)
         return snapshot._with_or_folding(config, normalizer)
 
     def _in_env_units(self, scale: ActionScale) -> "Snapshot":
@@ -261,7 +261,7 @@ class Snapshot:
             )
 
 
-def pretrained(init_from: str | None) -> Snapshot | None:
+def load_pretrained(init_from: str | None) -> Snapshot | None:
     """Reads the `init_from` model from a folder or file. An export's model.zip comes with the normaliser beside it."""
     if init_from is None:
         return None
@@ -287,7 +287,7 @@ def _unsaved_attributes(model: BaseAlgorithm) -> list[str]:
     return names
 
 
-def _changed(normalizer: VecNormalize, **attributes: Any) -> VecNormalize:
+def _copy_with(normalizer: VecNormalize, **attributes: Any) -> VecNormalize:
     """A shallow copy with these attributes. `copy.copy` would go through SB3's pickling, which drops some."""
     changed = VecNormalize.__new__(VecNormalize)
     vars(changed).update(vars(normalizer), **attributes)

@@ -16,7 +16,7 @@ from tunerl.secrecy.output import masked_output
 from tunerl.spec import tree
 from tunerl.spec.model import TrainingKeys
 from tunerl.spec.problems import KeyPath, Origin, SpecError
-from tunerl.spec.references import resolved
+from tunerl.spec.references import resolve_references
 from tunerl.usercode import pickled_modules, ray_job
 
 # The code roots that this process has entered, the most recent last.
@@ -176,7 +176,7 @@ def instantiate(import_path: str, arguments: dict[str, Any], at: KeyPath) -> Any
 
     def made(name: str, value: Any) -> Any:
         if not (isinstance(value, dict) and isinstance(value.get("class"), str)):
-            return resolved(value, (*at, name))
+            return resolve_references(value, (*at, name))
         return instantiate(value["class"], {k: v for k, v in value.items() if k != "class"}, (*at, name))
 
     maker = resolve(import_path, at)
