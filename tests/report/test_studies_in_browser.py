@@ -91,6 +91,25 @@ def test_the_score_axis_is_in_sight_beside_many_parameters(page, tmp_path):
     assert is_in_width(page.locator("#board td[data-column=score]").first)
 
 
+@pytest.mark.parametrize("kind", ["race", "two-envs", "algorithms", "limits-missed"])
+def test_a_page_fits_a_phone(page, tmp_path, kind):
+    page.set_viewport_size(PHONE)
+    show(page, tmp_path, kind)
+
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    expect(page.locator(".verdict")).to_be_in_viewport(ratio=1)
+
+
+def test_the_statistics_behind_a_verdict_are_one_click_away(page, tmp_path):
+    show(page, tmp_path, "unclear")
+    figures = page.locator("#details li").first
+    expect(figures).to_be_hidden()
+
+    page.get_by_text("The figures behind this").click()
+
+    expect(figures).to_be_visible()
+
+
 def test_the_index_and_the_comparison_name_the_algorithm_and_fit_a_phone(page, tmp_path):
     long_name = "a-very-long-name-" * 4
     for name, kind in {long_name: "algorithms", "plain": "unclear", "third": "baseline-won"}.items():

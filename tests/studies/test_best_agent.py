@@ -1,16 +1,23 @@
 """Races for the best agent, with real SB3."""
 
 import json
+import shutil
 
 import pytest
 import yaml
 from driving import SUPPORT, tiny
+from racing import OPENERS, by_x, race, steady
 
 import tunerl
+from tunerl.api.delivering import export_winner
 from tunerl.api.preparing import load_space, prepare
 from tunerl.errors import InputError
 from tunerl.preparation.code_changes import changed_code
-from tunerl.runs.journal import read_run
+from tunerl.report.closing import closing
+from tunerl.runs import events
+from tunerl.runs.clock import SimulatedClock
+from tunerl.runs.folder import RunFolder
+from tunerl.runs.journal import open_journal, read_run
 from tunerl.spec.model import UNLIMITED_STEPS
 
 pytestmark = pytest.mark.slow
@@ -67,6 +74,25 @@ def test_more_time_trains_the_leader_on_with_its_buffer_and_keeps_the_better_mod
     updates = [evaluation.gradient_steps - evaluation.timesteps for evaluation in after.evaluations]
     assert max(updates) - min(updates) <= 1  # there was no second warm-up
     assert "edited" not in capsys.readouterr().err
+
+
+def test_an_agent_whose_trial_had_to_start_again_stays_until_it_is_beaten(raced, tmp_path):
+    folder = RunFolder(tmp_path)
+    state = race(steady, workers=2, openers=OPENERS, path=tmp_path).run()
+    first, second = by_x(state, 0.9), by_x(state, 0.8)
+    shutil.copytree(raced.path / "best", folder.best)
+    exported = events.Exported(trial=first.id, winner=first.id, seed=0, mean_reward=5, race_score=first.score)
+
+    with open_journal(folder, SimulatedClock(), []) as journal:
+        journal.record(exported)
+        journal.record(events.Restarted(trial=first.id))
+        journal.record(events.WinnerChosen(trial=second.id, test=0))
+        export_winner(journal, code=None, budget=None)
+
+    state = read_run(tmp_path)
+    assert state.exported.trial == first.id
+    assert "has not beaten the agent" in state.warnings[-1]
+    assert any(f"trial {first.id}" in line for line in closing(state, folder) if "Winner:" in line)
 
 
 def test_a_solved_task_has_its_settings_tested(tmp_path, in_process):
