@@ -68,7 +68,7 @@ def test_an_older_journal_keeps_its_winner_standings_and_scores(
 
     best = ranking.best(state)
     assert state.status == then["state"]
-    assert [trial.id for trial in ranking.ranked(state)] == STANDINGS[name]
+    assert [trial.id for trial in ranking.rank_trials(state)] == STANDINGS[name]
     assert holds([trial.to_json() for trial in state.trials.values()], then["trials"])
     assert holds(json.loads(json.dumps(best and best.to_json())), then["best"])
 
