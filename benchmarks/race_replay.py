@@ -12,6 +12,8 @@ The trainings are those of four minutes in long_curves/, which are too few for m
     --early   takes only their first 15%. A race gets that far with plain SB3, or with a slow env.
     --data    takes ARLBench's instead, hundreds for each task. Its best configs stand in for openers. It has no
               training returns, and one algorithm for each task, so the rules that need more are left out.
+
+The scores are kept in results/race_replay.jsonl, and the same command continues after a stop.
 """
 
 import argparse
@@ -19,11 +21,14 @@ import json
 import random
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing import Pool
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
+from kept import RESULTS, Kept
 from landscapes import Landscape, arlbench_landscapes
 
 from tunerl.findings import ranking
@@ -133,6 +138,12 @@ def run_race(recordings: list[Recording], workers: int, rule: dict[str, Any], se
     return 100 * (best - lowest) / (max(each.score(1) for each in recordings) - lowest)
 
 
+def run_races(tasks: list[list[Recording]], workers: int, rule: dict[str, Any], races: int) -> list[float]:
+    with Pool() as pool:
+        jobs = [(task, workers, rule, seed) for task in tasks for seed in range(races)]
+        return pool.starmap(run_race, jobs, chunksize=1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -143,7 +154,10 @@ def main() -> None:
     parser.add_argument("--workers", type=int, nargs="+", default=[2])
     parser.add_argument("--races", type=int, default=20, help="for each task and rule")
     options = parser.parse_args()
+    kept = Kept(RESULTS / "race_replay.jsonl")
+    source = "early" if options.early else "whole"
     if options.data:
+        source = "ARLBench"
         tasks = list(map(arlbench_recordings, arlbench_landscapes(options.data)))
     else:
         part = EARLY_SHARE if options.early else 1
@@ -156,7 +170,8 @@ def main() -> None:
             continue
         cells = []
         for workers in options.workers:
-            scores = [run_race(task, workers, rule, seed) for task in tasks for seed in range(options.races)]
+            key = f"{source}, {workers} workers, {options.races} races: {name}"
+            scores = kept.get(key, partial(run_races, tasks, workers, rule, options.races))
             gains = [
                 score - other for score, other in zip(scores, usual.setdefault(workers, scores), strict=True)
             ]
