@@ -22,7 +22,6 @@ class Kept:
     def get(self, key: str, measure: Callable[[], Any]) -> Any:
         if key not in self.found:
             self.found[key] = measure()
-            self._path.parent.mkdir(exist_ok=True)
             with self._path.open("a") as file:
                 print(json.dumps([key, self.found[key]]), file=file)
             print(key, self.found[key], file=sys.stderr, flush=True)
