@@ -67,7 +67,9 @@ def race(
     if algos is not None:
         spec["algo"] = {"choice": algos}
     if budget is not None:
-        finalist = seconds_of_finalist(budget, budget)
+        finalist = seconds_of_finalist(
+            budget, budget, options.get("workers", 1), spec["search"].get("trials")
+        )
         options.setdefault("evaluation_interval", plan_race_evaluations(finalist, 0.001, 0.001).interval)
     return Simulation(spec, lambda step: _play(step, curve), **options)
 

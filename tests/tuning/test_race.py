@@ -53,6 +53,22 @@ def test_the_time_is_used_and_the_winner_trains_for_over_half_of_it(workers, bud
     assert [trial.state for trial in state.trials.values()].count("completed") == workers
 
 
+@pytest.mark.parametrize("workers", [4, 8, 32])
+def test_each_worker_past_the_second_adds_one_long_training(workers):
+    state = race(steady, workers=workers, openers=OPENERS, startup=12).run()
+
+    assert len(state.trials) == workers + 7
+    assert ranking.winner(state).seconds > 0.8 * 600
+    assert x_of(ranking.winner(state)) > 0.97 * max(map(x_of, state.trials.values()))
+
+
+def test_many_workers_probe_for_as_long_as_a_set_number_of_trials_needs():
+    state = race(steady, search={"trials": 36}, workers=8, openers=OPENERS, startup=12).run()
+
+    assert len(state.trials) == 36
+    assert state.race.plan.cuts[0].after > 1
+
+
 def test_no_training_is_repeated_and_every_trial_has_a_finalists_schedule():
     created = []
     simulation = race(steady, workers=2, openers=OPENERS)

@@ -13,6 +13,8 @@ class RacePolicy:
     probing_share: float = 0.25
     """The share of the workers' time that goes to the configs which are cut."""
     least_probing_share: float = 0.1
+    most_probing_workers: int = 2
+    """Probing is planned for at most this many workers. Each further one adds a long training instead."""
     finalist_share: float = 0.55
     """The least share of the budget for a finalist: half for training, and a little for its checkpoints."""
     lateness: float = 1.25
@@ -41,11 +43,23 @@ class RacePolicy:
 RACE_POLICY = RacePolicy()
 
 
-def seconds_of_finalist(seconds: float, budget: float, policy: RacePolicy = RACE_POLICY) -> float:
+def seconds_of_finalist(
+    seconds: float,
+    budget: float,
+    workers: int,
+    entrants: int | None = None,
+    policy: RacePolicy = RACE_POLICY,
+) -> float:
     """How long a finalist trains, where each worker has `seconds` out of the command's whole `budget`."""
     room_for_probing = (seconds - policy.finalist_share * budget) / policy.lateness
     probing = min(policy.probing_share * seconds, room_for_probing)
-    return seconds - max(probing, policy.least_probing_share * seconds)
+    probing = max(probing, policy.least_probing_share * seconds)
+    return seconds - probing * _probing_workers(workers, entrants, policy) / workers
+
+
+def _probing_workers(workers: int, entrants: int | None, policy: RacePolicy) -> int:
+    """The number of workers that give a share of their time to probing: all, if the user has set the entrants."""
+    return min(workers, policy.most_probing_workers) if entrants is None else workers
 
 
 def plan_by_clock(
@@ -65,7 +79,7 @@ def plan_by_clock(
     :param entrants: The number of configs that start. By default, as many as there is time to tell apart.
     :param episodes: How many each evaluation plays.
     """
-    finalist = seconds_of_finalist(seconds, budget, policy)
+    finalist = seconds_of_finalist(seconds, budget, workers, entrants, policy)
     probing = seconds - finalist
     evaluations = max(round(finalist / interval), 2)
     allowance = probing * workers / interval
@@ -96,7 +110,8 @@ def _plan_cuts(
 ) -> tuple[int, list[Cut]]:
     """Successive halving, in which the losers of each cut use an equal part of the `allowance` of evaluations."""
     if entrants is None:
-        last_losers = max(round(policy.last_losers_per_worker * workers), 1)
+        probing_workers = _probing_workers(workers, entrants, policy)
+        last_losers = max(round(policy.last_losers_per_worker * probing_workers), 1)
         losers = [last_losers * 2**place for place in reversed(range(policy.cuts))]
         # A cut that would come after too few evaluations is left out, with its losers.
         while len(losers) > 1 and allowance / len(losers) / losers[0] < earliest_cut:

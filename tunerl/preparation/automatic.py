@@ -56,7 +56,8 @@ def seconds_of_a_trial(search: Search, workers: int) -> float:
     # Checking and timing the env take about as long as starting Ray's workers.
     usable = max(budget - 2 * SECONDS_TO_START, budget / 2)
     if search.goal == "agent":
-        return seconds_of_finalist(usable, budget)
+        entrants = search.trials if "trials" in search.model_fields_set else None
+        return seconds_of_finalist(usable, budget, workers, entrants)
     return seconds_for_one_training(usable, workers) / search.seeds_per_trial
 
 
