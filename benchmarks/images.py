@@ -17,6 +17,8 @@ from multiprocessing import get_context
 from statistics import median
 from typing import Any
 
+from kept import with_range
+
 GAME = "ale_py:ALE/Pong-v5"
 # This version of the game skips frames itself.
 WRAPPER = {"frame_skip": 1, "noop_max": 8}
@@ -82,8 +84,8 @@ def close() -> None:
     _resources.close()
 
 
-def measure(row: Row, rounds: int) -> list[float]:
-    """The steps a second of plain SB3, and those of tunerl."""
+def measure(row: Row, rounds: int) -> list[list[float]]:
+    """For each round, the steps a second of plain SB3 and those of tunerl."""
     with ExitStack() as stack:
         sides = [
             stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), opener, (row,)))
@@ -94,7 +96,7 @@ def measure(row: Row, rounds: int) -> list[float]:
         turns = [[side.submit(take_turn, row.steps_a_turn).result() for side in sides] for _ in range(rounds)]
         for side in sides:
             side.submit(close).result()
-    return [median(speeds) for speeds in zip(*turns, strict=True)]
+    return turns
 
 
 def main() -> None:
@@ -107,8 +109,10 @@ def main() -> None:
 
     lines = ["| Row | Plain SB3, steps/s | tunerl, steps/s | Ratio |", "|---|---:|---:|---:|"]
     for name in options.rows or ROWS:
-        plain, ours = measure(ROWS[name], options.rounds)
-        lines.append(f"| {name} | {plain:.0f} | {ours:.0f} | {ours / plain:.2f} |")
+        turns = measure(ROWS[name], options.rounds)
+        plain, ours = map(median, zip(*turns, strict=True))
+        ratio = with_range(ours / plain, [our / their for their, our in turns], ".2f")
+        lines.append(f"| {name} | {plain:.0f} | {ours:.0f} | {ratio} |")
     print("\n".join(lines))
 
 

@@ -4,7 +4,8 @@
 
 PPO trains on CartPole, whose step is as cheap as any, with five numbers added to each step's info. Every
 variant trains on that same env from the same seed, so they differ in the logging alone. They take turns at
-short stretches of one training each, and the figure is the median ratio of the stretches' CPU times.
+short stretches of one training each, and the figure is the median ratio of the stretches' CPU times, with the
+range of the middle half.
 """
 
 import os
@@ -19,6 +20,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 
 import gymnasium as gym
 import numpy as np
+from kept import median_and_range
 
 from tunerl.space.space import Space
 from tunerl.spacefile.loading import load_spec
@@ -84,11 +86,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder, compute_settings(1):
             seconds = measure(n_envs, hyperparams, Path(folder))
         off = seconds.pop("off")
-        costs = [1 - statistics.median(np.divide(off, times)) for times in seconds.values()]
-        print(
-            f"| {name} | {STRETCH / statistics.median(off):,.0f} | {costs[0]:.1%} | {costs[1]:.1%} |",
-            flush=True,
-        )
+        quartiles = [np.percentile(1 - np.divide(off, times), [25, 50, 75]) for times in seconds.values()]
+        listed, auto = (median_and_range(costs, ".1%") for costs in quartiles)
+        print(f"| {name} | {STRETCH / statistics.median(off):,.0f} | {listed} | {auto} |", flush=True)
 
 
 if __name__ == "__main__":

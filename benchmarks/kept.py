@@ -1,12 +1,13 @@
-"""Measurements that are kept as they finish, so that a long benchmark can be stopped and continued."""
+"""What the benchmarks share: results that are kept so that a long one can be continued, and the cells of tables."""
 
 import json
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean, median
 from typing import Any
 
 RESULTS = Path(__file__).parents[1] / "results"
@@ -50,4 +51,20 @@ def processor() -> str:
 
 
 def spread(values: list[float], digits: int = 0) -> str:
-    return f"{sum(values) / len(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+    """The mean, and the range."""
+    return with_range(fmean(values), values, f",.{digits}f")
+
+
+def with_range(figure: float, values: Sequence[float], form: str) -> str:
+    """A figure, and the range of the values that it sums up, as in "1.5 (1.2 to 1.9)"."""
+    return f"{figure:{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def median_and_range(values: Sequence[float], form: str) -> str:
+    return with_range(median(values), values, form)
+
+
+def ratio_of_best(ours: Sequence[float], theirs: Sequence[float], form: str) -> str:
+    """The ratio of two sides' best speeds, and its range over the rounds in which they took turns."""
+    ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
+    return with_range(max(ours) / max(theirs), ratios, form)

@@ -9,6 +9,7 @@ Each figure is env steps per second of PPO on one core, the best of three runs t
 import time
 from functools import partial
 
+from kept import ratio_of_best
 from one_training import training_of
 
 _STEPS, _ROLLOUT, _REPEATS = 131_072, 4096, 3
@@ -32,8 +33,9 @@ def main() -> None:
     print("| CartPole-v1 | `dummy` | `native` | Times |\n|---|---:|---:|---:|")
     for n_envs in (8, 16, 32, 64, 256):
         rounds = [tuple(map(partial(rate, n_envs=n_envs), ("dummy", "native"))) for _ in range(_REPEATS)]
-        single, native = map(max, zip(*rounds, strict=True))
-        print(f"| {n_envs} envs | {single:,.0f} | {native:,.0f} | {native / single:.1f} |", flush=True)
+        single, native = zip(*rounds, strict=True)
+        ratio = ratio_of_best(native, single, ".1f")
+        print(f"| {n_envs} envs | {max(single):,.0f} | {max(native):,.0f} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
+
+from kept import median_and_range
 
 REPORTS = 200
 BARE_TUNE = """
@@ -90,12 +91,6 @@ def bare_tune(folder: Path) -> dict[str, float]:
     return timed("-c", BARE_TUNE, folder)
 
 
-def median_and_range(values: list[float]) -> str:
-    if not values:
-        return ""
-    return f"{median(values):.1f} ({min(values):.1f} to {max(values):.1f})"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
@@ -112,7 +107,7 @@ def main() -> None:
                 rows[measure][side].append(value)
     print(f"| Median (range) | {' | '.join(sides)} |\n|---|---:|---:|")
     for measure, values in rows.items():
-        cells = [median_and_range(values[side]) for side in sides]
+        cells = [median_and_range(values[side], ".1f") if values[side] else "" for side in sides]
         print(f"| {measure} | {' | '.join(cells)} |")
 
 

@@ -13,6 +13,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+from kept import median_and_range
+
 from tunerl.execution.job_runner import JobRunner
 from tunerl.execution.trial_training import TrialTraining
 from tunerl.runs.records import Horizon
@@ -85,7 +87,8 @@ def main() -> None:
             for _ in range(pauses):
                 checkpoint, seconds = run_job(space, store, checkpoint, 0)
                 costs.append(seconds)
-        print(f"| {name} | {median(costs):.2f} | {median(costs) / _SECONDS_BETWEEN_PAUSES:.1%} |", flush=True)
+        share = median(costs) / _SECONDS_BETWEEN_PAUSES
+        print(f"| {name} | {median_and_range(costs, '.2f')} | {share:.1%} |", flush=True)
 
 
 if __name__ == "__main__":

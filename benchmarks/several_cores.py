@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from kept import median_and_range
 
 from tunerl.api.preparing import prepare
 from tunerl.space.portfolio import portfolio
@@ -106,9 +107,9 @@ def measure(name: str, cores: int, seconds: float) -> str:
             raise SystemExit(f"{label}: the weights differ between 1 and {cores} cores")
     serial = 1 - clock.seconds / sum(on_one)
     speeds = [f"{STEPS_OF_A_TURN / statistics.median(turns):,.0f}" for turns in (on_one, on_several)]
-    ratio = statistics.median(a / b for a, b in zip(on_one, on_several, strict=True))
+    ratio = median_and_range([a / b for a, b in zip(on_one, on_several, strict=True)], ".2f")
     predicted = [f"{1 / (serial + (1 - serial) / count):.1f}" for count in (cores, *PREDICTED_CORES)]
-    return f"| {' | '.join([label, *speeds, f'{ratio:.2f}', f'{serial:.1%}', *predicted])} |"
+    return f"| {' | '.join([label, *speeds, ratio, f'{serial:.1%}', *predicted])} |"
 
 
 def main() -> None:

@@ -5,8 +5,9 @@
     python benchmarks/throughput.py race            # the openers of long searches, in tunerl's own loop
 
 Each figure is env steps per second of a whole `learn()` on one core: the best of three runs, which take turns
-between the engines, after a first run that pays for compiling. "Env alone" steps the same Gymnasium envs with
-ready-made actions. "Limit" adds to that the networks' multiplications, at the rate of NumPy's largest matrix products.
+between the engines, after a first run that pays for compiling. A ratio has its range over the three.
+"Env alone" steps the same Gymnasium envs with ready-made actions. "Limit" adds to that the networks' multiplications,
+at the rate of NumPy's largest matrix products.
 """
 
 import argparse
@@ -27,6 +28,7 @@ import race_rows
 import rltools_peer
 import torch
 from engines import HER, build, matching
+from kept import ratio_of_best
 from race_rows import RACE_ROWS, RaceRow
 
 REPEATS = 3
@@ -159,9 +161,14 @@ def multiplications_per_step(model: Any) -> float:
     return actor + model.batch_size * (actor + 4 * critics + climbing)
 
 
-def best_rates(timers: dict[str, Callable[[], float]]) -> dict[str, float]:
+def take_turns(timers: dict[str, Callable[[], float]]) -> dict[str, list[float]]:
+    """Each timer's rate in each round."""
     rounds = [{name: run() for name, run in timers.items()} for _ in range(REPEATS)]
-    return {name: max(rates[name] for rates in rounds) for name in timers}
+    return {name: [rates[name] for rates in rounds] for name in timers}
+
+
+def best_of(rates: dict[str, list[float]]) -> dict[str, float]:
+    return {name: max(values) for name, values in rates.items()}
 
 
 def beside_sb3(row: Row, with_sbx: bool, seconds: float) -> list[str]:
@@ -172,8 +179,10 @@ def beside_sb3(row: Row, with_sbx: bool, seconds: float) -> list[str]:
     if with_sbx and is_in_sbx:
         engines.append("sbx")
     timers = {engine: timer(build(row, engine, 0, row.normalize), seconds) for engine in engines}
-    best = best_rates(timers | {"env": lambda: env_rate(row)})
-    cells = [row.name, f"{best['sb3']:,.0f}", f"{best['fast']:,.0f}", f"{best['fast'] / best['sb3']:.1f}"]
+    rates = take_turns(timers | {"env": lambda: env_rate(row)})
+    best = best_of(rates)
+    ratio = ratio_of_best(rates["fast"], rates["sb3"], ".1f")
+    cells = [row.name, f"{best['sb3']:,.0f}", f"{best['fast']:,.0f}", ratio]
     if with_sbx:
         cells += [f"{best['sbx']:,.0f}", f"{best['fast'] / best['sbx']:.1f}"] if "sbx" in best else ["-", "-"]
     return [*cells, f"{best['env']:,.0f}"]
@@ -182,14 +191,15 @@ def beside_sb3(row: Row, with_sbx: bool, seconds: float) -> list[str]:
 def beside_rltools(row: Row, seconds: float) -> list[str]:
     model = build(row, "fast", 0)
     timers = {"peer": rltools_peer.timer(row, seconds), "fast": timer(model, seconds)}
-    best = best_rates(timers | {"env": lambda: env_rate(row), "products": multiplications_per_second})
+    rates = take_turns(timers | {"env": lambda: env_rate(row), "products": multiplications_per_second})
+    best = best_of(rates)
     limit = 1 / (1 / best["env"] + multiplications_per_step(model) / best["products"])
     peer, fast = best["peer"], best["fast"]
     return [
         row.name,
         f"{peer:,.0f}",
         f"{fast:,.0f}",
-        f"{fast / peer:.2f}",
+        ratio_of_best(rates["fast"], rates["peer"], ".2f"),
         f"{limit:,.0f}",
         f"{limit / peer:.2f}",
     ]
@@ -197,12 +207,13 @@ def beside_rltools(row: Row, seconds: float) -> list[str]:
 
 def in_a_race(row: RaceRow, seconds: float) -> list[str]:
     with race_rows.timer(row, "sb3", seconds) as plain, race_rows.timer(row, "fast", seconds) as fast:
-        best = best_rates({"sb3": plain, "fast": fast, "env": lambda: env_rate(row, 2000)})
+        rates = take_turns({"sb3": plain, "fast": fast, "env": lambda: env_rate(row, 2000)})
+    best = best_of(rates)
     return [
         row.name,
         f"{best['sb3']:,.0f}",
         f"{best['fast']:,.0f}",
-        f"{best['fast'] / best['sb3']:.1f}",
+        ratio_of_best(rates["fast"], rates["sb3"], ".1f"),
         f"{best['env']:,.0f}",
         f"{best['fast'] / best['env']:.0%}",
     ]
