@@ -54,7 +54,7 @@ RULES: dict[str, dict[str, Any]] = {
     "Probing for 38%": {"probing_share": 0.38},
     "Twice as many losers": {"last_losers_per_worker": 1},
     "Two cuts": {"cuts": 2},
-    "More probing with more workers": {"most_probing_workers": 1000},
+    "More probing with more workers": {"probing_workers": 1000},
     "No probing: one config for each worker": {"entrants": "workers"},
     "No trial counts as stalled": {"stall_share": 0},
     "No place kept for each family of algorithms": {"keeps_families": False},

@@ -11,6 +11,7 @@ import tunerl
 from tunerl.analysis.scales import Scale
 from tunerl.api.preparing import prepare
 from tunerl.errors import InputError
+from tunerl.planning.sizes import count_trials, with_trials
 from tunerl.preparation.automatic import seconds_of_a_trial, too_slow
 from tunerl.scaffold.schema import space_schema
 from tunerl.space.experiment_space import ExperimentSpace
@@ -180,6 +181,15 @@ def test_many_workers_leave_time_for_one_phase_after_another():
     search = load_spec(tiny(search={"time_budget": 185})).spec.search
 
     assert seconds_of_a_trial(search, 2) < seconds_of_a_trial(search, 64) <= search.time_budget / 8
+
+
+def test_a_finalists_time_stays_the_same_once_the_number_of_trials_is_settled():
+    experiment = load_spec({"env": "CartPole-v1", "algo": "ppo", "search": {"time_budget": 600}}).experiment
+
+    settled = with_trials(experiment, count_trials(experiment, given=[{}]))
+
+    assert seconds_of_a_trial(experiment.settings.search, 8) > 0.85 * 600
+    assert seconds_of_a_trial(settled.settings.search, 8) == seconds_of_a_trial(experiment.settings.search, 8)
 
 
 def test_an_algorithm_is_too_slow_only_beside_one_that_gets_far_more_steps():

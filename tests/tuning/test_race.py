@@ -69,6 +69,22 @@ def test_many_workers_probe_for_as_long_as_a_set_number_of_trials_needs():
     assert state.race.plan.cuts[0].after > 1
 
 
+@pytest.mark.parametrize(("workers", "trials"), [(2, 3), (2, 5), (8, 9), (8, 15)])
+def test_a_few_more_trials_than_workers_leave_no_time_unused(workers, trials):
+    state = race(steady, search={"trials": trials}, workers=workers, openers=OPENERS, startup=12).run()
+
+    assert len(state.trials) == trials
+    assert sum(trial.seconds for trial in state.trials.values()) > 0.95 * workers * (600 - 12)
+
+
+@pytest.mark.parametrize("workers", [2, 4, 8, 16])
+def test_an_ordinary_race_has_time_for_all_its_cuts(workers):
+    state = race(steady, workers=workers, openers=OPENERS, startup=12).run()
+
+    *_, second_last, last = state.race.plan.cuts
+    assert sum(trial.index >= last.after for trial in state.trials.values()) == second_last.keep
+
+
 def test_no_training_is_repeated_and_every_trial_has_a_finalists_schedule():
     created = []
     simulation = race(steady, workers=2, openers=OPENERS)

@@ -11,17 +11,17 @@ class RacePolicy:
     """The numbers of a race. `benchmarks/race_replay.py` compares them with others on recorded curves."""
 
     probing_share: float = 0.25
-    """The share of the workers' time that goes to the configs which are cut."""
+    """The share of a probing worker's time that goes to the configs which are cut."""
     least_probing_share: float = 0.1
-    most_probing_workers: int = 2
-    """Probing is planned for at most this many workers. Each further one adds a long training instead."""
+    probing_workers: int = 2
+    """Probing is planned for so many workers, unless the user asks for more configs. The others add long trainings."""
     finalist_share: float = 0.55
     """The least share of the budget for a finalist: half for training, and a little for its checkpoints."""
     lateness: float = 1.25
     """Probing that takes this many times as long as planned is broken off."""
     cuts: int = 3
     last_losers_per_worker: float = 0.5
-    """How many trials drop out at the last cut. At each cut before it, twice as many do as at the next."""
+    """The losers of the last cut, for each probing worker. Each cut before it has twice as many as the next."""
     least_episodes: int = 3
     """What a trial must have played, in all its evaluations, before a cut. With less time, fewer configs start."""
     evaluations: int = 48
@@ -51,15 +51,23 @@ def seconds_of_finalist(
     policy: RacePolicy = RACE_POLICY,
 ) -> float:
     """How long a finalist trains, where each worker has `seconds` out of the command's whole `budget`."""
-    room_for_probing = (seconds - policy.finalist_share * budget) / policy.lateness
-    probing = min(policy.probing_share * seconds, room_for_probing)
-    probing = max(probing, policy.least_probing_share * seconds)
+    probing = _seconds_of_probing(seconds, budget, policy)
     return seconds - probing * _probing_workers(workers, entrants, policy) / workers
 
 
+def _seconds_of_probing(seconds: float, budget: float, policy: RacePolicy) -> float:
+    """The time that one probing worker gives to the configs which are cut."""
+    room_for_probing = (seconds - policy.finalist_share * budget) / policy.lateness
+    probing = min(policy.probing_share * seconds, room_for_probing)
+    return max(probing, policy.least_probing_share * seconds)
+
+
 def _probing_workers(workers: int, entrants: int | None, policy: RacePolicy) -> int:
-    """The number of workers that give a share of their time to probing: all, if the user has set the entrants."""
-    return min(workers, policy.most_probing_workers) if entrants is None else workers
+    """The number of workers that give a share of their time to probing. It grows with the configs to be cut."""
+    losers = 0 if entrants is None else entrants - workers
+    losers_per_worker = policy.last_losers_per_worker * (2**policy.cuts - 1)
+    needed = math.ceil(losers / losers_per_worker)
+    return min(workers, max(needed, policy.probing_workers))
 
 
 def plan_by_clock(
@@ -80,12 +88,13 @@ def plan_by_clock(
     :param episodes: How many each evaluation plays.
     """
     finalist = seconds_of_finalist(seconds, budget, workers, entrants, policy)
-    probing = seconds - finalist
     evaluations = max(round(finalist / interval), 2)
-    allowance = probing * workers / interval
+    allowance = (seconds - finalist) * workers / interval
     earliest_cut = max(policy.least_episodes / episodes, 1)
     entrants, cuts = _plan_cuts(allowance, evaluations, workers, entrants, policy, earliest_cut)
-    final = seconds - policy.lateness * probing - cuts[-1].after * interval
+    # A cut waits for all its trials, so probing lasts as long however many other workers there are.
+    latest_probing = policy.lateness * _seconds_of_probing(seconds, budget, policy)
+    final = seconds - latest_probing - cuts[-1].after * interval
     return RacePlanned(
         entrants=entrants, cuts=cuts, evaluations=evaluations, seconds=finalist, final_seconds=max(final, 0)
     )
@@ -116,15 +125,18 @@ def _plan_cuts(
         # A cut that would come after too few evaluations is left out, with its losers.
         while len(losers) > 1 and allowance / len(losers) / losers[0] < earliest_cut:
             del losers[0]
+        allowance_per_cut = allowance / len(losers)
     else:
         losers = _halves(max(entrants - workers, 0), policy.cuts)
+        # Too few losers to fill every cut don't get the rest: a cut that late would hold up the final.
+        allowance_per_cut = allowance / policy.cuts
     entrants = entrants or workers + sum(losers)
 
     keep_after = {}
     keep = entrants
     for count in losers:
         keep -= count
-        after = round(allowance / len(losers) / count)
+        after = round(allowance_per_cut / count)
         keep_after[min(max(after, 1), math.ceil(evaluations / 2))] = keep
     # With no losers there is still one cut, after which the trials are given the time that is really left.
     return entrants, [Cut(after, keep) for after, keep in keep_after.items()] or [Cut(1, entrants)]

@@ -14,7 +14,7 @@ from tunerl.planning.race_plan import seconds_of_finalist
 from tunerl.preparation.evaluations import may_shorten_evaluations
 from tunerl.preparation.timings import TaskCost
 from tunerl.report.wording import duration
-from tunerl.spec.search_keys import Search
+from tunerl.spec.search_keys import MAX_TRIALS, Search
 from tunerl.spec.task import TaskKind
 
 _LEAST_STEPS = 100
@@ -56,8 +56,8 @@ def seconds_of_a_trial(search: Search, workers: int) -> float:
     # Checking and timing the env take about as long as starting Ray's workers.
     usable = max(budget - 2 * SECONDS_TO_START, budget / 2)
     if search.goal == "agent":
-        entrants = search.trials if "trials" in search.model_fields_set else None
-        return seconds_of_finalist(usable, budget, workers, entrants)
+        is_limited = "trials" in search.model_fields_set and search.trials != MAX_TRIALS
+        return seconds_of_finalist(usable, budget, workers, search.trials if is_limited else None)
     return seconds_for_one_training(usable, workers) / search.seeds_per_trial
 
 
