@@ -71,6 +71,17 @@ def test_curves_that_still_rise_get_the_command_to_train_longer(tmp_path, curve,
     assert longer_trainings(state, rising_tasks(state)) == (expected if is_rising else {})
 
 
+def test_the_command_to_train_longer_asks_for_no_larger_replay_buffer(tmp_path):
+    keys = {"algo": "dqn", "total_timesteps": 10_000, "confirm": False, "search": {"trials": 1}}
+    keys["hyperparams"] = {"buffer_size": 5000, "learning_starts": 100, "gamma": {"choice": [0.9, 0.99]}}
+
+    state = make_simulation(tmp_path, lambda step: 40 * step.index, **keys).run()
+
+    options = longer_trainings(state, [0])["best"]
+    assert "hyperparams.learning_starts=200" in options
+    assert not any("buffer_size" in option for option in options)
+
+
 def test_a_result_is_compared_only_with_those_on_the_same_env():
     steps = {"solved early": [[10, 10], [10, 20]], "rival": [[10, 20], [40, 80]]}
 

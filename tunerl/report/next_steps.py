@@ -62,6 +62,8 @@ def _rescale_hyperparams(config: TrainConfig) -> dict[str, Any]:
     values = {
         name: value["value"] if is_scheduled(value) else value for name, value in config.hyperparams.items()
     }
+    # The replay buffer keeps its size, which may be all that the memory holds.
+    values.pop("buffer_size", None)
     changes: dict[str, Any] = {}
     for name, value in scale_to_length(config.algo, values, _TIMES_AS_LONG).items():
         key = f"hyperparams.{name}"
