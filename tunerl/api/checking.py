@@ -107,7 +107,7 @@ def _describe(
 
     experiment = checked.experiment
     plan = forecast.plan
-    envs = [found.env for found in checked.on_each_env]
+    envs = [task.env for task in checked.on_each_env]
     listed = {task.name: task.scale.zero for task in checked.tasks if task.is_listed}
     parameters = ExperimentSpace(experiment).varied_parameters.values()
     trainings = count_trainings(plan, experiment.settings.search.seeds_per_trial)

@@ -25,9 +25,9 @@ def compare(
     :raises InputError: If a folder has no test scores, or an argument can't be used.
     """
     listed = (
-        each for group in folders for each in ([group] if isinstance(group, str | os.PathLike) else group)
+        folder for group in folders for folder in ([group] if isinstance(group, str | os.PathLike) else group)
     )
-    paths = [local_path(each, "folders").resolve() for each in listed]
+    paths = [local_path(folder, "folders").resolve() for folder in listed]
     if not 2 <= len(paths) <= MOST_ENTRIES:
         raise InputError(f"compare takes from 2 to {MOST_ENTRIES} folders, and was given {len(paths)}.")
     if twice := next((path for path in paths if paths.count(path) > 1), None):
@@ -43,10 +43,10 @@ def compare(
 
 def _names(paths: list[Path], given: Sequence[str] | None) -> list[str]:
     if given is None:
-        own = [path.name for path in paths]
+        folder_names = [path.name for path in paths]
         return (
-            own
-            if len(set(own)) == len(own)
+            folder_names
+            if len(set(folder_names)) == len(folder_names)
             else [os.path.relpath(p, os.path.commonpath(paths)) for p in paths]
         )
     names = [given] if isinstance(given, str) else list(map(str, given))

@@ -280,9 +280,9 @@ def _different_keys(first: Any, second: Any, name: str = "") -> list[str]:
         is_migrated = second == LEFT_OUT or (name == ".resources.hide_gpus" and second is False)
         return [] if first == second or is_migrated else [name[1:]]
     return [
-        each
+        different
         for key in first | second
-        for each in _different_keys(first.get(key), second.get(key), f"{name}.{key}")
+        for different in _different_keys(first.get(key), second.get(key), f"{name}.{key}")
     ]
 
 

@@ -184,16 +184,16 @@ class Run:
         exporter = Exporter(self._folder, state, code, repeats_choice=True)
 
         def write() -> None:
-            for rank, each in enumerate(chosen, 1):
+            for rank, ranked in enumerate(chosen, 1):
                 folder = target if top is None else target / str(rank)
                 with code.entered(), compute_settings(state.settings.resources.threads):
                     if trial is None and (state.is_search or not top):
-                        written = exporter.export_config(each, folder)
+                        written = exporter.export_config(ranked, folder)
                     else:
-                        written = exporter.export_trials([each], folder)
-                for place, space in zip(written, cycle(state.space.on_each_env(each.params))):
+                        written = exporter.export_trials([ranked], folder)
+                for place, space in zip(written, cycle(state.space.on_each_env(ranked.params))):
                     # The export has references where a run of an earlier release has its secrets.
-                    with environment(**variables_for_shareable(space.config(each.params))):
+                    with environment(**variables_for_shareable(space.config(ranked.params))):
                         finish(place)
 
         with whole_or_nothing(target), gpus_as_requested(state.settings.resources):
@@ -210,11 +210,11 @@ def _onnx_writer() -> Callable[[Path], object]:
 
 
 def _named_trial(state: RunState, trial: str | int) -> Trial:
-    if (found := state.trials.get(str(trial).zfill(4))) is None:
+    if (recorded := state.trials.get(str(trial).zfill(4))) is None:
         raise InputError(
             f"{option('trial', trial)}: the run has no such trial. Its {len(state.trials):,} trials count from 0."
         )
-    return found
+    return recorded
 
 
 def _leaders(state: RunState, top: int) -> list[Trial]:

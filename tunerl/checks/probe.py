@@ -121,7 +121,7 @@ class Prober:
 
         def look() -> tuple[gym.Space, gym.Space]:
             with building(config):
-                env = call_env(Call.CONSTRUCTOR, EnvBuilder.for_training(config, self.code).unadapted)
+                env = call_env(Call.CONSTRUCTOR, EnvBuilder.for_training(config, self.code).build_unadapted)
             with closing(env):
                 return spaces_of(env)
 
@@ -179,7 +179,7 @@ class Prober:
 
     def _open(self, config: TrainConfig) -> EpisodePlayer:
         def build() -> gym.Env:
-            env = EnvBuilder.for_evaluation(config, self.code).unadapted()
+            env = EnvBuilder.for_evaluation(config, self.code).build_unadapted()
             try:
                 check_spaces(*spaces_of(env))
             except ContractError:

@@ -173,7 +173,7 @@ def _play_alone(argument: VariedArgument, config: TrainConfig, code: CodeRoot, d
 
 def _play(config: TrainConfig, code: CodeRoot) -> _Played:
     with Generators(0).active(), building(config):
-        env = call_env(Call.CONSTRUCTOR, EnvBuilder.for_training(config, code).unadapted)
+        env = call_env(Call.CONSTRUCTOR, EnvBuilder.for_training(config, code).build_unadapted)
         env = seen_through(env, VecWrappers.for_training(config.env))
     with closing(env):
         check_spaces(*spaces_of(env))

@@ -67,10 +67,10 @@ class EnvBuilder:
         return cls(config, code, config.env.evaluation_kwargs | kwargs, key)
 
     def __call__(self) -> gym.Env:
-        env = self.unadapted()
+        env = self.build_unadapted()
         return Adapter(env.observation_space, env.action_space).wrap(env)
 
-    def unadapted(self) -> gym.Env:
+    def build_unadapted(self) -> gym.Env:
         """Builds the env with the user's wrappers and a `RawEnv` among them, without adapting its spaces for SB3."""
         env = self.bare()
         raw: RawEnv | None = None

@@ -30,13 +30,13 @@ _SECONDS_OF_A_RECENT_FAILURE = 120
 def _find(module: str, *names: str) -> Any:
     """The object, or None if this release of Ray does not have it."""
     try:
-        found = importlib.import_module(module)
+        attribute = importlib.import_module(module)
         for name in names:
-            found = getattr(found, name)
+            attribute = getattr(attribute, name)
     except (ImportError, AttributeError):
         _log.debug("Ray %s has no %s", ray.__version__, ".".join((module, *names)))
         return None
-    return found
+    return attribute
 
 
 def guard_failure(detail: str) -> RunError:
@@ -48,9 +48,9 @@ def guard_failure(detail: str) -> RunError:
 
 
 def _require(module: str, *names: str) -> Any:
-    if (found := _find(module, *names)) is None:
+    if (attribute := _find(module, *names)) is None:
         raise guard_failure(f"it has no {'.'.join((module, *names))}")
-    return found
+    return attribute
 
 
 def check_guard() -> None:
@@ -71,12 +71,12 @@ def dashboard_started_by(start: Callable[[Callable[[], None]], None]) -> Iterato
 
     That process asks cloud metadata addresses what machine this is, and has no switch.
     """
-    own = _require("ray._private.node", "Node", "start_api_server")
+    original = _require("ray._private.node", "Node", "start_api_server")
     calls = []
 
     def start_api_server(node: Any, **arguments: Any) -> None:
         calls.append(node)
-        start(lambda: own(node, **arguments | {"raise_on_failure": False}))
+        start(lambda: original(node, **arguments | {"raise_on_failure": False}))
 
     with replaced(_require("ray._private.node", "Node"), "start_api_server", start_api_server):
         yield
@@ -291,9 +291,9 @@ def pauses_instead_of_stopping(scheduler: Any) -> bool:
 
 def _store(function: str) -> Any:
     """A function of Ray's key-value store. Without it, no job could be stopped, so no search starts."""
-    if (found := _find("ray.experimental.internal_kv", f"_internal_kv_{function}")) is None:
+    if (kv_function := _find("ray.experimental.internal_kv", f"_internal_kv_{function}")) is None:
         raise RunError(f'tunerl can\'t stop trials on Ray {ray.__version__}. Run: pip install "{SUPPORTED}"')
-    return partial(found, namespace="tunerl")
+    return partial(kv_function, namespace="tunerl")
 
 
 def put_key(key: str) -> None:

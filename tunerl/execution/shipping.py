@@ -114,7 +114,7 @@ def rehearse(parent: Parent, given: str, original: str) -> None:
         for space in ExperimentSpace(experiment).on_each_env(data["baseline"]):
             config = space.config(data["baseline"])
             builders = [EnvBuilder.for_training(config, code)]
-            builders += [EnvBuilder.for_evaluation(each, code) for each in (config, config.held_out())]
+            builders += [EnvBuilder.for_evaluation(split, code) for split in (config, config.held_out())]
             splits = [(builder.kwargs, builder.wrappers_key) for builder in builders]
             for position, builder in enumerate(builders):
                 if splits[position] not in splits[:position]:

@@ -100,7 +100,7 @@ class Worker:
         # What the first job leaves, such as a simulator's library, is there to stay.
         self._first_use = self._first_use or now
         growth = (new - old for new, old in zip(now, self._first_use, strict=True))
-        if self.has_failed or any(each > most for each, most in zip(growth, _MOST_GROWTH, strict=True)):
+        if self.has_failed or any(grown > most for grown, most in zip(growth, _MOST_GROWTH, strict=True)):
             raise WorkerRestart
 
     def prepare(self, config: TrainConfig) -> None:

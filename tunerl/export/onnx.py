@@ -47,7 +47,7 @@ def write_onnx(export: Export) -> Path:
         raise _refusal(f"the policy of {export.config.algo} keeps its weights outside PyTorch")
     with export.code.entered(), export.origin.locating(), compute_settings(1), Generators(0).active():
         check_env_arguments(export.config)
-        single = EnvBuilder.for_evaluation(export.config, export.code).unadapted()
+        single = EnvBuilder.for_evaluation(export.config, export.code).build_unadapted()
         with seen_through(single, VecWrappers.for_evaluation(export.config.env)) as env:
             graph = PolicyGraph(runner, env.observation_space).eval()
             model = _trace(graph)

@@ -10,8 +10,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from tunerl.caller import option
 from tunerl.checks.env_arguments import check_env_arguments
-from tunerl.checks.habits import HabitFinder
 from tunerl.checks.probe import Prober
+from tunerl.checks.safeguards import SafeguardFinder
 from tunerl.errors import InputError
 from tunerl.export.folder import Export
 from tunerl.export.writing import meets_requirements, metrics_of
@@ -44,9 +44,9 @@ def with_safe_env(export: Export) -> Export:
     config = export.config
     with export.code.entered(), export.origin.locating():
         check_env_arguments(config)
-        habits = HabitFinder(config.held_out(), export.code, config.env.vec_env != "subproc").find()
-    cap = habits.episode_cap or config.eval.max_episode_steps
-    return replace(export, config=config.changed(env=habits.keys, eval={"max_episode_steps": cap}))
+        safeguards = SafeguardFinder(config.held_out(), export.code, config.env.vec_env != "subproc").find()
+    cap = safeguards.episode_cap or config.eval.max_episode_steps
+    return replace(export, config=config.changed(env=safeguards.keys, eval={"max_episode_steps": cap}))
 
 
 def check_model_fits(export: Export) -> None:

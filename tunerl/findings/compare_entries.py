@@ -85,27 +85,29 @@ class Entry:
 
         Each run measures the random policy itself, so two runs of the same envs have slightly different scales.
         """
-        own = self.scores
-        if other is self or not own.strata:
+        scores = self.scores
+        if other is self or not scores.strata:
             return self
         strata = []
         worst = []
         for task, index in zip(other.state.tasks, self._matching_tasks(other) or [], strict=True):
             worst.append(task.scale.apply(worst_on_task(self.state, index)))
             stratum = []
-            for seed, whole, score in zip(own.seeds, own.scores, self.scores_on(index).scores, strict=True):
+            for seed, whole, score in zip(
+                scores.seeds, scores.scores, self.scores_on(index).scores, strict=True
+            ):
                 if whole is not None and score is not None:
                     stratum.append(task.scale.apply(score))
-                elif seed not in own.lost_seeds:
+                elif seed not in scores.lost_seeds:
                     stratum.append(worst[-1])
             strata.append(stratum)
 
-        means = dict(zip(own.counted_seeds, map(fmean, zip(*strata, strict=True)), strict=True))
+        means = dict(zip(scores.counted_seeds, map(fmean, zip(*strata, strict=True)), strict=True))
         seen = [*means.values(), *(other.scores.extremes or ())]
         rescaled = replace(
-            own,
-            scores=[None if seed in own.failed_seeds else means[seed] for seed in own.seeds],
-            failed_as=None if own.failed_as is None else fmean(worst),
+            scores,
+            scores=[None if seed in scores.failed_seeds else means[seed] for seed in scores.seeds],
+            failed_as=None if scores.failed_as is None else fmean(worst),
             strata=strata,
             extremes=(min(seen), max(seen)),
             limits=other.scores.limits,

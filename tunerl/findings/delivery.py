@@ -42,11 +42,11 @@ def _baseline_misses_by_more(state: RunState, winner: Trial) -> bool:
     """Whether the baseline is further from `search.require` than the winner, so that its score is no reason for it."""
     if not state.criteria.requirements:
         return False
-    own, baseline = (
+    of_winner, of_baseline = (
         outcomes.excess_of(state, outcomes.config_measures(state, trials))
         for trials in (ranking.winner_tests(state, winner), ranking.baseline_tests(state))
     )
-    return baseline > max(own, 0)
+    return of_baseline > max(of_winner, 0)
 
 
 def find_setback(state: RunState, trial: Trial) -> Setback | None:
@@ -57,31 +57,31 @@ def find_setback(state: RunState, trial: Trial) -> Setback | None:
         trials = fresh_trials(state, "test", trial.candidate, test)
         if test == quoted:
             trials = ranking.winner_tests(state, trial)
-        own = seed_scores(state, trials)
+        scores = seed_scores(state, trials)
         baseline = seed_scores(state, fresh_trials(state, "test", state.baseline, test))
-        verdict = compare_scores(state, own, baseline).verdict
+        verdict = compare_scores(state, scores, baseline).verdict
         if verdict == "better":
             return None
         if verdict == "worse":
             return Setback(test, "verdict")
-        if reason := _how_behind(state, own, baseline):
+        if reason := _how_behind(state, scores, baseline):
             return Setback(test, reason)
     return None
 
 
-def _how_behind(state: RunState, own: SeedScores, baseline: SeedScores) -> Reason | None:
-    if len(own.counted) < 2 or not baseline.has_mean:
+def _how_behind(state: RunState, scores: SeedScores, baseline: SeedScores) -> Reason | None:
+    if len(scores.counted) < 2 or not baseline.has_mean:
         return None
-    if math.isclose(fmean(own.counted), fmean(baseline.counted), rel_tol=ROUNDING):
+    if math.isclose(fmean(scores.counted), fmean(baseline.counted), rel_tol=ROUNDING):
         return None
-    pairs = list(product(own.counted, baseline.counted))
+    pairs = list(product(scores.counted, baseline.counted))
     # Seed by seed, one of two equal configs loses twice in one test out of four. So two seeds must lose to both.
-    if own.counted_seeds == baseline.counted_seeds and len(own.counted) > 2:
-        pairs = list(zip(own.counted, baseline.counted, strict=True))
+    if scores.counted_seeds == baseline.counted_seeds and len(scores.counted) > 2:
+        pairs = list(zip(scores.counted, baseline.counted, strict=True))
     gain = state.metric.gain
     if all(gain(score) < gain(rival) for score, rival in pairs):
         return "every_seed"
-    difference, _ = plain_difference(own, baseline)
+    difference, _ = plain_difference(scores, baseline)
     return "mean" if intervals.verdict(difference, state.metric.mode) == "worse" else None
 
 

@@ -39,9 +39,9 @@ def measures_by_name(state: RunState, trial: Trial) -> dict[str, float]:
 
 
 def _scored_evaluation(trial: Trial, seed: int, scores_best: bool) -> Evaluation:
-    own = [evaluation for evaluation in trial.evaluations if evaluation.seed == seed]
-    at_best = [evaluation for evaluation in own if evaluation.timesteps == own[-1].best_timesteps]
-    return at_best[-1] if scores_best and at_best else own[-1]
+    of_seed = [evaluation for evaluation in trial.evaluations if evaluation.seed == seed]
+    at_best = [evaluation for evaluation in of_seed if evaluation.timesteps == of_seed[-1].best_timesteps]
+    return at_best[-1] if scores_best and at_best else of_seed[-1]
 
 
 def config_measures(state: RunState, trials: list[Trial]) -> list[Measures]:

@@ -74,7 +74,7 @@ def _trial_rows(state: RunState) -> tuple[list[str], list[Row]]:
     fitness = fitness_by_trial(state)
     # With several envs, the last evaluation is of one of them only.
     measures = {t.id: measures_by_name(state, t) if state.listed_tasks else t.last_measures for t in trials}
-    metrics = dict.fromkeys(name for own in measures.values() for name in own)
+    metrics = dict.fromkeys(name for of_trial in measures.values() for name in of_trial)
     first = ("phase", "state", "source", "score", "timesteps", "seconds", "seeds")
     last = ("engine", "error")
     rows = [

@@ -11,7 +11,7 @@ from ray import tune
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
 
-from tunerl.checks.habits import can_play_side_by_side
+from tunerl.checks.safeguards import can_play_side_by_side
 from tunerl.envs.episode_wrappers import RawEnv
 from tunerl.envs.info import InfoRules
 from tunerl.envs.layers import insert_above, layers

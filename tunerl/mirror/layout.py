@@ -72,9 +72,9 @@ class Contents:
         """The temporary files of writes that were cut off."""
         self.tails: dict[str, list[Tail]] = defaultdict(list)
         for name, size in listed.items():
-            if found := _TAIL.fullmatch(name):
-                tail = Tail(name, int(found["offset"]), size, int(found["checksum"], 16), int(found["lease"]))
-                self.tails[found["file"]].append(tail)
+            if match := _TAIL.fullmatch(name):
+                tail = Tail(name, int(match["offset"]), size, int(match["checksum"], 16), int(match["lease"]))
+                self.tails[match["file"]].append(tail)
 
     def size_of(self, name: str) -> int:
         return self.sizes[name] + sum(tail.size for tail in self.tails.get(name, []))

@@ -34,8 +34,8 @@ def count_early_episodes(
     needs up to 2 s, so each of the others gets eight episodes.
     """
     affordable = train_seconds * EVALUATION_SHARE / (1 - EVALUATION_SHARE) / episode_seconds
-    each = math.floor((affordable - 2 * episodes) / max(evaluations - 1, 1))
-    return min(max(each, LEAST_EARLY_EPISODES), episodes)
+    per_evaluation = math.floor((affordable - 2 * episodes) / max(evaluations - 1, 1))
+    return min(max(per_evaluation, LEAST_EARLY_EPISODES), episodes)
 
 
 def plan_race_evaluations(

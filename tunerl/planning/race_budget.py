@@ -91,9 +91,11 @@ class RaceBudget(Budget):
             return Durations(
                 search_trial=self._seconds_of_entrant(), finalist=0, winner=0, baseline=0, finish=finish
             )
-        own = 0 if ranking.is_baseline(state, winner) else self._seconds_in_test(winner.candidate, winner)
+        of_winner = (
+            0 if ranking.is_baseline(state, winner) else self._seconds_in_test(winner.candidate, winner)
+        )
         baseline = self._seconds_in_test(state.baseline, winner)
-        return Durations(search_trial=0, finalist=0, winner=own, baseline=baseline, finish=finish)
+        return Durations(search_trial=0, finalist=0, winner=of_winner, baseline=baseline, finish=finish)
 
     def _seconds_of_entrant(self) -> float:
         """The mean time of a trial in a race by steps. One by the clock fills whatever time there is."""

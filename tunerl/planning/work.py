@@ -38,7 +38,7 @@ def sets_work(name: str) -> bool:
 
 
 def work_of(space: Space, params: Params, task: TaskKind) -> Work:
-    data = space.filled(params)
+    data = space.fill_in(params)
     steps = data["total_timesteps"]
     n_envs = data["env"].get("n_envs", 1)
     given = data.get("hyperparams", {})

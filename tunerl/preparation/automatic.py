@@ -70,12 +70,12 @@ def steps_within(seconds: float, fixed: list[TaskCost], open_ended: list[TaskCos
     per_step = seconds_per_step(open_ended)
     evaluating = 0.0
     for cost in costs:
-        spec = cost.found.spec
+        spec = cost.preflight.spec
         if spec.eval.every and cost in open_ended:
             per_step += cost.evaluation_seconds / spec.eval.every
         else:
             evaluating += cost.evaluation_seconds * spec.n_evaluations
-    spec = costs[0].found.spec
+    spec = costs[0].preflight.spec
     if may_shorten_evaluations(spec):
         least_share = (
             1 + (spec.n_evaluations - 1) * LEAST_EARLY_EPISODES / spec.eval.episodes
@@ -89,7 +89,7 @@ def steps_within(seconds: float, fixed: list[TaskCost], open_ended: list[TaskCos
 
 def seconds_per_step(costs: list[TaskCost]) -> float:
     """The time for one step of training on each of these tasks."""
-    return sum(cost.train_seconds / cost.found.spec.total_timesteps for cost in costs)
+    return sum(cost.train_seconds / cost.preflight.spec.total_timesteps for cost in costs)
 
 
 def too_slow(steps: dict[str, int]) -> list[str]:

@@ -44,6 +44,7 @@ def with_race_evaluations(
     if options.every is not None:
         first = costs[0]
         interval = (
-            options.every * first.train_seconds / first.found.spec.total_timesteps + first.evaluation_seconds
+            options.every * first.train_seconds / first.preflight.spec.total_timesteps
+            + first.evaluation_seconds
         )
     return experiment.with_eval(episodes=plan.episodes, early_episodes=plan.early_episodes), interval

@@ -202,7 +202,7 @@ def _disk_bytes(checked: CheckedExperiment, timed: list[list[TaskCost]], plan: P
 def _model_bytes(cost: TaskCost) -> int:
     if cost.measured is not None:
         return cost.measured.model_bytes
-    return _BYTES_OF_A_CNN if cost.found.env.kind.observations == "image" else _BYTES_OF_AN_MLP
+    return _BYTES_OF_A_CNN if cost.preflight.env.kind.observations == "image" else _BYTES_OF_AN_MLP
 
 
 def count_trainings(plan: Plan, seeds_per_trial: int) -> int:

@@ -51,7 +51,7 @@ def choose_parallel_steps(
 ) -> ParallelChoice | None:
     """Chooses for one task, given each algorithm's spec on it. None if the file has settled how its envs run.
 
-    Call it within `code.entered()`, once the env's habits are known.
+    Call it within `code.entered()`, once the env's safeguards are chosen.
     """
     specs = [spec for spec in specs if spec.env.vec_env != "subproc"]
     if not specs or specs[0].env.parallel is False:

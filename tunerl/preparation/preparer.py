@@ -219,7 +219,7 @@ class Preparer:
             if algo in dropped:
                 choice = f"left out, as it would get only {steps[algo]:,} steps"
             self._choices.append(f"{algo}: {choice}")
-        kinds = [cost.found.env.kind for cost in self._costs[next(iter(steps))]]
+        kinds = [cost.preflight.env.kind for cost in self._costs[next(iter(steps))]]
         budget = self._loaded.spec.search.time_budget or 0
         gpus = self._loaded.spec.resources.gpus
         self._notes += automatic.warn_of_few_steps(max(steps.values()), kinds, budget, gpus)
@@ -237,7 +237,7 @@ class Preparer:
 
     def _settle(self, preflights: dict[str, list[Preflight]]) -> CheckedExperiment:
         specs = {algo: [task.spec for task in tasks] for algo, tasks in preflights.items()}
-        experiment = self._loaded.experiment.settled(specs)
+        experiment = self._loaded.experiment.with_specs(specs)
         space = ExperimentSpace(experiment)
         given = []
         for at in preflights[experiment.first.algo][0].written:

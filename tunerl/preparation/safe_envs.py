@@ -7,10 +7,10 @@ from typing import Any
 
 from tunerl.checks.baseline import baseline_config
 from tunerl.checks.env_arguments import check_env_arguments
-from tunerl.checks.habits import IN_TURN, HabitFinder, Habits
 from tunerl.checks.one_task import OneTask, settle_task
 from tunerl.checks.preflight import key_of_env, probe_env
 from tunerl.checks.probe import EnvFacts, Prober
+from tunerl.checks.safeguards import IN_TURN, SafeguardFinder, Safeguards
 from tunerl.preparation.images import choose_image_keys
 from tunerl.preparation.parallel_steps import choose_parallel_steps
 from tunerl.preparation.progress import with_progress
@@ -65,16 +65,16 @@ class SafeEnvs:
         spec = self._specs(task)[0]
         check_env_arguments(spec)
         started = time.monotonic()
-        habits = self._finder(baseline_config(spec), task).find()
+        safeguards = self._finder(baseline_config(spec), task).find()
         seconds = time.monotonic() - started
-        self._adopt(task, habits)
-        notes = habits.notes + self._check_other_splits(task)
-        one_task = self._settle_arguments(task, habits.is_reproducible)
+        self._adopt(task, safeguards)
+        notes = safeguards.notes + self._check_other_splits(task)
+        one_task = self._settle_arguments(task, safeguards.is_reproducible)
         for config in one_task.other_views:
             self._finder(config.as_in_training(), task).refuse_statistics()
         self._set(task, one_task.keys)
         self.warnings += one_task.warnings
-        return notes + one_task.notes + self._settle_order(task, habits, seconds)
+        return notes + one_task.notes + self._settle_order(task, safeguards, seconds)
 
     def _preprocess_images(self, task: int) -> str | None:
         """Adds any preprocessing for the env's images, and returns a line on it."""
@@ -107,24 +107,26 @@ class SafeEnvs:
             self._set(task, {"envs_per_process": choice.timing.envs_per_process})
         return [choice.note] if has_cores else []
 
-    def _finder(self, config: TrainConfig, task: int) -> HabitFinder:
+    def _finder(self, config: TrainConfig, task: int) -> SafeguardFinder:
         specs = self._specs(task)
         if self._episode_cap is not None:  # this env's episodes may be longer still
             config = config.changed(eval={"max_episode_steps": None})
         shares_process = any(spec.env.vec_env != "subproc" for spec in specs)
-        return HabitFinder(config, self.loaded.code, shares_process, specs[0].search.trial_timeout, self.say)
+        return SafeguardFinder(
+            config, self.loaded.code, shares_process, specs[0].search.trial_timeout, self.say
+        )
 
     def _check_other_splits(self, task: int) -> list[str]:
-        """Looks for habits that the env has only with the arguments of training, or of the test."""
+        """Looks for safeguards that the env needs only with the arguments of training, or of the test."""
         baseline = baseline_config(self._specs(task)[0])
         env = baseline.env
         if env.differs_in_evaluation:
             self._finder(baseline.as_in_training(), task).refuse_statistics()
         if env.held_out_kwargs == env.evaluation_kwargs:
             return []
-        habits = self._finder(baseline.held_out(), task).find()
-        self._adopt(task, habits)
-        return habits.notes
+        safeguards = self._finder(baseline.held_out(), task).find()
+        self._adopt(task, safeguards)
+        return safeguards.notes
 
     def _settle_arguments(self, task: int, is_reproducible: bool) -> OneTask:
         try:
@@ -135,7 +137,7 @@ class SafeEnvs:
             Prober(self.loaded.code, spec.search.trial_timeout).probe(baseline_config(spec).as_in_training())
             raise
 
-    def _settle_order(self, task: int, habits: Habits, seconds_used: float) -> list[str]:
+    def _settle_order(self, task: int, safeguards: Safeguards, seconds_used: float) -> list[str]:
         """Probes the env, and makes it sequential if whole episodes do not repeat.
 
         It may carry something over only from an episode's end, or hide that behind noise of its own.
@@ -147,9 +149,9 @@ class SafeEnvs:
         )
         env = spec.env
         # A native vector loses most by playing in turn, so there that takes the clear finding of the replays.
-        is_settled = env.sequential or env.is_only_vector or habits.is_only_noisy
+        is_settled = env.sequential or env.is_only_vector or safeguards.is_only_noisy
         is_needed = facts.behaviour.repeats is False and not is_settled
-        if habits.is_reproducible and (is_needed or env.sequential):
+        if safeguards.is_reproducible and (is_needed or env.sequential):
             # Each evaluation, on its new env, may play the same episodes whatever its seed is.
             behaviour = replace(facts.behaviour, repeats=True, varies=None)
             self.known[key_of_env(written)] = replace(facts, behaviour=behaviour)
@@ -158,11 +160,11 @@ class SafeEnvs:
         self._set(task, {"sequential": True})
         return [f"{IN_TURN}, as a seed does not fix them"]
 
-    def _adopt(self, task: int, habits: Habits) -> None:
-        self._set(task, habits.keys)
-        if habits.episode_cap is None:
+    def _adopt(self, task: int, safeguards: Safeguards) -> None:
+        self._set(task, safeguards.keys)
+        if safeguards.episode_cap is None:
             return
-        self._episode_cap = cap = max(habits.episode_cap, self._episode_cap or 0)
+        self._episode_cap = cap = max(safeguards.episode_cap, self._episode_cap or 0)
         self.loaded = replace(self.loaded, experiment=self.loaded.experiment.with_eval(max_episode_steps=cap))
 
     def _set(self, task: int, keys: dict[str, Any]) -> None:

@@ -23,33 +23,33 @@ _DRAWS = 60
 class TaskCost:
     """What one config takes on one task: measured if there was time for that, and else computed."""
 
-    found: Preflight
+    preflight: Preflight
     params: Params
     measured: Measurement | None
 
     @property
     def train_seconds(self) -> float:
         if self.measured is None:
-            return usual_costs(self.found).train_seconds(self.params)
+            return usual_costs(self.preflight).train_seconds(self.params)
         return self.measured.train_seconds
 
     def with_steps_of(self, preflight: Preflight) -> "TaskCost":
         """The same cost, for a spec that differs in its steps."""
         if self.measured is None:
             return TaskCost(preflight, typical_config(preflight), None)
-        seconds = self.train_seconds * preflight.spec.total_timesteps / self.found.spec.total_timesteps
-        return replace(self, found=preflight, measured=replace(self.measured, train_seconds=seconds))
+        seconds = self.train_seconds * preflight.spec.total_timesteps / self.preflight.spec.total_timesteps
+        return replace(self, preflight=preflight, measured=replace(self.measured, train_seconds=seconds))
 
     @property
     def episode_growth(self) -> float:
         """How many times longer than those that were timed the episodes of a trained policy can be."""
-        steps = self.measured.episode_steps if self.measured else self.found.make_task().episode_steps
-        return max((self.found.env.step_limit or 0) / steps, 1)
+        steps = self.measured.episode_steps if self.measured else self.preflight.make_task().episode_steps
+        return max((self.preflight.env.step_limit or 0) / steps, 1)
 
     @property
     def evaluation_seconds(self) -> float:
         """For one evaluation, whose episodes are midway, on a logarithmic scale, to the longest that they can be."""
-        untrained = usual_costs(self.found).evaluation_seconds()
+        untrained = usual_costs(self.preflight).evaluation_seconds()
         if self.measured is not None:
             untrained = self.measured.evaluation_seconds
         return untrained * math.sqrt(self.episode_growth)
@@ -57,7 +57,7 @@ class TaskCost:
     @property
     def episode_seconds(self) -> float:
         """For one such episode."""
-        return self.evaluation_seconds / self.found.spec.eval.episodes
+        return self.evaluation_seconds / self.preflight.spec.eval.episodes
 
     @property
     def longest_episode_seconds(self) -> float:
@@ -99,15 +99,15 @@ def timing_warnings(costs: list[TaskCost]) -> list[str]:
     if not costs:
         return []
     return timed_gpu_warnings(
-        costs[0].found.spec, [cost.measured.gpu_share for cost in costs if cost.measured]
+        costs[0].preflight.spec, [cost.measured.gpu_share for cost in costs if cost.measured]
     )
 
 
 def make_timing(costs: list[TaskCost], evaluations: int) -> Timing:
     """The timing of a whole training with so many evaluations on each task."""
-    works = [work_of(Space(cost.found.spec), cost.params, cost.found.env.kind) for cost in costs]
+    works = [work_of(Space(cost.preflight.spec), cost.params, cost.preflight.env.kind) for cost in costs]
     return Timing(
-        algo=costs[0].found.spec.algo,
+        algo=costs[0].preflight.spec.algo,
         work=[float(sum(counts)) for counts in zip(*works, strict=True)],
         train_seconds=sum(cost.train_seconds for cost in costs),
         eval_seconds=evaluations * sum(cost.evaluation_seconds for cost in costs),

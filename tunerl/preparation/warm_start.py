@@ -16,7 +16,7 @@ from tunerl.runs.events import EarlierRun
 from tunerl.runs.journal import read_run
 from tunerl.runs.state import RunState
 from tunerl.space.experiment_space import ExperimentSpace
-from tunerl.space.lengths import kin_of
+from tunerl.space.lengths import group_of
 from tunerl.space.parameter_nodes import is_scheduled
 from tunerl.space.portfolio import openers
 from tunerl.space.space import Params, Space
@@ -166,9 +166,9 @@ def earlier_run(
     even that if all scores tie.
     """
     # An earlier algorithm's configs go to the same algorithm in the new search, or else to a related one.
-    new_algos = {kin_of(algo): algo for algo in baselines} | {algo: algo for algo in baselines}
+    new_algos = {group_of(algo): algo for algo in baselines} | {algo: algo for algo in baselines}
     new_algo_of = {
-        algo: new_algos.get(algo) or new_algos.get(kin_of(algo)) for algo in state.experiment.specs
+        algo: new_algos.get(algo) or new_algos.get(group_of(algo)) for algo in state.experiment.specs
     }
     if not any(new_algo_of.values()):
         tuned = state.experiment.algo_label

@@ -36,12 +36,12 @@ def _find_marked(folder: str) -> list[psutil.Process]:
 
     Ray was started with the marker, so an env's own child processes have it too.
     """
-    found = []
+    marked = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if process.environ().get(MARKER) == folder and process.pid != os.getppid():
-                found.append(process)
-    return found
+                marked.append(process)
+    return marked
 
 
 def clean_at_the_end(parent: Parent, folder: str) -> None:

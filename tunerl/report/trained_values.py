@@ -21,7 +21,7 @@ class TrainedValues:
         self._state = state
         self._params = params
         self._space = state.space.branch(params)
-        self._config = self._space.filled(params)
+        self._config = self._space.fill_in(params)
         self._active = self._space.draw(lambda parameter: params.get(parameter.name))
         names = dict.fromkeys([*params, *self._active, *self._fixed_names()])
         schedules = {f"{name}.schedule" for name in names}

@@ -230,13 +230,13 @@ class TrialStore:
         self.commit(mixed.path.name)
         return mixed.path.name
 
-    def _take_buffer(self, donors: Path, own: Path) -> None:
-        if self._is_verified(donors) and share(donors, own):
-            self.verified[own] = self.verified[donors]
+    def _take_buffer(self, donors: Path, destination: Path) -> None:
+        if self._is_verified(donors) and share(donors, destination):
+            self.verified[destination] = self.verified[donors]
             return
-        partial = own.with_suffix(".partial")
+        partial = destination.with_suffix(".partial")
         shutil.copyfile(donors, partial)
-        partial.replace(own)
+        partial.replace(destination)
 
     def collect(self, trial: Trial, discard: Callable[[Path], None]) -> None:
         """Removes the resume state that the journal no longer names. Safe to repeat after a crash."""
@@ -274,5 +274,8 @@ class TrialStore:
     def forget_results(self) -> None:
         """Removes a restarted trial's old logs, which its next training would not overwrite."""
         stale = [self.error, self.tune_callback_logs, *self.path.glob("**/events.out.*")]
-        for path in [*stale, *(each.parent for each in self.path.glob("**/checkpoints/[0-9]*/metrics.json"))]:
+        for path in [
+            *stale,
+            *(metrics.parent for metrics in self.path.glob("**/checkpoints/[0-9]*/metrics.json")),
+        ]:
             remove(path)

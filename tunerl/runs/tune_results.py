@@ -45,7 +45,7 @@ def metrics_of(parts: Sequence[Evaluation], metric: Metric, value: float, best_m
     }
     keys = sorted({key for part in parts for key in part.info})
     columns |= {info_metric(key): [part.info.get(key) for part in parts] for key in keys}
-    known = {name: [each for each in column if each is not None] for name, column in columns.items()}
+    known = {name: [cell for cell in column if cell is not None] for name, column in columns.items()}
     return {name: fmean(values) for name, values in known.items() if values} | {
         metric.name: value,
         "best_mean_reward": best_mean_reward,
@@ -94,7 +94,8 @@ def _write(folder: RunFolder, trial: Trial, metric: Metric) -> None:
     store.path.mkdir(parents=True, exist_ok=True)
     write_atomically(store.tune_params, json_io.dumps_strict(trial.params, indent=2))
     write_atomically(
-        store.tune_results, "".join(f"{json_io.dumps_strict(each)}\n" for each in results_of(trial, metric))
+        store.tune_results,
+        "".join(f"{json_io.dumps_strict(result)}\n" for result in results_of(trial, metric)),
     )
 
 
@@ -114,7 +115,8 @@ class TuneFiles(Listener):
             with self._folder.trial(event.trial).tune_results.open("a") as file:
                 print(json_io.dumps_strict(result_of(state.trials[event.trial], state.metric)), file=file)
         elif isinstance(event, events.Generation):
-            for each in event.exploits:
+            for exploit in event.exploits:
                 write_atomically(
-                    self._folder.trial(each.trial).tune_params, json_io.dumps_strict(each.params, indent=2)
+                    self._folder.trial(exploit.trial).tune_params,
+                    json_io.dumps_strict(exploit.params, indent=2),
                 )

@@ -34,14 +34,14 @@ _POWERS = {
 }
 
 
-def kin_of(algo: str) -> str:
+def group_of(algo: str) -> str:
     """The algorithm that represents this one's group. Settings carry over between the algorithms of a group."""
     return _RELATIVES.get(algo, algo)
 
 
 def is_long(algo: str, steps: int) -> bool:
     """Whether a training is too long for the settings that suit short ones. Those learn fast, and then collapse."""
-    return steps > _LONG_TRAINING_FACTOR * SHORT_STEPS.get(kin_of(algo), SHORT_STEPS["ppo"])
+    return steps > _LONG_TRAINING_FACTOR * SHORT_STEPS.get(group_of(algo), SHORT_STEPS["ppo"])
 
 
 def scale_to_length(algo: str, values: dict[str, Any], growth: float) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from itertools import chain, zip_longest
 from typing import Any
 
 from tunerl.formats import yaml_io
-from tunerl.space.lengths import is_long, kin_of, scale_to_length
+from tunerl.space.lengths import group_of, is_long, scale_to_length
 from tunerl.space.neighbours import fit_to_space
 from tunerl.space.space import Params, Space
 from tunerl.spec.algorithms import family
@@ -78,7 +78,7 @@ def _read(name: str, algo: str, actions: str) -> tuple[list[Params], int]:
     sections: dict[str, Any] = yaml_io.parse(text, Origin(name))
     section = sections.get(algo, {})
     if actions not in section:
-        section = sections.get(kin_of(algo), {})
+        section = sections.get(group_of(algo), {})
     return section.get(actions, []), section.get("steps", 1)
 
 

@@ -259,9 +259,9 @@ class Space:
 
     def config(self, params: Params) -> TrainConfig:
         """The config with these values in place of the distributions. One without a value is left out."""
-        return TrainConfig.of_file(self.filled(params))
+        return TrainConfig.of_file(self.fill_in(params))
 
-    def filled(self, params: Params) -> dict[str, Any]:
+    def fill_in(self, params: Params) -> dict[str, Any]:
         """The data that `config` would validate for these values."""
         data = self._fill(self._data, (), params)
         for name, value in params.items():

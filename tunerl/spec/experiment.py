@@ -169,7 +169,7 @@ class Experiment:
             return replace(self, specs=specs)
         return replace(self, specs=specs, file=self.file | {"eval": (self.file.get("eval") or {}) | keys})
 
-    def settled(self, specs: dict[str, list[Spec]]) -> Self:
+    def with_specs(self, specs: dict[str, list[Spec]]) -> Self:
         """A copy with these specs in place of its own. What they add, such as a built-in space, goes into `file`."""
         if self.file is None:
             return replace(self, specs=specs)

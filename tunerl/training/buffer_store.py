@@ -171,12 +171,12 @@ def refill(buffer: Any, saved: SavedBuffer) -> None:
 
 def _arrays(buffer: Any) -> dict[tuple[str, Any], np.ndarray]:
     """Every array with a row for each transition, those of Dict observations included."""
-    found = {}
+    arrays = {}
     for name, value in vars(buffer).items():
         for key, array in value.items() if isinstance(value, dict) else [(None, value)]:
             if isinstance(array, np.ndarray) and array.shape[:2] == (buffer.buffer_size, buffer.n_envs):
-                found[name, key] = array
-    return found
+                arrays[name, key] = array
+    return arrays
 
 
 def end_open_episodes(buffer: Any) -> None:

@@ -43,8 +43,8 @@ def find_env_fault(envs: VecEnv, model: Any) -> str | None:
 
 
 def _buffers(model: Any) -> list[Any]:
-    found = (getattr(model, name, None) for name in ("rollout_buffer", "replay_buffer"))
-    return [buffer for buffer in found if buffer is not None]
+    buffers = (getattr(model, name, None) for name in ("rollout_buffer", "replay_buffer"))
+    return [buffer for buffer in buffers if buffer is not None]
 
 
 def _stored_values(model: Any) -> Iterator[tuple[str, Any]]:

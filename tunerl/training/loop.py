@@ -279,7 +279,9 @@ class Training:
         keeps_models = self._keep_model is not None and self.config.log.checkpoint_every is not None
         # The fast engine looks for NaN itself. On plain SB3, watch one tensor to catch it before the env does.
         is_plain = self.engine == "sb3"
-        watched = next((each for each in weights(model) if each.requires_grad), None) if is_plain else None
+        watched = (
+            next((tensor for tensor in weights(model) if tensor.requires_grad), None) if is_plain else None
+        )
 
         def should_pause() -> bool:
             nonlocal next_flush
@@ -354,7 +356,9 @@ class Training:
         return score
 
     def _call_hook(self, name: str, evaluation: Evaluation) -> None:
-        hooks = [getattr(each, name) for each in with_members(self._callbacks) if hasattr(each, name)]
+        hooks = [
+            getattr(callback, name) for callback in with_members(self._callbacks) if hasattr(callback, name)
+        ]
         if hooks and self._learning.is_open:
             with self._active():
                 for hook in hooks:

@@ -58,15 +58,15 @@ def with_muted_inputs(
     """
     result = object.__new__(type(normalizer))
     vars(result).update(vars(normalizer))
-    statistics = {key: each.copy() for key, each in statistics_of(normalizer).items()}
+    statistics = {key: running.copy() for key, running in statistics_of(normalizer).items()}
     spreads = {}
-    for key, each in statistics.items():
-        spread = true_deviation(each) / np.sqrt(each.var + normalizer.epsilon)
-        spreads[key] = np.where(is_muted(each) | (steady or {}).get(key, False), 0, spread)
+    for key, running in statistics.items():
+        spread = true_deviation(running) / np.sqrt(running.var + normalizer.epsilon)
+        spreads[key] = np.where(is_muted(running) | (steady or {}).get(key, False), 0, spread)
     widest = max([_LEAST_WIDEST, *(spread.max() for spread in spreads.values())])
-    for key, each in statistics.items():
+    for key, running in statistics.items():
         if key not in kept:
-            each.var = np.where(spreads[key] < _FAINT * widest, MUTED_VARIANCE, each.var)
+            running.var = np.where(spreads[key] < _FAINT * widest, MUTED_VARIANCE, running.var)
     if statistics:
         vars(result)["obs_rms"] = statistics.get(None, statistics)
     return result

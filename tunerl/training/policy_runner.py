@@ -57,7 +57,7 @@ class PolicyRunner:
         while layer is not None:
             stack.append(layer)
             layer = vars(layer).get("venv")
-        stacker = next((each for each in stack if isinstance(each, VecFrameStack)), None)
+        stacker = next((layer for layer in stack if isinstance(layer, VecFrameStack)), None)
         normalizer = model.get_vec_normalize_env()
         on_top = bool(stacker and normalizer and stack.index(normalizer) < stack.index(stacker))
         runner = cls(model, normalizer, stacker.stacked_obs.n_stack if stacker else 1, on_top)

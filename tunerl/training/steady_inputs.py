@@ -72,7 +72,7 @@ class SteadyInputs:
 
     def note_in_model(self) -> None:
         """Puts what has been seen into the model, so that it is saved with it."""
-        unused = [list(each) for each in self._unused]
+        unused = [list(inputs) for inputs in self._unused]
         setattr(self._model, _RECORD, self._watcher.to_record() | {"unused": unused})
         setattr(self._model, RELABELLED, sorted(self._relabelled, key=str))
 

@@ -120,8 +120,8 @@ class RacePhase(Phase):
     def _cores_of_share(self, trial: Trial, n_leaders: int) -> int | None:
         """The cores that a trial gets as one of so many leaders, or None if it would gain little from them."""
         state = self.state
-        own = state.settings.resources.cpus
-        cores = math.floor(state.workers * own / n_leaders)
+        usual_cores = state.settings.resources.cpus
+        cores = math.floor(state.workers * usual_cores / n_leaders)
         threads = state.settings.resources.threads
         if not self._can_lend_cores or cores <= threads or not trial.evaluations:
             return None

@@ -67,7 +67,9 @@ def has_stalled(state: RunState, trial: Trial, policy: RacePolicy) -> bool:
         return False
     recent = evaluations[-max(policy.window, len(evaluations) // 2) :]
     returns = [evaluation.mean_reward for evaluation in recent]
-    training_returns = [each.training_return for each in recent if each.training_return is not None]
+    training_returns = [
+        evaluation.training_return for evaluation in recent if evaluation.training_return is not None
+    ]
     if not training_returns or could_be_chance(state, returns[-1]):
         return False
     returns.append(state.metric.best(training_returns))

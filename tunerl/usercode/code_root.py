@@ -133,7 +133,7 @@ def _forget_namesakes(root: Path) -> None:
             if name != "tunerl" and getattr(sys.modules.get(name), "__file__", None) == str(
                 earlier / relative
             ):
-                for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:
+                for loaded in [module for module in sys.modules if module.partition(".")[0] == name]:
                     del sys.modules[loaded]
 
 
@@ -142,13 +142,13 @@ def resolve(import_path: str, at: KeyPath = ()) -> Any:
     module_name, _, name = import_path.partition(":") if ":" in import_path else import_path.rpartition(".")
     if not module_name or not name:
         raise SpecError(at, "is not an import path. Write module:Name, or module.Name.", import_path)
-    found = import_module(module_name, at, import_path)
+    target = import_module(module_name, at, import_path)
     for part in name.split("."):
-        if not hasattr(found, part):
-            hint = suggest(part, [known for known in dir(found) if not known.startswith("_")][:200])
+        if not hasattr(target, part):
+            hint = suggest(part, [known for known in dir(target) if not known.startswith("_")][:200])
             raise SpecError(at, f"{module_name} has no '{part}'. {hint}", import_path)
-        found = getattr(found, part)
-    return found
+        target = getattr(target, part)
+    return target
 
 
 def import_module(name: str, at: KeyPath, value: str) -> Any:

@@ -62,13 +62,13 @@ def _secrets_of_text(path: Path, text: str, cleared: set[str]) -> list[tuple[str
     pieces = [
         line[start : start + _LONGEST_LINE] for line in lines for start in range(0, len(line), _LONGEST_LINE)
     ]
-    for found in find_secrets("\n".join(pieces)):
-        name = found.groupdict().get("name", "")
-        is_variable = found["secret"].startswith(("$", "%")) or (
-            needs_quotes and name and "quote" not in found.groupdict()
+    for match in find_secrets("\n".join(pieces)):
+        name = match.groupdict().get("name", "")
+        is_variable = match["secret"].startswith(("$", "%")) or (
+            needs_quotes and name and "quote" not in match.groupdict()
         )
         if not is_variable:
-            secrets.append((name, found["secret"]))
+            secrets.append((name, match["secret"]))
     return secrets
 
 

@@ -10,7 +10,7 @@ from tunerl.preparation.optuna_studies.names import Arguments, misleading_names,
 from tunerl.preparation.optuna_studies.study import Study
 from tunerl.space.distributions import Distribution, Range
 from tunerl.space.experiment_space import ExperimentSpace
-from tunerl.space.lengths import kin_of
+from tunerl.space.lengths import group_of
 from tunerl.space.portfolio import openers
 from tunerl.space.space import Params, Space
 from tunerl.spec.algorithms import ALGORITHMS, HYPERPARAMETERS
@@ -75,11 +75,11 @@ class StudyFit:
         return [f"{', '.join(sorted(names))} ({reason})" for reason, names in reasons.items() if names]
 
     def _heirs(self, arguments: Arguments) -> list[str]:
-        """The algorithms of the space that get a trial: its own, or else its kin, or else a class of the user's."""
+        """The algorithms of the space that get a trial: its own, or else related ones, or else a class of the user's."""
         possible = possible_algorithms(self._study, arguments)
-        kin = set(map(kin_of, possible))
+        groups = set(map(group_of, possible))
         same = [algo for algo in self._baselines if algo in possible]
-        related = [algo for algo in self._baselines if kin_of(algo) in kin]
+        related = [algo for algo in self._baselines if group_of(algo) in groups]
         return same or related or [algo for algo in self._baselines if algo not in ALGORITHMS]
 
     def _values_for(self, space: Space, arguments: Arguments, baseline: Params) -> Params:

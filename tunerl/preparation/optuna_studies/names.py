@@ -59,7 +59,7 @@ def translate(trial: StudyTrial) -> Arguments:
     has_zoo_network = isinstance(size, str) and size in networks
     if has_zoo_network:
         arguments["net_arch"] = Argument(networks[str(size)], "net_arch")
-        _apply_zoo_habits(trial, arguments)
+        _apply_zoo_conventions(trial, arguments)
     _derive_arguments(arguments)
     return arguments
 
@@ -80,7 +80,7 @@ def _true_value(trial: StudyTrial, name: str, value: Any) -> Any:
     return noted if is_number(noted) and is_number(value) else value
 
 
-def _apply_zoo_habits(trial: StudyTrial, arguments: Arguments) -> None:
+def _apply_zoo_conventions(trial: StudyTrial, arguments: Arguments) -> None:
     """Adds what the Zoo's samplers do with their draws, of which a study shows no sign."""
     if "train_freq" in arguments:
         arguments.setdefault("gradient_steps", Argument(arguments["train_freq"].value))

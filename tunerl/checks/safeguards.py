@@ -44,7 +44,7 @@ _SUBPROC = "each env gets its own process (vec_env: subproc)"
 
 
 @dataclass(frozen=True)
-class Habits:
+class Safeguards:
     """The keys of `env` that an env needs in order to be scored rightly, and a line on each for the user."""
 
     keys: dict[str, Any] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class Habits:
     is_only_noisy: bool = False
     """Whether it ignores its seed, but its episodes are independent of each other."""
 
-    def adding(self, note: str | None, **keys: Any) -> "Habits":
+    def adding(self, note: str | None, **keys: Any) -> "Safeguards":
         return replace(self, keys=self.keys | keys, notes=self.notes + ([note] if note else []))
 
 
@@ -80,8 +80,8 @@ class _Seen:
 
 
 @dataclass(frozen=True)
-class HabitFinder:
-    """Finds an env's habits, in child processes. Use it within `code.entered()`.
+class SafeguardFinder:
+    """Finds the safeguards that an env needs, in child processes. Use it within `code.entered()`.
 
     :param shares_process: Whether a trial would have several instances in one process.
     """
@@ -92,28 +92,28 @@ class HabitFinder:
     timeout: float | None = None
     say: Callable[[str], None] | None = None
 
-    def find(self) -> Habits:
+    def find(self) -> Safeguards:
         """Raises SpecError if no keys can make the env's scores right."""
         seen = self._watch()
         if seen is None:
-            return Habits()
-        habits = Habits(is_reproducible=seen.history.repeats)
+            return Safeguards()
+        safeguards = Safeguards(is_reproducible=seen.history.repeats)
         if seen.reward.name != self.config.env.reward_from:
-            habits = habits.adding(seen.reward.note, reward_from=seen.reward.name)
+            safeguards = safeguards.adding(seen.reward.note, reward_from=seen.reward.name)
         if seen.agents > 1 and self.config.env.agents == 1:
             note = f"an episode is one game, scored by the mean of its {seen.agents} agents, each of whose steps counts"
-            habits = habits.adding(note, agents=seen.agents)
+            safeguards = safeguards.adding(note, agents=seen.agents)
         if seen.long_episode:
             cap = 2 * seen.long_episode
             note = f"evaluation episodes may last {cap:,} steps (eval.max_episode_steps), twice a random one"
-            habits = replace(habits.adding(note), episode_cap=cap)
+            safeguards = replace(safeguards.adding(note), episode_cap=cap)
         if seen.disturbance:
-            habits = self._keep_apart(habits, seen)
+            safeguards = self._keep_apart(safeguards, seen)
         if not seen.history.repeats:
-            habits = self._allow_for_history(habits, seen)
+            safeguards = self._allow_for_history(safeguards, seen)
         elif seen.history.is_rewound_by_seeds:
-            habits = self._in_turn(habits, "a seed puts the env back to its first episode")
-        return habits
+            safeguards = self._in_turn(safeguards, "a seed puts the env back to its first episode")
+        return safeguards
 
     def refuse_statistics(self) -> None:
         """Raises SpecError if the env has running statistics. For an env that is only trained on, no more matters."""
@@ -125,7 +125,7 @@ class HabitFinder:
                 return _Seen(history)
 
         if (seen := self._run_supervised(watch)) is not None and not seen.history.repeats:
-            self._allow_for_history(Habits(), seen)
+            self._allow_for_history(Safeguards(), seen)
 
     def _run_supervised(self, work: Callable[[], T]) -> T | None:
         """The result of the work, or None if the env failed. The check of the API, which follows, says how."""
@@ -230,17 +230,17 @@ class HabitFinder:
             with suppress(Exception):
                 second.close()
 
-    def _keep_apart(self, habits: Habits, seen: _Seen) -> Habits:
+    def _keep_apart(self, safeguards: Safeguards, seen: _Seen) -> Safeguards:
         """Gives each instance a process, or opens just one vector at a time, once that is seen to help."""
         outcome = self._run_supervised(lambda: self._try_in_two_processes(seen))
         if outcome is None and not seen.is_vector:
-            return habits.adding(f"{_SUBPROC}, as {seen.disturbance}", vec_env="subproc")
+            return safeguards.adding(f"{_SUBPROC}, as {seen.disturbance}", vec_env="subproc")
         if outcome is None:
-            return habits.adding(
+            return safeguards.adding(
                 f"one env is open at a time (single_instance), as {seen.disturbance}", single_instance=True
             )
         if outcome == "":
-            return habits  # the fault is not the second instance's, and the check of the API will name it
+            return safeguards  # the fault is not the second instance's, and the check of the API will name it
         raise SpecError(
             ("env",),
             f"{seen.disturbance}. `vec_env: subproc` would not help, as {outcome} in another process too. Under "
@@ -265,7 +265,7 @@ class HabitFinder:
         except NeighbourFailedError:
             return ""
 
-    def _allow_for_history(self, habits: Habits, seen: _Seen) -> Habits:
+    def _allow_for_history(self, safeguards: Safeguards, seen: _Seen) -> Safeguards:
         """Deals with an env that played the same seed and actions in different ways."""
         history = seen.history
         first = history.episodes[0]
@@ -276,30 +276,30 @@ class HabitFinder:
 
         afresh = self._run_supervised(play_afresh)
         if afresh is None:
-            return habits
-        habits = replace(habits, is_reproducible=are_alike(first, afresh[0]))
+            return safeguards
+        safeguards = replace(safeguards, is_reproducible=are_alike(first, afresh[0]))
         if history.holds_resets:
-            return habits
-        if not (habits.is_reproducible or may_follow_a_course(history, afresh)):
-            return replace(habits, is_only_noisy=True)
-        if habits.is_reproducible and not self.config.env.sequential:
+            return safeguards
+        if not (safeguards.is_reproducible or may_follow_a_course(history, afresh)):
+            return replace(safeguards, is_only_noisy=True)
+        if safeguards.is_reproducible and not self.config.env.sequential:
             refuse_statistics_in_env(history, afresh[-1])
-        habits = self._in_turn(habits, "each may depend on those before it")
+        safeguards = self._in_turn(safeguards, "each may depend on those before it")
         next_instance = seen.in_next_instance
         if (
-            habits.is_reproducible
+            safeguards.is_reproducible
             and next_instance
             and not are_alike(first, next_instance)
             and not seen.is_vector
         ):
             note = f"{_SUBPROC}, as a new instance goes on where the last left off"
-            habits = habits.adding(note, vec_env="subproc")
-        return habits
+            safeguards = safeguards.adding(note, vec_env="subproc")
+        return safeguards
 
-    def _in_turn(self, habits: Habits, reason: str) -> Habits:
+    def _in_turn(self, safeguards: Safeguards, reason: str) -> Safeguards:
         if self.config.env.sequential:
-            return habits
-        return habits.adding(f"{IN_TURN}, as {reason}", sequential=True)
+            return safeguards
+        return safeguards.adding(f"{IN_TURN}, as {reason}", sequential=True)
 
 
 def can_play_side_by_side(make_env: Callable[[], gym.Env]) -> bool:
