@@ -59,6 +59,22 @@ def test_what_matters_most_is_said_first(runs, name, opening):
     assert text_of(runs[name]).startswith(opening)
 
 
+@pytest.mark.parametrize("name", [name for name in FINISHED if name != "everything"])
+def test_no_fact_is_cut_off(runs, name):
+    assert " ..." not in text_of(runs[name])
+
+
+def test_a_winner_that_was_set_aside_can_be_found(runs):
+    assert "test seeds explains. That trial's export is in winner/." in text_of(runs["set-aside"])
+
+
+def test_a_race_says_what_is_known_of_its_settings_and_of_its_episodes(runs):
+    assert "Its settings may do worse on another seed." in text_of(runs["race"])
+    assert "optimistic, as the same episodes chose this model." in text_of(runs["race-replayed"])
+    assert re.search(r"fresh seeds its settings score \d.* the baseline's \d", text_of(runs["race-solved"]))
+    assert "trained afresh" in RunSummary(runs["race-solved"], Path("run")).quote
+
+
 def test_misses_on_many_envs_make_one_short_reason(runs):
     reason = RunSummary(runs["everything"], Path("run")).reason
     assert reason.endswith("on-terrain-0 (the limit is mean_length <= 5), and misses on 5 more envs.")

@@ -91,7 +91,19 @@ def test_the_score_axis_is_in_sight_beside_many_parameters(page, tmp_path):
     assert is_in_width(page.locator("#board td[data-column=score]").first)
 
 
-@pytest.mark.parametrize("kind", ["race", "two-envs", "algorithms", "limits-missed"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "race-solved",
+        "two-envs",
+        "algorithms",
+        "limits-met",
+        "limits-missed",
+        "unclear",
+        "baseline-won",
+        "untested",
+    ],
+)
 def test_a_page_fits_a_phone(page, tmp_path, kind):
     page.set_viewport_size(PHONE)
     show(page, tmp_path, kind)

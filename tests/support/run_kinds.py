@@ -134,11 +134,16 @@ def _better(path):
     return with_export(path)
 
 
-def _race(path):
+def _race(path, **keys):
     def curve(trial, seconds):
         return 500 * x_of(trial) * (1 - math.exp(-seconds / 150))
 
-    return finished(race(curve, workers=2, path=path))
+    return finished(race(curve, workers=2, path=path, **keys))
+
+
+def _on_two_envs_by_best_evaluation(path):
+    search = {"trials": 6, "searcher": "random", "scheduler": "none", "objective": "best"}
+    return finished(on_two_envs(path, search=search))
 
 
 HIGH = [480, 490, 485, 480, 490]
@@ -149,6 +154,9 @@ FINISHED = {
     "unclear": lambda path: finished(
         make_level_search(path, [200, 300], [190, 330, 250, 120, 300], [210, 150, 280, 240, 190])
     ),
+    "set-aside": lambda path: finished(
+        make_level_search(path, [100, 500], [300, 310, 290, 480, 300], [470, 490, 485, 470, 490])
+    ),
     "baseline-won": lambda path: finished(make_level_search(path, [500, 100], baseline=HIGH)),
     "untested": lambda path: finished(make_level_search(path, [100, 500], confirm=False)),
     "seeds-failed": lambda path: finished(make_level_search(path, [100, 500], [400, 420], [None, None])),
@@ -157,11 +165,14 @@ FINISHED = {
     ),
     "two-envs": lambda path: finished(on_two_envs(path)),
     "two-envs-untested": lambda path: finished(on_two_envs(path, confirm=False)),
+    "two-envs-best": _on_two_envs_by_best_evaluation,
     "two-envs-baseline-won": lambda path: finished(on_two_envs(path, sign=-1)),
     "algorithms": lambda path: finished(with_algorithms(path)),
     "limits-met": lambda path: finished(with_limit(path, "info/energy <= 5.6")),
     "limits-missed": lambda path: finished(with_limit(path, "info/energy <= 0.1")),
     "race": _race,
+    "race-solved": lambda path: _race(path, search={"target": 40}, openers=[0.9]),
+    "race-replayed": lambda path: _race(path, env={"sequential": True}),
     "seeds": lambda path: finished(
         make_simulation(
             path, lambda step: 500 * skill(step), "seeds", search={"trials": 5, "scheduler": "none"}

@@ -117,7 +117,7 @@ def _verdict(summary: RunSummary) -> list[str]:
     if summary.headline.is_about_a_miss:
         misses = [headline, *misses]
         verdict = [summary.evidence]
-    export_notes = describe_export(summary.state, lambda name: f"{name}/")
+    export_notes = describe_export(summary.state, lambda name: f"{name}/", is_brief=True)
     paragraphs = [misses, export_notes, verdict]
     return [line for sentences in paragraphs for line in _paragraph(" ".join(sentences), 2)]
 
@@ -158,17 +158,26 @@ def _scores(state: RunState, best: Best) -> list[_Part]:
     if not state.listed_tasks:
         text = _describe_score(state, best, best, best.search_score, unit)
         return [_Part(_paragraph(text, 2, "Score:"))]
+    return _scores_by_env(state, best, unit)
 
+
+def _scores_by_env(state: RunState, best: Best, unit: str) -> list[_Part]:
+    """A line for each of the first envs. A metric other than the return is named once, above them."""
     names = [shorten(task.name, _LONGEST_ENV_NAME) for task in state.tasks[:_MOST_ENVS]]
     width = max(map(len, names))
-    lines = []
+    texts = []
     for index, name in enumerate(names):
         search_score = score_on_env(state, state.trials[best.trial], index)
-        score = _describe_score(state, best, best.by_env[state.tasks[index].name], search_score, unit)
-        lines += _paragraph(f"{name:<{width}}  {score}", 1, "" if index else "Score:")
+        score = _describe_score(state, best, best.by_env[state.tasks[index].name], search_score, "")
+        texts.append(f"{name:<{width}}  {score}")
     if len(state.tasks) > _MOST_ENVS:
-        lines[-1] = _add_label("", f"and {len(state.tasks) - _MOST_ENVS + 1} more envs, in the report")
-    return [_Part(lines[:1]), _Part(lines[1:], _Priority.FACT)]
+        texts[-1] = f"and {len(state.tasks) - _MOST_ENVS + 1} more envs, in the report"
+
+    first = _paragraph(texts[0], 2, "" if unit else "Score:")
+    if unit:
+        first.insert(0, _add_label("Score:", unit.strip()))
+    others = [line for text in texts[1:] for line in _paragraph(text, 2, "")]
+    return [_Part(first), _Part(others, _Priority.FACT)]
 
 
 def _describe_score(

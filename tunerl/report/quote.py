@@ -3,9 +3,8 @@
 from tunerl.findings.ranking import Best
 from tunerl.findings.seed_scores import SeedScores
 from tunerl.report.experiment_tables import steps_text
-from tunerl.report.race_wording import describe_agent
 from tunerl.report.several_envs import describe_scale
-from tunerl.report.verdict import env_caveats, failed_seeds, reliability, score_text
+from tunerl.report.verdict import env_caveats, failed_seeds, reliability, score_text, verdict_sentences
 from tunerl.report.winner_history import describe_tests, has_reused_test_seeds
 from tunerl.report.wording import algo_name, count, duration, horizon_text, own_score_label, with_interval
 from tunerl.runs.state import RunState
@@ -14,7 +13,7 @@ from tunerl.runs.state import RunState
 def write_quote(state: RunState, best: Best | None) -> str | None:
     """The paragraph, or None until the run has finished with a test score."""
     if state.is_race and state.status == "finished" and best and best.agent:
-        return " ".join([_of_race(state), *describe_agent(state, best), *env_caveats(state)])
+        return " ".join([_of_race(state), *verdict_sentences(state, best)])
     if state.status != "finished" or not (best and best.test and best.baseline and best.difference):
         return None
     if state.is_search:

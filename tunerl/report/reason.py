@@ -6,6 +6,8 @@ from tunerl.report.verdict import verdict_sentences, why_untested
 from tunerl.report.wording import count, number, winner_role
 from tunerl.runs.state import RunState
 
+_COMPARISONS = {"better": "better than", "worse": "worse than", "unclear": "with no clear difference from"}
+
 
 def describe_evidence(state: RunState, best: Best | None) -> str:
     """How far the score can be trusted, such as "On 5 fresh seeds the winner is ahead by 12, too far to be luck"."""
@@ -14,7 +16,7 @@ def describe_evidence(state: RunState, best: Best | None) -> str:
     if best is None or state.experiment.kind == "training":
         return verdict_sentences(state, best)[0]
     if state.is_race:
-        return _of_race(best)
+        return _of_race(state, best)
     if not state.completed_scores:
         steps = f"{best.timesteps:,} of its {state.trials[best.trial].planned_steps:,} steps"
         return f"Trial {best.trial} has the best model so far, after {steps}."
@@ -30,10 +32,22 @@ def describe_evidence(state: RunState, best: Best | None) -> str:
     return _of_test(state, best, best.difference, min(len(best.test.counted), len(best.baseline.counted)))
 
 
-def _of_race(best: Best) -> str:
+def _of_race(state: RunState, best: Best) -> str:
     if best.agent is None:
         return "The score is optimistic, as this model was picked for being the best, luck included."
-    return "The score is this one model's. Its settings may do worse on another seed."
+    if not state.experiment.has_fresh_episodes:
+        return "The score is optimistic, as the same episodes chose this model."
+    return f"The score is this one model's. {_of_race_settings(best)}"
+
+
+def _of_race_settings(best: Best) -> str:
+    """What the winner's settings do on other seeds. They are tested only if the task was solved early."""
+    if best.test is None:
+        return "Its settings may do worse on another seed."
+    tested = f"On {count(len(best.test.counted), 'fresh seed')} its settings score {number(best.test.mean)}"
+    if best.is_baseline or best.baseline is None or best.verdict is None:
+        return f"{tested}."
+    return f"{tested}, {_COMPARISONS[best.verdict]} the baseline's {number(best.baseline.mean)}."
 
 
 def _of_seed_set(best: Best) -> str:

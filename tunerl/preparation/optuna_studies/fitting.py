@@ -75,7 +75,7 @@ class StudyFit:
         return [f"{', '.join(sorted(names))} ({reason})" for reason, names in reasons.items() if names]
 
     def _heirs(self, arguments: Arguments) -> list[str]:
-        """The algorithms of the space that get a trial: its own, or else related ones, or else a class of the user's."""
+        """The algorithms of the space that get a trial: its own, else related ones, else a class of the user's."""
         possible = possible_algorithms(self._study, arguments)
         groups = set(map(group_of, possible))
         same = [algo for algo in self._baselines if algo in possible]
