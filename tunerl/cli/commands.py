@@ -61,7 +61,7 @@ def search(
     dashboard: Dashboard = False,
     verbose: Verbose = False,
 ) -> None:
-    """Search a space, confirm the winner, and export it."""
+    """Search for the best agent or the best settings, and export the best model."""
     with output.stdout_reserved():
         tunerl.search(
             space,
@@ -218,7 +218,7 @@ def export(
     onnx: Annotated[bool, typer.Option("--onnx", help="Also write policy.onnx.")] = False,
     verbose: Verbose = False,
 ) -> None:
-    """Export the winner as a folder that plain SB3 loads."""
+    """Export a run's best model as a folder that plain SB3 loads."""
     with output.stdout_reserved():
         folder = tunerl.open_run(run).export(to, trial=trial, top=top, onnx=onnx)
     exports = [folder]
