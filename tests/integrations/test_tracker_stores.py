@@ -60,7 +60,8 @@ def finished(path):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Without links: W&B links to a log in its own cache, which its service still writes while it exits."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and not path.is_symlink()}
 
 
 @pytest.mark.slow
