@@ -42,12 +42,12 @@ def timed_search(space: dict[str, Any], folder: Path, more_variables: dict[str, 
 
 
 def processor() -> str:
-    """The processor's name, and its widest vector instructions. A virtual machine hides the model's number."""
-    from torch.backends.cpu import get_cpu_capability
+    """The processor's name and generation, such as "AMD EPYC, znver4". A virtual machine hides the model's number."""
+    from llvmlite.binding import get_host_cpu_name
 
     from tunerl.checks import machine
 
-    return f"{machine.hardware()['cpu']}, {get_cpu_capability()}"
+    return f"{machine.hardware()['cpu']}, {get_host_cpu_name()}"
 
 
 def spread(values: list[float], digits: int = 0) -> str:
