@@ -7,6 +7,14 @@ it goes two ways. In one, all train on. In the other, the worse half is replaced
 their optimisers and buffers, and with a rate and a discount that are drawn anew near their own. Each way delivers the
 last model that scores best on 10 episodes, and that is scored on 30 others.
 
+The copies gain 2.0% in the mean, with a standard error of 1.1%, so a race makes none. Longer trainings may gain more.
+The best model's return on two seeds, on an EPYC with AVX-512:
+
+    Task          All train on    The worse half is replaced
+    Hopper        3,105; 3,212    3,105; 3,212
+    HalfCheetah   6,069; 5,915    6,517; 6,031
+    Swimmer         359;   346      361;   353
+
 Results are kept in results/copying.jsonl, and the same command goes on with the rest.
 """
 

@@ -126,7 +126,16 @@ def priced_for_sb3(task: Landscape) -> Landscape:
 
 
 def arlbench_landscapes(folder: Path) -> list[Landscape]:
-    """0 is the median config's score, and 100 the best one's. Every training takes the same time."""
+    """ARLBench's tasks, on which 0 is the median config's score, and 100 the best one's.
+
+    The data is `results_combined/sobol/*.csv`, on the branch `experiments` of github.com/automl/arlbench. It has no
+    times, so every training takes the same. The folder holds it in two files:
+
+    - `arlbench_tasks.json` maps each task's name to its algorithm, as in `{"cc_cartpole_dqn": {"algo": "dqn"}}`.
+    - `arlbench_sobol.npz` has two arrays for each name. `NAME/returns` has the return by config, seed and
+      evaluation, of which there are ten. `NAME/unit` has each config's hyperparameters, scaled from their ranges
+      to 0 to 1, with NaN for those that are inactive.
+    """
     data = np.load(folder / "arlbench_sobol.npz")
     tasks = json.loads((folder / "arlbench_tasks.json").read_text())
     return [_arlbench(name, about["algo"], data) for name, about in tasks.items() if name not in _FLAT]

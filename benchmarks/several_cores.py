@@ -122,7 +122,7 @@ def main() -> None:
     options = parser.parse_args()
     rows = [measure(name, options.cores, options.seconds) for name in options.cases]
     columns = ["Training", "Steps/s on 1 core", f"On {options.cores}", "Ratio", "Serial share"]
-    columns += [f"Predicted for {count}" for count in (options.cores, *PREDICTED_CORES)]
+    columns += [f"At most, on {count}" for count in (options.cores, *PREDICTED_CORES)]
     print(f"\n| {' | '.join(columns)} |\n|---|{'---:|' * (len(columns) - 1)}", *rows, sep="\n")
 
 

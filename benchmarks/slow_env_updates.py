@@ -6,6 +6,14 @@ An off-policy opener makes one update for each step of its vector env, so fewer 
 gets 150 s, which is its CPU time plus a millisecond for each step. A cell has each seed's mean return over ten
 evaluations of four episodes, at even times, and then the best of them.
 
+Two envs do better than eight on both robots, so a race gives an off-policy opener two on a slow env. On LunarLander
+the mean is unclear. Two seeds, on an EPYC with AVX-512:
+
+    Opener and env       8 envs                          2 envs
+    TQC, Hopper            618   (893); 1,219 (2,766)    1,012 (2,200); 1,766 (2,975)
+    TQC, HalfCheetah     1,940 (3,339); 3,121 (5,105)    4,838 (6,880); 4,729 (6,369)
+    DQN, LunarLander       114   (202);    -4   (133)       58   (222);    71   (228)
+
 Results are kept in results/slow_env_updates.jsonl, and the same command goes on with the rest.
 """
 
