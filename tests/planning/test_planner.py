@@ -45,6 +45,7 @@ def cases(draw):
         winner=finalist * draw(st.floats(1, 3)),
         baseline=finalist * draw(st.floats(0.1, 10)),
         finish=budget * draw(st.floats(0, 0.1)),
+        overrun=finalist * draw(st.floats(0, 0.5)),
     )
     usual = Sizes(draw(st.integers(4, 30)), draw(st.integers(2, 10)))
     is_set_by_user = draw(st.booleans())
@@ -62,7 +63,30 @@ def test_a_plan_fits_its_budget_and_leaves_the_search_its_share(case):
     plan = case.plan_at_start()
 
     assert plan.seconds <= case.budget + ROUNDING
-    assert plan.confirm_seconds + plan.test_seconds <= (1 - POLICY.search_share) * case.budget + ROUNDING
+    kept = plan.seconds_after_search - plan.finish_seconds
+    assert kept <= (1 - POLICY.search_share) * case.budget + ROUNDING
+
+
+def _slow_episodes(budget):
+    durations = Durations(search_trial=15, finalist=27, winner=27, baseline=22, finish=10, overrun=5)
+    work = Workload(search_trials=math.inf, usual=Sizes(4, 5), most=Sizes(60, 20))
+    return Case(work, durations, budget, workers=2)
+
+
+def test_the_smallest_test_still_fits_when_its_seeds_play_longer_episodes_than_the_search_did():
+    case = _slow_episodes(budget=165)
+    reserved = case.plan_at_start()
+    slower = replace(case, durations=replace(case.durations, winner=31, baseline=26))
+
+    assert reserved.sizes == Sizes(0, 2)
+    assert slower.plan_after_search(reserved.seconds_after_search).sizes == Sizes(0, 2)
+
+
+def test_phases_that_can_shrink_take_no_spare_time_from_the_search():
+    plan = _slow_episodes(budget=1000).plan_at_start()
+
+    assert plan.sizes.confirmations > 0
+    assert plan.spare_seconds == 0
 
 
 @given(cases())

@@ -207,6 +207,8 @@ class Budget:
             winner=winner,
             baseline=seconds(state.baseline),
             finish=finish,
+            # Seeds differ most in the length of their episodes, and the last evaluation plays the most of those.
+            overrun=self.costs.evaluation_seconds(),
         )
 
     def _share_trained(self) -> float:

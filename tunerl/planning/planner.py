@@ -23,6 +23,8 @@ class Durations:
     baseline: float
     finish: float
     """From the end of the last training to the end of the command."""
+    overrun: float = 0
+    """How much longer a config's training may take on another seed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +59,13 @@ class Plan:
     search_seconds: float
     confirm_seconds: float
     test_seconds: float
+    spare_seconds: float
+    """Kept from the search, in case the smallest test takes longer than foreseen."""
     finish_seconds: float
 
     @property
     def seconds_after_search(self) -> float:
-        return self.confirm_seconds + self.test_seconds + self.finish_seconds
+        return self.confirm_seconds + self.test_seconds + self.spare_seconds + self.finish_seconds
 
     @property
     def seconds(self) -> float:
@@ -93,16 +97,19 @@ def make_plan(
     """
     sizer = _Sizer(work, durations, workers)
     usable = seconds_left - durations.finish
+    spare_seconds = 0.0
     if math.isinf(seconds_left):
         sizer.sizes = work.usual
     elif work.search_trials:
-        _reserve(sizer, work, budget, _room_beside_search(work, durations, budget, policy), policy)
+        room = _room_beside_search(work, durations, budget, policy)
+        _reserve(sizer, work, budget, room, policy)
+        spare_seconds = sizer.spare_seconds(room)
     else:
         _fill(sizer, work, budget, usable, policy)
 
     confirm_seconds = sizer.seconds_of("confirmations", sizer.sizes.confirmations)
     test_seconds = sizer.seconds_of("test_seeds", sizer.sizes.test_seeds)
-    time_for_search = max(usable - confirm_seconds - test_seconds, 0)
+    time_for_search = max(usable - confirm_seconds - test_seconds - spare_seconds, 0)
     seconds_per_trial = max(durations.search_trial, 1e-6) / max(min(workers, work.search_trials), 1)
     search_seconds = min(work.search_trials * seconds_per_trial, time_for_search)
     return Plan(
@@ -111,6 +118,7 @@ def make_plan(
         search_seconds=search_seconds,
         confirm_seconds=confirm_seconds,
         test_seconds=test_seconds,
+        spare_seconds=spare_seconds,
         finish_seconds=durations.finish,
     )
 
@@ -181,9 +189,24 @@ class _Sizer:
         trainings += _seconds_left(size, durations.baseline, work.baseline_tests_done)
         return makespan(trainings, self._workers)
 
-    def fits(self, sizes: Sizes, room: float) -> bool:
+    def _seconds_of_both(self, sizes: Sizes) -> float:
         confirming = self.seconds_of("confirmations", sizes.confirmations)
-        return confirming + self.seconds_of("test_seeds", sizes.test_seeds) <= max(room, 0)
+        return confirming + self.seconds_of("test_seeds", sizes.test_seeds)
+
+    def fits(self, sizes: Sizes, room: float) -> bool:
+        return self._seconds_of_both(sizes) <= max(room, 0)
+
+    def spare_seconds(self, room: float) -> float:
+        """The further time, within `room`, that the smallest test needs if all its trainings overrun.
+
+        Larger phases need none, as they can shrink. The smallest test can't, and gives no score if it is cut short.
+        """
+        usual = self._durations
+        winner = usual.winner + usual.overrun if usual.winner else 0
+        slow = replace(usual, winner=winner, baseline=usual.baseline + usual.overrun)
+        seeds = min(self.sizes.test_seeds, LEAST_SEEDS)
+        needed = _Sizer(self._work, slow, self._workers).seconds_of("test_seeds", seeds)
+        return max(min(needed, room) - self._seconds_of_both(self.sizes), 0)
 
     def grow(self, phase: _Size, target: int, room: float, own_limit: float = math.inf) -> None:
         """Grows a phase towards `target`, while both phases fit into `room` and this one into `own_limit`.
