@@ -82,10 +82,18 @@ def test_the_smallest_test_still_fits_when_its_seeds_play_longer_episodes_than_t
     assert slower.plan_after_search(reserved.seconds_after_search).sizes == Sizes(0, 2)
 
 
-def test_phases_that_can_shrink_take_no_spare_time_from_the_search():
+def test_confirmation_leaves_the_smallest_test_its_spare_time():
+    case = _slow_episodes(budget=165)
+    confirm_and_test = 27 + (27 + 22) + case.durations.finish
+
+    assert case.plan_after_search(confirm_and_test).sizes.confirmations == 0
+    assert case.plan_after_search(confirm_and_test + 2 * case.durations.overrun).sizes.confirmations == 2
+
+
+def test_a_test_that_can_shrink_takes_no_spare_time_from_the_search():
     plan = _slow_episodes(budget=1000).plan_at_start()
 
-    assert plan.sizes.confirmations > 0
+    assert plan.sizes.test_seeds > 2
     assert plan.spare_seconds == 0
 
 

@@ -60,7 +60,7 @@ class Plan:
     confirm_seconds: float
     test_seconds: float
     spare_seconds: float
-    """Kept from the search, in case the smallest test takes longer than foreseen."""
+    """Kept from the search and from confirmation, in case the smallest test takes longer than foreseen."""
     finish_seconds: float
 
     @property
@@ -103,7 +103,7 @@ def make_plan(
     elif work.search_trials:
         room = _room_beside_search(work, durations, budget, policy)
         _reserve(sizer, work, budget, room, policy)
-        spare_seconds = sizer.spare_seconds(room)
+        spare_seconds = min(sizer.spare_seconds(), sizer.seconds_left_over(sizer.sizes, room))
     else:
         _fill(sizer, work, budget, usable, policy)
 
@@ -189,30 +189,32 @@ class _Sizer:
         trainings += _seconds_left(size, durations.baseline, work.baseline_tests_done)
         return makespan(trainings, self._workers)
 
-    def _seconds_of_both(self, sizes: Sizes) -> float:
+    def seconds_left_over(self, sizes: Sizes, room: float) -> float:
         confirming = self.seconds_of("confirmations", sizes.confirmations)
-        return confirming + self.seconds_of("test_seeds", sizes.test_seeds)
+        return max(room, 0) - (confirming + self.seconds_of("test_seeds", sizes.test_seeds))
 
     def fits(self, sizes: Sizes, room: float) -> bool:
-        return self._seconds_of_both(sizes) <= max(room, 0)
+        return self.seconds_left_over(sizes, room) >= 0
 
-    def spare_seconds(self, room: float) -> float:
-        """The further time, within `room`, that the smallest test needs if all its trainings overrun.
+    def spare_seconds(self) -> float:
+        """The time beyond the test's forecast that the smallest test needs, if all its trainings overrun.
 
-        Larger phases need none, as they can shrink. The smallest test can't, and gives no score if it is cut short.
+        A larger test can shrink when it is late. The smallest can't, and gives no score if it is cut short.
         """
         usual = self._durations
         winner = usual.winner + usual.overrun if usual.winner else 0
         slow = replace(usual, winner=winner, baseline=usual.baseline + usual.overrun)
-        seeds = min(self.sizes.test_seeds, LEAST_SEEDS)
-        needed = _Sizer(self._work, slow, self._workers).seconds_of("test_seeds", seeds)
-        return max(min(needed, room) - self._seconds_of_both(self.sizes), 0)
+        seeds = self.sizes.test_seeds
+        needed = _Sizer(self._work, slow, self._workers).seconds_of("test_seeds", min(seeds, LEAST_SEEDS))
+        return max(needed - self.seconds_of("test_seeds", seeds), 0)
 
     def grow(self, phase: _Size, target: int, room: float, own_limit: float = math.inf) -> None:
         """Grows a phase towards `target`, while both phases fit into `room` and this one into `own_limit`.
 
         It also grows for as long as that takes no more time, as when workers would be idle.
         """
+        if phase == "confirmations":
+            room -= self.spare_seconds()
         other: _Size = "test_seeds" if phase == "confirmations" else "confirmations"
         limit = min(own_limit, room - self.seconds_of(other, getattr(self.sizes, other)))
         limit = max(limit, self.seconds_of(phase, getattr(self.sizes, phase)))
