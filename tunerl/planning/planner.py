@@ -214,6 +214,7 @@ class _Sizer:
         It also grows for as long as that takes no more time, as when workers would be idle.
         """
         if phase == "confirmations":
+            # It runs before the test, and would otherwise use up the time that is kept for the test.
             room -= self.spare_seconds()
         other: _Size = "test_seeds" if phase == "confirmations" else "confirmations"
         limit = min(own_limit, room - self.seconds_of(other, getattr(self.sizes, other)))
